@@ -1,0 +1,143 @@
+"""The benchmark's data sets, built from Debian packages and cached with their exact answers."""
+
+import gzip
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+
+Matrix = NDArray[np.float32]
+CACHE = user_cache_path("pgvec") / "benchmarks"
+QUERIES = 1000
+TRUTH = 100
+PHOTOS = ("mate-backgrounds", "ukui-wallpapers", "plasma-workspace-wallpapers", "opencv-doc")
+
+
+@dataclass
+class Dataset:
+    name: str
+    metric: str
+    rows: Matrix
+    queries: Matrix
+    truth: NDArray[np.int64]  # the TRUTH nearest row numbers of each query, nearest first
+
+    def distances(self, query: Matrix, ids: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Euclidean distances, which order the cosine sets too: their rows have unit length."""
+        return np.linalg.norm(self.rows[ids].astype(np.float64) - query, axis=1)
+
+    def recall(self, answers: list[list[int]], k: int, truth: NDArray[np.int64] | None = None) -> float:
+        """Mean share of the k nearest that were found; a row that ties with the k-th counts."""
+        found = wanted = 0
+        for query, ids, best in zip(self.queries, answers, self.truth if truth is None else truth, strict=False):
+            limit = self.distances(query, best[:k]).max() * (1 + 1e-6)
+            found += int((self.distances(query, np.array(ids[:k], dtype=np.int64)) <= limit).sum())
+            wanted += len(best[:k])
+        return found / wanted
+
+
+def exact(rows: Matrix, queries: Matrix, k: int = TRUTH) -> NDArray[np.int64]:
+    """Row numbers of each query's k nearest rows by Euclidean distance, in float64."""
+    k = min(k, len(rows))
+    wide = rows.astype(np.float64)
+    half_norms = np.einsum("ij,ij->i", wide, wide) / 2
+    result = []
+    for block in np.array_split(queries, max(1, len(queries) // 50)):
+        scores = half_norms - block.astype(np.float64) @ wide.T
+        best = np.argpartition(scores, k - 1, axis=1)[:, :k]
+        result.append(np.take_along_axis(best, np.take_along_axis(scores, best, 1).argsort(1), 1))
+    return np.concatenate(result)
+
+
+def debian(package: str) -> Path:
+    """The unpacked files of a Debian package. Nothing is installed, so no root is needed."""
+    folder = CACHE / "debian" / package
+    if not (folder / "usr").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["apt-get", "-qq", "download", package], cwd=folder, check=True)
+        archive = next(folder.glob("*.deb"))
+        subprocess.run(["dpkg-deb", "-x", archive, folder], check=True)
+        archive.unlink()
+    return folder
+
+
+def wordnet_texts() -> tuple[list[str], list[str]]:
+    """Every synset as "word: definition", and QUERIES of the example sentences."""
+    definitions, examples = [], []
+    for part in ("noun", "verb", "adj", "adv"):
+        for line in (debian("wordnet-base") / f"usr/share/wordnet/data.{part}").read_text().splitlines():
+            if not line.startswith(" "):
+                head, _, gloss = line.partition("|")
+                word = head.split()[4].replace("_", " ")
+                definitions.append(f"{word}: {gloss.split(chr(34))[0].strip(' ;')}")
+                examples += re.findall(r'"([^"]+)"', gloss)
+    return definitions, [examples[i] for i in np.random.default_rng(0).permutation(len(examples))[:QUERIES]]
+
+
+def _wordnet() -> tuple[Matrix, Matrix]:
+    from pgvec_py.embedding import Embedder
+
+    embed = Embedder()
+    definitions, examples = wordnet_texts()
+    return embed(definitions), embed(examples)
+
+
+def _wide() -> tuple[Matrix, Matrix]:
+    """A stand-in for large embeddings: wordnet, rotated into 1,536 dimensions."""
+    wordnet = load("wordnet")
+    basis = np.linalg.qr(np.random.default_rng(0).normal(size=(1536, 384)))[0].T.astype(np.float32)
+    return wordnet.rows @ basis, wordnet.queries @ basis
+
+
+def _fashion() -> tuple[Matrix, Matrix]:
+    def images(part: str) -> Matrix:
+        path = next(debian("dataset-fashion-mnist").rglob(f"{part}-images-idx3-ubyte.gz"))
+        return np.frombuffer(gzip.decompress(path.read_bytes())[16:], np.uint8).reshape(-1, 784).astype(np.float32)
+
+    return images("train"), images("t10k")[:QUERIES]
+
+
+def _sift() -> tuple[Matrix, Matrix]:
+    import cv2
+
+    sift = cv2.SIFT.create(nfeatures=40_000, contrastThreshold=0.005)
+    parts = []
+    for path in sorted(p for package in PHOTOS for p in debian(package).rglob("*.jpg") if not p.is_symlink()):
+        image = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
+        if image is None:
+            continue
+        shrink = min(1.0, 2560 / max(image.shape))
+        image = cv2.resize(image, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+        features = sift.detectAndCompute(image, None)[1]
+        if features is not None:
+            parts.append(features.astype(np.uint8))
+    # Some wallpapers ship twice, and a query with a stored twin would be too easy.
+    rows = np.random.default_rng(0).permutation(np.unique(np.concatenate(parts), axis=0)).astype(np.float32)
+    return rows[QUERIES : QUERIES + 1_000_000], rows[:QUERIES]
+
+
+SOURCES: dict[str, tuple[str, Callable[[], tuple[Matrix, Matrix]]]] = {
+    "wordnet": ("cosine", _wordnet),
+    "fashion": ("l2", _fashion),
+    "sift": ("l2", _sift),
+    "wide": ("cosine", _wide),
+}
+
+
+def load(name: str) -> Dataset:
+    metric, source = SOURCES[name]
+    path = CACHE / f"{name}.npz"
+    if not path.exists():
+        print(f"building the data set {name}", file=sys.stderr)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        rows, queries = source()
+        partial = path.with_suffix(".partial.npz")
+        np.savez(partial, rows=rows, queries=queries, truth=exact(rows, queries))
+        partial.rename(path)
+    with np.load(path) as saved:
+        return Dataset(name, metric, saved["rows"], saved["queries"], saved["truth"])
