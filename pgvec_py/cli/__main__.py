@@ -1,0 +1,3 @@
+from pgvec_py.cli import main
+
+main(prog_name="pgvec")

@@ -1,0 +1,126 @@
+"""One real PostgreSQL for the whole run, and a fresh database in it for each test."""
+
+import itertools
+import shutil
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from pgvec_py.deploy import host
+from pgvec_py.deploy.cluster import Cluster
+from pgvec_py.deploy.install import install
+from pgvec_py.deploy.installation import Installation, fetch
+from pgvec_py.deploy.scripts import PACKAGE
+
+DEBIAN_PG_CONFIG = "/usr/lib/postgresql/15/bin/pg_config"
+SETTINGS = {
+    "fsync": "off",
+    "full_page_writes": "off",
+    "shared_buffers": "256MB",
+    "maintenance_work_mem": "256MB",
+    "max_prepared_transactions": 20,
+    "wal_level": "logical",
+}
+numbers = itertools.count(1)
+
+
+@contextmanager
+def open_folder():
+    """A temporary folder that the server's account can enter, which under root `tmp_path` is not."""
+    with tempfile.TemporaryDirectory(prefix="pgvec-test-") as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
+
+
+@contextmanager
+def running(installation, standby_of=None, **settings):
+    with open_folder() as folder:
+        cluster = Cluster(installation, folder / "data", {**SETTINGS, **settings})
+        cluster.create(standby_of=standby_of)
+        try:
+            cluster.start()
+            yield cluster
+        finally:
+            cluster.stop("immediate")
+
+
+@pytest.fixture(scope="session")
+def installation():
+    """The embedded PostgreSQL, with pgvector and this checkout's pgvec."""
+    found = fetch(pgvector=True)
+    install(found)
+    return found
+
+
+@pytest.fixture(scope="session")
+def debian():
+    """Debian's PostgreSQL 15 with this checkout's pgvec. It is a copy, so the machine's own is left alone."""
+    system = Installation.at(DEBIAN_PG_CONFIG)
+    root = host.cache_home() / f"debian-{host.short_hash((PACKAGE, (system.bindir / 'postgres').stat().st_mtime))}"
+    with host.locked(root), host.public_umask():
+        if not (root / ".complete").exists():
+            for folder in (system.bindir, system.pkglibdir, system.sharedir):
+                copy = root / folder.relative_to("/usr")
+                shutil.copytree(folder, copy, ignore=shutil.ignore_patterns("pgvec", "bitcode"), dirs_exist_ok=True)
+            (root / ".complete").touch()
+    found = Installation.at(root / Path(DEBIAN_PG_CONFIG).relative_to("/usr"))
+    install(found)
+    return found
+
+
+@pytest.fixture(scope="session")
+def server(installation):
+    """The shared `Cluster`. A test that stops or reconfigures a server takes its own from `new_cluster`."""
+    with running(installation) as cluster:
+        with cluster.connect() as connection:
+            connection.execute("CREATE DATABASE with_pgvec")
+        with cluster.connect("with_pgvec") as connection:
+            connection.execute("CREATE EXTENSION pgvec CASCADE")
+        yield cluster
+
+
+@pytest.fixture
+def new_cluster(request):
+    """`new_cluster(installation=None, standby_of=None, **settings)` starts a `Cluster` with no extension created."""
+    with ExitStack() as stack:
+
+        def start(installation=None, standby_of=None, **settings):
+            installation = installation or (
+                standby_of.installation if standby_of else request.getfixturevalue("installation")
+            )
+            return stack.enter_context(running(installation, standby_of, **settings))
+
+        yield start
+
+
+@pytest.fixture
+def url(server):
+    """A fresh database with the extension."""
+    name = f"test_{next(numbers)}"
+    with server.connect() as connection:
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE with_pgvec STRATEGY file_copy")
+    yield server.url(name)
+    with server.connect() as connection:
+        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def connect(url):
+    """`connect(user=None, **options)` opens an autocommit connection. Roles need LOGIN, and outlive the test."""
+    with ExitStack() as stack:
+
+        def open_connection(user=None, **options):
+            connection = psycopg.connect(url, **{"user": user, "autocommit": True, **options})
+            stack.callback(connection.close)
+            return connection
+
+        yield open_connection
+
+
+@pytest.fixture
+def db(connect):
+    """An autocommit connection to the fresh database, as the superuser."""
+    return connect()
