@@ -1,0 +1,1 @@
+"""What the psycopg and SQLAlchemy layers share. Nothing here runs in the server."""

@@ -1,0 +1,85 @@
+"""NumPy arrays in PostgreSQL's binary array format."""
+
+import struct
+from typing import Any
+
+import numpy as np
+import psycopg
+from numpy.typing import ArrayLike, NDArray
+from psycopg.adapt import Dumper
+from psycopg.pq import Format
+
+ELEMENT_OIDS = {4: psycopg.postgres.types["float4"].oid, 8: psycopg.postgres.types["float8"].oid}
+
+
+def cell(dtype: str) -> np.dtype:
+    """An array's element, or a field of binary COPY: its size in bytes, then its value."""
+    return np.dtype([("size", ">i4"), ("value", dtype)])
+
+
+REAL_CELL = cell(">f4")
+
+
+def array_header(shape: tuple[int, ...], itemsize: int = 4) -> bytes:
+    """Axes, "has no NULL" and element type, then each axis's length and lower bound."""
+    bounds = [number for length in shape for number in (length, 1)]
+    return struct.pack(f">{3 + len(bounds)}i", len(shape), 0, ELEMENT_OIDS[itemsize], *bounds)
+
+
+def pack(values: NDArray[Any]) -> bytes:
+    cells = np.empty(values.shape, REAL_CELL)
+    cells["size"] = 4
+    cells["value"] = values
+    return array_header(values.shape) + cells.tobytes()
+
+
+def unpack(data: bytes) -> list[float]:
+    """The numbers in what `array_send` gives for a real[]."""
+    axes, has_null = struct.unpack_from(">ii", data)
+    if axes > 1 or has_null:
+        raise ValueError("the stored array is not a vector: it has a NULL in it, or more than one axis")
+    return np.frombuffer(data, REAL_CELL, offset=12 + 8 * axes)["value"].tolist()
+
+
+def numbers(values: ArrayLike, axes: int) -> NDArray[Any]:
+    """`values` as an array of real numbers with that many axes. An array is not copied."""
+    array = np.asarray(values.to_numpy() if hasattr(values, "to_numpy") else values)  # pgvector's values, pandas
+    if array.ndim != axes:
+        wanted = "a vector" if axes == 1 else "a matrix with one vector in each row"
+        raise ValueError(f"expected {wanted}, got {type(values).__name__} of shape {array.shape}")
+    if array.dtype.kind not in "fiub":
+        try:
+            return np.array([float(x) for x in array.ravel().tolist()]).reshape(array.shape)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"a vector holds only real numbers: {error}") from None
+    return array
+
+
+class RealArray(list[Any]):
+    """A query parameter that psycopg sends as a binary real[].
+
+    It is a list so that every driver, and a connection older than this module, can send it as well.
+    """
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.array = array.astype(np.float32)
+        super().__init__(self.array.tolist())
+
+
+class ArrayDumper(Dumper):
+    format = Format.BINARY
+    oid = psycopg.postgres.types["float4"].array_oid
+
+    def dump(self, obj: RealArray | NDArray[Any]) -> bytes:
+        return pack(obj.array if isinstance(obj, RealArray) else obj)
+
+
+def as_vector(values: ArrayLike) -> RealArray:
+    """A NumPy vector or a list as a real[] parameter: `conn.execute("SELECT pgvec.norm(%s)", [as_vector(v)])`."""
+    return RealArray(numbers(values, 1))
+
+
+# Only pgvec's own class is claimed: how psycopg treats lists and NumPy arrays does not change.
+psycopg.adapters.register_dumper(RealArray, ArrayDumper)

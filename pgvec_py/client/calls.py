@@ -1,0 +1,64 @@
+"""Calls of pgvec's SQL functions as psycopg statements: values are bound, and the text depends only on their names."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+from psycopg.types.json import Jsonb
+
+from pgvec_py.client.arrays import as_vector
+
+KEY_TYPES: dict[type, str] = {int: "bigint", UUID: "uuid", str: "text"}
+
+# Overloads are chosen by argument type, and psycopg picks an integer's type by its size, so each value is cast.
+ARGUMENT_TYPES = {
+    **dict.fromkeys(("index", "text_index", "text", "filter", "source_filter"), "text"),
+    **dict.fromkeys(("column_name", "method", "metric", "name"), "text"),
+    **dict.fromkeys(("max_distance", "after_distance", "recall", "weight"), "float8"),
+    **dict.fromkeys(("build", "if_not_exists", "if_exists", "rebuild", "unique_pairs"), "boolean"),
+    **dict.fromkeys(("query", "queries"), "real[]"),
+    **dict.fromkeys(("k", "dims"), "integer"),
+    "table_name": "regclass",
+    "options": "jsonb",
+    "same": "text[]",
+}
+
+Call = tuple[str, list[Any]]
+
+
+@lru_cache(maxsize=512)
+def _statement(function: str, required: tuple[str, ...], named: tuple[str, ...], params: int, key: type) -> str:
+    if key not in KEY_TYPES:
+        raise ValueError(f"key_type is {key!r}: expected int, uuid.UUID or str")
+    types = {**ARGUMENT_TYPES, "after_id": KEY_TYPES[key]}
+    if unknown := [name for name in named if name not in types]:
+        raise TypeError(f"{function}() got an unexpected keyword argument {unknown[0]!r}")
+    arguments = [f"%s::{types[name]}" for name in required] + [f"{name} => %s::{types[name]}" for name in named]
+    if params:
+        arguments.append(f"params => ARRAY[{', '.join(['%s::text'] * params)}]")
+    if key is not int:
+        arguments.append(f"key_type => NULL::{KEY_TYPES[key]}")
+    return f"SELECT * FROM pgvec.{function}({', '.join(arguments)})"
+
+
+def _adapt(value: Any) -> Any:
+    if isinstance(value, dict):
+        return Jsonb(value)
+    if isinstance(value, np.ndarray):
+        return as_vector(value) if value.dtype == np.float32 else value.tolist()
+    return list(value) if isinstance(value, tuple | set | frozenset | range) else value
+
+
+def call(function: str, required: Mapping[str, Any], optional: Mapping[str, Any]) -> Call:
+    """`required` goes by position and `optional` by name. None leaves an argument out, but `k=None` is NULL."""
+    named = {name: value for name, value in optional.items() if value is not None or name == "k"}
+    key = named.pop("key_type", int)
+    params = named.pop("params", ())
+    if not isinstance(params, list | tuple):
+        raise TypeError(f"params is {params!r}: expected a list with a value for each of $1, $2, ...")
+    if "after" in named:
+        named["after_id"], named["after_distance"] = named.pop("after")
+    statement = _statement(function, tuple(required), tuple(named), len(params), key)
+    return statement, [*required.values(), *map(_adapt, (*named.values(), *params))]

@@ -1,0 +1,270 @@
+"""pgvec from psycopg 3, with NumPy arrays sent in binary. No connection needs setting up.
+
+`table` and `index` are names as in SQL: they may have a schema, and need double quotes to keep capitals.
+No function here commits: each works in the connection's current transaction, like `conn.execute`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from psycopg import AsyncConnection, AsyncCursor, Connection, Cursor
+from psycopg.rows import dict_row, tuple_row
+
+from pgvec_py.client import copy
+from pgvec_py.client.arrays import ArrayDumper, RealArray, as_vector, numbers
+from pgvec_py.client.calls import Call, call
+
+__all__ = [
+    "as_vector",
+    "check",
+    "copy_vectors",
+    "create_index",
+    "drop_index",
+    "explain",
+    "indexes",
+    "measure_recall",
+    "neighbors",
+    "optimize",
+    "prewarm",
+    "search",
+    "search_async",
+    "search_batch",
+    "search_batch_async",
+    "search_hybrid",
+    "search_text",
+    "searcher",
+    "tune",
+]
+
+Matrices = tuple[NDArray[Any], NDArray[np.float64]]
+Record = dict[str, Any]
+
+
+class Filtering(TypedDict, total=False):
+    filter: str | None  # one SQL condition on the table
+    params: Sequence[Any] | None  # Python values for its $1, $2, ...
+    key_type: type  # int (the default), uuid.UUID, or str for any other key
+
+
+class Searching(Filtering, total=False):
+    max_distance: float | None
+    recall: float | None
+    options: dict[str, Any] | None
+
+
+class Paging(Searching, total=False):
+    after: tuple[Any, float] | None  # the last (id, distance) of the page before
+
+
+def _rows(conn: Connection[Any], statement: Call) -> list[Any]:
+    # A cursor of our own, whatever factories the connection has. prepare_threshold=None still turns preparing off.
+    return Cursor(conn, row_factory=tuple_row).execute(*statement, prepare=True, binary=True).fetchall()
+
+
+async def _rows_async(conn: AsyncConnection[Any], statement: Call) -> list[Any]:
+    cursor = await AsyncCursor(conn, row_factory=tuple_row).execute(*statement, prepare=True, binary=True)
+    return await cursor.fetchall()
+
+
+def _records(conn: Connection[Any], statement: Call) -> list[Record]:
+    return Cursor(conn, row_factory=dict_row).execute(*statement).fetchall()
+
+
+def _one_query(function: str, index: str, query: ArrayLike, k: int | None, arguments: Paging) -> Call:
+    return call(function, {"index": index, "query": as_vector(query)}, {"k": k, **arguments})
+
+
+def search(
+    conn: Connection[Any], index: str, query: ArrayLike, k: int | None = 10, **arguments: Unpack[Paging]
+) -> list[tuple[Any, float]]:
+    """The `k` nearest rows as (id, distance), nearest first. `k=None` gives all within `max_distance`."""
+    return _rows(conn, _one_query("search", index, query, k, arguments))
+
+
+def searcher(
+    conn: Connection[Any], index: str, k: int | None = 10, **arguments: Unpack[Searching]
+) -> Callable[[ArrayLike], list[tuple[Any, float]]]:
+    """`search` with all but the query settled beforehand, for a loop. It keeps a cursor: one thread only."""
+    statement, (_, _, *rest) = call("search", {"index": index, "query": None}, {"k": k, **arguments})
+    cursor = Cursor(conn, row_factory=tuple_row)
+    cursor.adapters.register_dumper(np.ndarray, ArrayDumper)
+
+    def run(query: ArrayLike) -> list[tuple[Any, float]]:
+        return cursor.execute(statement, [index, numbers(query, 1), *rest], prepare=True, binary=True).fetchall()
+
+    return run
+
+
+async def search_async(
+    conn: AsyncConnection[Any], index: str, query: ArrayLike, k: int | None = 10, **arguments: Unpack[Paging]
+) -> list[tuple[Any, float]]:
+    """`search` on an asynchronous connection."""
+    return await _rows_async(conn, _one_query("search", index, query, k, arguments))
+
+
+def explain(
+    conn: Connection[Any], index: str, query: ArrayLike, k: int | None = 10, **arguments: Unpack[Paging]
+) -> Record:
+    """Run a search and say how it went: its strategy, its effort and the distances computed."""
+    return _rows(conn, _one_query("explain", index, query, k, arguments))[0][0]
+
+
+def _batch(index: str, queries: ArrayLike, k: int, arguments: Searching) -> tuple[Call, Callable[..., Matrices]]:
+    matrix = RealArray(numbers(queries, 2))
+    if k is None:
+        raise ValueError("search_batch needs a k: it is the width of the matrices")
+
+    def shape(rows: list[Any]) -> Matrices:
+        is_integer = arguments.get("key_type", int) is int
+        ids = np.full((len(matrix), k), -1 if is_integer else None, np.int64 if is_integer else object)
+        distances = np.full(ids.shape, np.inf)
+        if rows:
+            query_numbers, found, found_distances = zip(*rows, strict=True)
+            # The rows come query by query, so a row's rank is its offset from the first of its query.
+            row = np.array(query_numbers) - 1
+            rank = np.arange(len(row)) - np.searchsorted(row, row)
+            ids[row, rank], distances[row, rank] = found, found_distances
+        return ids, distances
+
+    return call("search_batch", {"index": index, "queries": matrix}, {"k": k, **arguments}), shape
+
+
+def search_batch(
+    conn: Connection[Any], index: str, queries: ArrayLike, k: int = 10, **arguments: Unpack[Searching]
+) -> Matrices:
+    """Ids and distances for each row of `queries`, as two matrices of shape (len(queries), k).
+
+    Where fewer than `k` rows match, the rest have distance infinity and id -1 (None unless keys are integers).
+    """
+    statement, shape = _batch(index, queries, k, arguments)
+    return shape(_rows(conn, statement))
+
+
+async def search_batch_async(
+    conn: AsyncConnection[Any], index: str, queries: ArrayLike, k: int = 10, **arguments: Unpack[Searching]
+) -> Matrices:
+    """`search_batch` on an asynchronous connection."""
+    statement, shape = _batch(index, queries, k, arguments)
+    return shape(await _rows_async(conn, statement))
+
+
+def neighbors(
+    conn: Connection[Any],
+    index: str,
+    k: int | None = 10,
+    *,
+    source_filter: str | None = None,
+    same: Sequence[str] | None = None,
+    unique_pairs: bool | None = None,
+    **arguments: Unpack[Searching],
+) -> list[tuple[Any, Any, float, int]]:
+    """Each row's `k` nearest other rows, as (id, neighbor_id, distance, rank)."""
+    own = {"k": k, "source_filter": source_filter, "same": same, "unique_pairs": unique_pairs}
+    return _rows(conn, call("neighbors", {"index": index}, {**own, **arguments}))
+
+
+def search_text(
+    conn: Connection[Any], index: str, text: str, k: int = 10, **arguments: Unpack[Filtering]
+) -> list[tuple[Any, float]]:
+    """The `k` best rows by BM25, as (id, score)."""
+    return _rows(conn, call("search_text", {"index": index, "text": text}, {"k": k, **arguments}))
+
+
+def search_hybrid(
+    conn: Connection[Any],
+    index: str,
+    query: ArrayLike,
+    text_index: str,
+    text: str,
+    k: int = 10,
+    *,
+    weight: float | None = None,
+    **arguments: Unpack[Filtering],
+) -> list[tuple[Any, float, int | None, int | None]]:
+    """A vector search and a text search fused by rank, as (id, score, vector rank, text rank)."""
+    required = {"index": index, "query": as_vector(query), "text_index": text_index, "text": text}
+    return _rows(conn, call("search_hybrid", required, {"k": k, "weight": weight, **arguments}))
+
+
+def copy_vectors(
+    conn: Connection[Any],
+    table: str,
+    column: str,
+    vectors: ArrayLike | Sequence[ArrayLike | None],
+    columns: Mapping[str, Any] | None = None,
+    *,
+    advance: Callable[[int], object] = lambda rows: None,
+) -> int:
+    """Add a row to `table` for each vector, in one binary COPY, and return how many. All go in, or none.
+
+    `vectors` is a matrix (a memory-mapped one is streamed), or a list of vectors with None for NULL.
+    `columns` gives other columns a value for each row: `{"id": ids, "title": titles}`. Strings are read as
+    PostgreSQL reads the column's type. `advance` is told the number of rows in each block sent.
+    """
+    statement, stream = copy.prepare(conn, table, column, vectors, columns or {})
+    with Cursor(conn) as cursor:
+        with cursor.copy(statement) as sink:
+            for data, rows in stream:
+                sink.write(data)
+                advance(rows)
+        return cursor.rowcount
+
+
+def create_index(
+    conn: Connection[Any],
+    table: str,
+    column: str,
+    *,
+    method: str | None = None,
+    metric: str | None = None,
+    name: str | None = None,
+    dims: int | None = None,
+    recall: float | None = None,
+    options: dict[str, Any] | None = None,
+    build: bool | None = None,
+    if_not_exists: bool | None = None,
+) -> str:
+    """Index `column` and return the index's name. What is left out has `pgvec.create_index`'s default."""
+    settings = {"method": method, "metric": metric, "name": name, "dims": dims, "recall": recall, "options": options}
+    optional = {**settings, "build": build, "if_not_exists": if_not_exists}
+    return _rows(conn, call("create_index", {"table_name": table, "column_name": column}, optional))[0][0]
+
+
+def drop_index(conn: Connection[Any], index: str, *, if_exists: bool = False) -> None:
+    _records(conn, call("drop_index", {"index": index}, {"if_exists": if_exists}))
+
+
+def optimize(conn: Connection[Any], index: str, *, rebuild: bool = False) -> None:
+    """Fold recent changes into the index and merge its segments. Blocks neither readers nor writers."""
+    _records(conn, call("optimize", {"index": index}, {"rebuild": rebuild}))
+
+
+def prewarm(conn: Connection[Any], index: str) -> None:
+    """Bring the index into memory, so that the first search does not have to."""
+    _records(conn, call("prewarm", {"index": index}, {}))
+
+
+def check(conn: Connection[Any], index: str) -> list[Record]:
+    """The faults found in the index: an empty list for a sound one."""
+    return _records(conn, call("check", {"index": index}, {}))
+
+
+def _queries(queries: ArrayLike | None) -> Record:
+    return {} if queries is None else {"queries": RealArray(numbers(queries, 2))}
+
+
+def measure_recall(conn: Connection[Any], index: str, queries: ArrayLike | None = None, k: int = 10) -> list[Record]:
+    """Recall and time at each effort, on your own `queries` if you give a matrix of them."""
+    return _records(conn, call("measure_recall", {"index": index}, {**_queries(queries), "k": k}))
+
+
+def tune(conn: Connection[Any], index: str, queries: ArrayLike | None = None) -> list[Record]:
+    """Measure as `measure_recall` does, and store the curve for later searches to choose their effort by."""
+    return _records(conn, call("tune", {"index": index}, _queries(queries)))
+
+
+def indexes(conn: Connection[Any]) -> list[Record]:
+    """The rows of the view `pgvec.indexes`."""
+    return _records(conn, ("SELECT * FROM pgvec.indexes ORDER BY schema, name", []))
