@@ -1,0 +1,1 @@
+"""Builds, calibrates and merges segments. Knows nothing of PostgreSQL."""

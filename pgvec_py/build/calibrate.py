@@ -1,0 +1,99 @@
+"""Measures recall against exact search, to learn which effort each recall needs.
+
+A stored vector makes a flattering query: it finds its own node, whose links are the answer. So its node is hidden from
+the search, which then behaves as it does for a vector that was never stored.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgvec_py.build.points import Ids, Matrix
+from pgvec_py.runtime.search import Plan, Searcher
+from pgvec_py.runtime.segment import Segment, Selection
+from pgvec_py.runtime.workers import Workers
+
+KS = (1, 10, 100)
+QUERIES = 400
+STEP = 1.4  # between efforts
+ENOUGH = 0.996  # the recall at which a curve ends
+STAND_IN_MISSES = 1.2  # real queries, which may be unlike the rows, are assumed to miss this much more
+CONFIDENCE = 1.645  # standard errors taken off a measured recall
+
+
+class Trial:
+    """Queries with their exact answers over some selections. Without `queries`, stored vectors stand in."""
+
+    def __init__(
+        self, selections: Sequence[Selection], metric: str, workers: Workers, queries: Matrix | None, k: int
+    ) -> None:
+        self.selections, self.metric, self.workers, self.hide = selections, metric, workers, queries is None
+        struct = selections[0].segment.struct
+        if queries is None:
+            self.vectors = selections[0].segment.arrays["vectors"]
+            # A small segment holds few of a search's hits, and is not worth many queries.
+            count = min(QUERIES, struct.nodes, max(100, struct.nodes // 50))
+            self.picks = np.sort(np.random.default_rng(0).choice(struct.nodes, count, replace=False)).astype(np.int32)
+        else:
+            self.vectors, self.picks = queries, np.arange(len(queries), dtype=np.int32)
+        self.searchers = [Searcher(metric, struct.dims, bool(struct.key_text_length)) for _ in range(workers.threads)]
+        workers.begin("calibrating", len(self.picks))
+        self.truth = self.run(Plan(selections, k, 1.0, {}), self.picks)[0]
+
+    def run(self, plan: Plan, picks: Ids) -> tuple[NDArray[np.float64], float]:
+        """A row of distances for each query, padded with NaN, and the mean number of nodes scored."""
+        found = np.full((len(picks), max(1, min(plan.want, plan.rows))), np.nan)
+        before = sum(searcher.query.scored for searcher in self.searchers)
+
+        def work(thread: int, start: int, stop: int) -> None:
+            _, distances, counts = self.searchers[thread].run_many(plan, plan.want, self.vectors, picks[start:stop], hide=self.hide)
+            found[start:stop][np.arange(found.shape[1]) < np.asarray(counts)[:, None]] = distances
+
+        self.workers.ranges(len(picks), plan.slice_size(), work)
+        return found, (sum(searcher.query.scored for searcher in self.searchers) - before) / max(1, len(picks))
+
+    def recalls(self, plan: Plan, which: Any = slice(None)) -> tuple[NDArray[np.float64], float]:
+        """Each query's recall, where a row that ties with the last true one counts, and the mean nodes scored."""
+        found, scored = self.run(plan, self.picks[which])
+        truth = self.truth[which, : plan.want]
+        wanted = np.isfinite(truth).sum(1)
+        hits = (found <= np.fmax.reduce(truth, 1)[:, None]).sum(1)
+        return np.where(wanted > 0, hits / np.maximum(wanted, 1), 1.0), scored
+
+    def growth(self) -> float:
+        """The power of n at which the n-th nearest score grows, for a typical query."""
+        if self.truth.shape[1] < 100 or self.metric == "ip":  # a ratio of inner products means nothing
+            return 0.0
+        near, far = self.truth[:, 9], self.truth[:, 99]
+        usable = (near > 0) & (far > 0)
+        power = 2 if self.metric == "l2" else 1
+        return min(1.0, power * float(np.median(np.log10(far[usable] / near[usable])))) if usable.any() else 0.0
+
+    def curve(self, flags: int = 0) -> list[Any]:
+        """See `runtime.curve`. The trial is of one whole segment."""
+        return [[k, self.points(k, flags)] for k in KS]
+
+    def points(self, k: int, flags: int = 0, enough: float = ENOUGH) -> list[list[float]]:
+        segment = self.selections[0].segment
+        recalls, points = np.zeros(len(self.picks)), []
+        effort, scored, reached = float(k), 0.0, 0.0
+        while reached < enough and scored < segment.struct.nodes / 2 and effort < 64 * segment.struct.nodes:
+            # A query that has all its answers keeps them at greater efforts. A few stay in, to measure the work.
+            which = (recalls < 1) | (np.arange(len(recalls)) % 16 == 0)
+            plan = Plan(self.selections, k, 1.0, {segment.method.effort: int(effort)}, flags)
+            recalls[which], scored = self.recalls(plan, which)
+            reached = recalls.mean()
+            # One imagined miss keeps the bound below 1, however lucky the sample.
+            padded = np.append(recalls, 1 - 1 / k**0.5)
+            bound = padded.mean() - CONFIDENCE * padded.std() / len(padded) ** 0.5
+            bound = 1 - (1 - bound) * (STAND_IN_MISSES if self.hide else 1)
+            if not points or bound > points[-1][1]:
+                points.append([int(effort), round(float(bound), 5), round(max(scored, 1.0), 1)])
+            effort = max(effort + 1, effort * STEP)
+        return points
+
+
+def calibrate(segment: Segment, metric: str, workers: Workers, queries: Matrix | None) -> list[Any]:
+    return Trial([Selection(segment)], metric, workers, queries, KS[-1]).curve()

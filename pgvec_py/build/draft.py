@@ -1,0 +1,100 @@
+"""What a method's builder is handed: distinct vectors to arrange, and a file to add its own arrays to."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from pgvec_py.build.calibrate import calibrate
+from pgvec_py.build.choose import choose
+from pgvec_py.build.output import Output
+from pgvec_py.build.points import Ids, Matrix, Points
+from pgvec_py.core.methods import METHODS
+from pgvec_py.core.options import Spec
+from pgvec_py.runtime import keys as key_blocks
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.pending import FAULTY, decode
+from pgvec_py.runtime.segment import Selection
+from pgvec_py.runtime.workers import Workers
+
+
+class Draft(ExitStack):
+    """Collects rows; `finish` then builds a segment of them in `out`.
+
+    A builder calls `arrange` once, and then adds what its struct names to `out.values` and with `out.add`.
+    """
+
+    def __init__(self, spec: Spec, text_keys: bool, folder: str, workers: Workers) -> None:
+        super().__init__()
+        self.spec, self.text_keys, self.workers = spec, text_keys, workers
+        self.out = self.enter_context(Output(folder, workers))
+        self.scratch = self.enter_context(Output(folder, workers, scratch=True))
+        self.rng = np.random.default_rng(0)
+        self.rows = 0
+        self.samples: Matrix | None = None  # the user's own queries, to calibrate on
+        self._keys = bytearray()
+
+    def add_datums(self, keys: Sequence[Any], datums: Sequence[bytes]) -> int | None:
+        """Adds the rows whose vectors can be results. Returns the place of the first faulty one, if any."""
+        vectors = np.empty((len(keys), self.spec.dims), np.float32)
+        status = decode(self.spec, datums, vectors)
+        if any(status):
+            keys = [key for key, fault in zip(keys, status, strict=True) if not fault]
+        self._add(keys, vectors[: len(keys)])
+        return status.index(FAULTY) if FAULTY in status else None
+
+    def add_selection(self, selection: Selection) -> None:
+        vectors = np.frombuffer(selection.segment.arrays["vectors"], np.float32).reshape(-1, self.spec.dims)
+        for keys, nodes in selection.blocks(1024):
+            self._add(key_blocks.from_handles(keys, self.text_keys), vectors[nodes])
+            self.workers.tick()
+
+    def _add(self, keys: Sequence[Any], vectors: Matrix) -> None:
+        self._keys += key_blocks.to_block(keys, self.text_keys)
+        self.scratch.append(vectors)
+        self.rows += len(keys)
+
+    def finish(self, memory: int) -> dict[str, Any]:
+        """Builds and publishes the segment, and returns its header. There is at least one row."""
+        self.vectors = self._distinct(np.frombuffer(self.scratch.view(), np.float32).reshape(self.rows, -1))
+        method, self.out.header["reason"] = choose(self.spec, len(self.vectors), memory)
+        self.options = {name: value for name, value in self.spec.options.items() if name in METHODS[method].options}
+        self.out.header["method"] = method
+        import_module(f"pgvec_py.build.{method}").build(self)
+        if METHODS[self.out.header["method"]].effort and "curve" not in self.out.header:
+            self.out.header["curve"] = calibrate(self.out.segment(), self.spec.metric, self.workers, self.samples)
+        return self.out.finish()
+
+    def _distinct(self, vectors: Matrix) -> Matrix:
+        twins, slots = np.empty(self.rows, np.int32), np.zeros(2 * self.rows, np.int32)
+        salts = self.rng.integers(1 << 32, size=self.spec.dims, dtype=np.uint32) | 1
+        for start in range(0, self.rows, 32768):
+            library("arrange").find_twins(vectors, self.spec.dims, salts, slots, twins, start, min(self.rows, start + 32768))
+            self.workers.tick()
+        first = twins == np.arange(self.rows)
+        self._first_rows, self._extra_rows = np.flatnonzero(first), np.flatnonzero(~first)
+        self._extra_points = np.searchsorted(self._first_rows, twins[self._extra_rows])
+        return self.scratch.add("distinct", vectors, self._first_rows) if len(self._extra_rows) else vectors
+
+    def points(self, *, coded: bool = True) -> Points:
+        return Points(self.vectors, "l1" if self.spec.metric == "l1" else "l2", self.scratch, coded=coded)
+
+    def arrange(self, points: Points, order: Ids | None = None) -> None:
+        """Stores the shared arrays, with point order[i] as node i. `points` then holds the nodes."""
+        self.workers.begin("storing vectors", 0)
+        points.arrays = {name: self.out.add(name, array, order) for name, array in points.arrays.items()}
+        points.vectors = points.arrays["vectors"]
+        self.out.add("centre", points.centre)
+        self.out.values |= points.values
+
+        order = np.arange(points.count, dtype=np.int32) if order is None else order
+        node_of = np.empty_like(order)
+        node_of[order] = np.arange(points.count)
+        extra_nodes = node_of[self._extra_points]
+        by_node = extra_nodes.argsort(kind="stable")
+        self.out.add("extra_nodes", extra_nodes[by_node])
+        text = self._keys if self.text_keys else b""
+        keys = np.frombuffer(key_blocks.starts(bytes(text)) if self.text_keys else self._keys, np.int64)
+        self.out.add_keys(keys[np.concatenate([self._first_rows[order], self._extra_rows[by_node]])], text)

@@ -1,0 +1,143 @@
+"""Learns FINGER's basis and edge codes for a graph, and keeps them where they make it faster at equal recall."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pgvec_py.build.calibrate import KS, Trial
+from pgvec_py.build.draft import Draft
+from pgvec_py.build.output import Output
+from pgvec_py.build.points import Ids, Matrix, Points
+from pgvec_py.runtime.curve import effort_for
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.search import NO_FINGER, Plan
+from pgvec_py.runtime.segment import Selection
+
+BITS = 128
+EDGES = 32  # in a block
+CAUTION = 1.0  # deviations of the estimate's error added to every cosine: an error then costs work, not a neighbour
+WORTH_KEEPING = 0.95  # of the plain graph's time
+
+
+def calibrate_graph(draft: Draft, points: Points, links: Ids) -> None:
+    """Stores the graph's curve; and FINGER with a curve of its own, if it is asked for or pays."""
+    out = draft.out
+    segment = out.segment()
+    trial = Trial([Selection(segment)], draft.spec.metric, draft.workers, draft.samples, KS[-1])
+    segment.own.growth = out.values["growth"] = trial.growth()
+    plain = out.header["curve"] = trial.curve()
+
+    wanted = draft.options.get("finger")
+    if wanted is False or not points.values["stride"] or (links[:, 1] >= 0).sum() < 32:
+        return
+    if wanted is None and not _could_pay(points, links, plain):
+        return
+    basis = _learn_basis(points, links, draft.rng)
+    arrays, values = _encode(draft.scratch, points, links, basis, draft.rng)
+    segment.own.set(finger=library("finger").Finger(**arrays, **values))
+    if wanted or _pays(trial, plain, draft.spec.recall):
+        for name, array in arrays.items():
+            out.add(name, array)
+        out.values |= values
+        out.header |= {"plain_curve": plain, "curve": trial.curve()}
+
+
+def _could_pay(points: Points, links: Ids, curve: list[Any]) -> bool:
+    """Whether the codes that a search reads outweigh the edge records that it would read in their place."""
+    effort, scored = effort_for(curve, 10, 0.95) or (1, 0)
+    record = -(-links.shape[1] // EDGES) * EDGES * (BITS // 8 + 16)
+    return scored * points.values["stride"] > 8 * effort * record and 2.5 * scored < points.count
+
+
+def _pays(trial: Trial, plain: list[Any], recall: float) -> bool:
+    recall = min(recall, 0.99)
+    screened = [[10, trial.points(10, enough=recall + (1 - recall) / 2)]]
+    efforts = [effort_for(curve, 10, recall) for curve in (screened, plain)]
+    if efforts[0] is None or efforts[1] is None:
+        return False
+    plans = [Plan(trial.selections, 10, 1.0, {"ef": e[0]}, flags) for e, flags in ((efforts[0], 0), (efforts[1], NO_FINGER))]
+    times: list[list[float]] = [[], []]
+    for _ in range(3):
+        for plan, taken in zip(plans, times, strict=True):
+            start = time.process_time()
+            trial.run(plan, trial.picks)
+            taken.append(time.process_time() - start)
+    return min(times[0]) < WORTH_KEEPING * min(times[1])
+
+
+def _neighbours(links: Ids, nodes: Ids, rng: np.random.Generator) -> Ids:
+    """A random link of each node."""
+    return links[nodes, rng.integers((links[nodes] >= 0).sum(1).clip(1))].clip(0)
+
+
+def _residuals(points: Points, nodes: Ids, around: Ids) -> Matrix:
+    x, c = points.vectors[nodes] - points.centre, points.vectors[around] - points.centre
+    x, c = x / points.values["longest"], c / points.values["longest"]
+    along = np.einsum("ij,ij->i", x, c) / np.einsum("ij,ij->i", c, c).clip(1e-12)
+    return x - along[:, None] * c
+
+
+def _learn_basis(points: Points, links: Ids, rng: np.random.Generator) -> Matrix:
+    """The residuals' leading directions, turned at random so that every bit carries equal variance."""
+    bits = min(BITS, points.dims // 8 * 8)
+    nodes = rng.integers(points.count, size=min(6000, 2**22 // points.dims), dtype=np.int32)
+    sample = _residuals(points, _neighbours(links, nodes, rng), nodes)
+    basis = rng.standard_normal((points.dims, bits), np.float32)
+    for _ in range(3):  # subspace iteration, which unlike an eigendecomposition is linear in the dimensions
+        basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
+        points.workers.tick()
+    return np.linalg.qr(rng.standard_normal((bits, bits), np.float32))[0] @ basis.T
+
+
+def _match(points: Points, links: Ids, basis: Matrix, rng: np.random.Generator) -> tuple[float, float]:
+    """Fits estimated to true cosines between residuals. Returns the slope, and the intercept plus the error margin."""
+    nodes = rng.integers(points.count, size=min(3000, 2**21 // points.dims), dtype=np.int32)
+    edges = _residuals(points, _neighbours(links, nodes, rng), nodes)
+    queries = _residuals(points, _neighbours(links, _neighbours(links, nodes, rng), rng), nodes)
+    lengths = np.linalg.norm(edges, axis=1) * np.linalg.norm(queries, axis=1)
+    z = edges @ basis.T
+    estimated = (z * z).sum(1) / np.abs(z).sum(1).clip(1e-30) * np.einsum("ij,ij->i", np.sign(z), queries @ basis.T)
+    true = np.einsum("ij,ij->i", edges, queries)
+    usable = (lengths > 1e-9) & (true < 0.999 * lengths)  # neither is the node itself, nor are they the same
+    if usable.sum() < 16:
+        return 0.0, 1.0  # every cosine is taken as 1, which rules out no neighbour wrongly
+    estimated, true = estimated[usable] / lengths[usable], true[usable] / lengths[usable]
+    slope = true.std() / max(estimated.std(), 1e-9)
+    errors = true - slope * estimated
+    return float(slope), float(errors.mean() + CAUTION * errors.std())
+
+
+def _encode(
+    scratch: Output, points: Points, links: Ids, basis: Matrix, rng: np.random.Generator
+) -> tuple[dict[str, Any], dict[str, float]]:
+    """The arrays and the values of a `kernels.finger.Finger`."""
+    scales = np.abs(basis).max(1) / 63
+    codes = np.zeros((len(basis), int(points.values["stride"])), np.int8)
+    codes[:, : points.dims] = np.rint(basis / scales[:, None])
+    basis = codes[:, : points.dims] * scales[:, None]
+    slope, margin = _match(points, links, basis, rng)
+    bits, blocks, step = len(basis), -(-links.shape[1] // EDGES), 4096
+    values = {"bits": bits, "blocks": blocks, "margin": margin}
+
+    rows = max(64, 2**21 // points.dims)
+    parts = ((points.vectors[i : i + rows] - points.centre) @ basis.T for i in range(0, points.count, rows))
+    projected = scratch.add_blocks("projected", parts, np.float32)
+    struct, workers = points.struct(), points.workers
+
+    def encode(thread: int, start: int) -> Any:
+        stop = min(points.count, start + step)
+        records = np.zeros(((stop - start) * blocks, EDGES * (bits // 8 + 16)), np.uint8)
+        finger = library("finger").Finger(records=records, **values)
+        library("finger").encode(points.queries[thread], struct, finger, links, links.shape[1], projected, slope, start, stop)
+        return records
+
+    def every_record() -> Iterator[Any]:
+        starts = range(0, points.count, step)
+        for i in range(0, len(starts), workers.threads):
+            yield from workers.each(starts[i : i + workers.threads], encode)
+
+    workers.begin("coding edges", 0)
+    records = scratch.add_blocks("records", every_record(), np.uint8)
+    return {"basis": (codes + 64).view(np.uint8), "basis_scales": scales, "records": records}, values

@@ -1,0 +1,69 @@
+"""A segment's file while it is being written: named arrays, and the header that describes them."""
+
+from collections.abc import Iterable
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from pgvec_py.runtime.files import CacheFile, FileWriter
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.segment import FORMAT, Segment
+from pgvec_py.runtime.workers import Workers
+
+BLOCK_BYTES = 8 << 20
+
+
+class Output(FileWriter):
+    def __init__(self, folder: str, workers: Workers, *, scratch: bool = False) -> None:
+        """A scratch file keeps large temporary arrays in the page cache and out of private memory."""
+        super().__init__(folder, checksum=not scratch)
+        self.folder, self.workers = folder, workers
+        self.values: dict[str, float] = {}
+        self.arrays: dict[str, tuple[int, int]] = {}
+        self.header: dict[str, Any] = {
+            "format": FORMAT,
+            "id": str(uuid4()),
+            "method": "flat",
+            "arrays": self.arrays,
+            "values": self.values,
+        }
+
+    def add_blocks(self, name: str, blocks: Iterable[Any], dtype: DTypeLike) -> NDArray[Any]:
+        """Stores an array that comes in pieces, and returns it as stored: flat and read-only."""
+        self.append(bytes(-self.size % 64))
+        start = self.size
+        for block in blocks:
+            self.append(np.ascontiguousarray(block, dtype))
+            self.workers.tick()
+        self.arrays[name] = start, self.size - start
+        return np.frombuffer(self.view()[start:], dtype)
+
+    def add(self, name: str, array: NDArray[Any], order: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Stores `array`, or array[order] without holding all of that in memory."""
+        count = len(array if order is None else order)
+        step = max(1, BLOCK_BYTES // max(1, array[:1].nbytes))
+        blocks = (
+            array[i : i + step] if order is None else array.take(order[i : i + step], 0) for i in range(0, count, step)
+        )
+        return self.add_blocks(name, blocks, array.dtype).reshape(count, *array.shape[1:])
+
+    def add_keys(self, keys: NDArray[np.int64], key_text: bytes | bytearray) -> None:
+        """Stores each row's key, or where it starts in `key_text`, and the table that finds a row by its key."""
+        slots = np.zeros(len(keys) * 3 // 2 + 2, np.int32)
+        library("rows").index_keys(
+            library("layout").Segment(rows=len(keys), keys=keys, key_text=key_text, key_slots=slots), 0
+        )
+        self.values["rows"] = len(keys)
+        for name, array in (("keys", keys), ("key_text", np.frombuffer(key_text, np.uint8)), ("key_slots", slots)):
+            self.add(name, array)
+
+    def segment(self) -> Segment:
+        """What has been stored so far, ready to be searched."""
+        return Segment(self.header, self.view())
+
+    def finish(self) -> dict[str, Any]:
+        self.header |= {"size": self.size, "checksum": self.checksum}
+        self.publish(CacheFile(self.folder, self.header))
+        return self.header

@@ -1,0 +1,99 @@
+"""Distinct vectors with their byte codes, before they have a place in a segment."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgvec_py.build.output import BLOCK_BYTES, Output
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.search import Plan, Searcher
+from pgvec_py.runtime.segment import Selection
+
+Matrix = NDArray[np.float32]
+Ids = NDArray[np.int32]
+LEAST_CODED_DIMS = 24  # below this a float32 vector is about as small as a padded code
+PIVOTS = 32
+
+
+class Points:
+    def __init__(self, vectors: Matrix, metric: str, scratch: Output, *, coded: bool = True) -> None:
+        """`metric` is the one that relates the points to each other: l2 or l1."""
+        self.vectors, self.metric, self.workers = vectors, metric, scratch.workers
+        self.count, self.dims = vectors.shape
+        self.arrays: dict[str, NDArray[Any]] = {"vectors": vectors}  # a row for each point
+        self.values: dict[str, float] = {"dims": self.dims, "nodes": self.count, "stride": 0}
+        self.centre = vectors[:: max(1, self.count // 4096)].mean(0, dtype=np.float64).astype(np.float32)
+        self.searchers = [Searcher(metric, self.dims) for _ in range(self.workers.threads)]
+        self.queries = [searcher.reserve(self.count, 1) for searcher in self.searchers]
+        if coded and metric == "l2" and self.dims >= LEAST_CODED_DIMS:
+            self._encode(scratch)
+
+    def struct(self) -> Any:
+        return library("layout").Segment(centre=self.centre, **self.arrays, **self.values)
+
+    def _encode(self, scratch: Output) -> None:
+        stride = (self.dims + 63) // 64 * 64
+        factors, errors = np.empty((self.count, 2), np.float32), np.empty(self.count, np.float32)
+
+        def blocks() -> Iterator[NDArray[np.uint8]]:
+            step = BLOCK_BYTES // stride
+            for first in range(0, self.count, step):
+                codes = np.empty((min(step, self.count - first), stride), np.uint8)
+
+                def work(thread: int, start: int, stop: int, first: int = first, codes: Any = codes) -> None:
+                    rows = slice(first + start, first + stop)
+                    library("arrange").encode(
+                        self.queries[thread], self.vectors[rows], self.centre, stride, codes[start:], factors[rows], errors[rows]
+                    )
+
+                self.workers.ranges(len(codes), step // 4, work)
+                yield codes
+
+        self.workers.begin("coding vectors", self.count)
+        codes = scratch.add_blocks("codes", blocks(), np.uint8).reshape(-1, stride)
+        longest = float(np.sqrt(factors[:, 1].max()))
+        if 1e-9 < longest < 1e15:  # else float32 could not hold the estimates
+            self.arrays |= {"codes": codes, "factors": factors, "errors": errors}
+            self.values |= {"stride": stride, "longest": longest, "worst_error": float(errors.max())}
+
+    def drop_coarse_codes(self) -> None:
+        """Falls back to float32 where near neighbours lie so close that codes could not tell them apart."""
+        if not self.values["stride"] or self.count < 64:
+            return
+        flat = _Flat(self.struct())
+        flat.struct.set(rows=self.count, keys=np.zeros(self.count, np.int64))
+        picks = np.linspace(0, self.count - 1, 12).astype(np.int32)
+        plan = Plan([Selection(flat)], 10, 1.0, {})
+        tenth = self.workers.ranges(
+            len(picks), 1, lambda t, i, j: self.searchers[t].run_many(plan, 10, self.vectors, picks[i:j], hide=True)[1][-1]
+        )
+        if np.quantile(np.array(tenth) / (self.arrays["errors"][picks] + 1e-30), 0.2) < 5:
+            self.arrays, self.values["stride"] = {"vectors": self.vectors}, 0
+
+    def near_together(self, rng: np.random.Generator) -> Ids:
+        """An order that mostly keeps near points near, so that a search touches fewer pages and a build stays in cache."""
+        order, struct = np.arange(self.count, dtype=np.int32), self.struct()
+        groups = [order]
+        for _ in range(6):
+            groups = [group for group in groups if len(group) > 2 * PIVOTS]
+            jobs, labels = [], [np.empty(len(group), np.int32) for group in groups]
+            for group, nearest in zip(groups, labels, strict=True):
+                pivots = group[rng.integers(len(group), size=min(PIVOTS, len(group) // 16))]
+                jobs += [(group[i : i + 8192], pivots, nearest[i : i + 8192]) for i in range(0, len(group), 8192)]
+            self.workers.each(jobs, lambda t, job: library("arrange").nearest_pivots(self.queries[t], struct, *job))
+            smaller = []
+            for group, nearest in zip(groups, labels, strict=True):
+                group[:] = group[nearest.astype(np.uint8).argsort(kind="stable")]
+                ends = np.bincount(nearest).cumsum().tolist()
+                smaller += [group[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
+            groups = smaller
+        return order
+
+
+class _Flat:
+    search = 0
+
+    def __init__(self, struct: Any) -> None:
+        self.struct = struct

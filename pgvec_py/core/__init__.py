@@ -1,0 +1,1 @@
+"""Errors, options and formats. Imports the standard library only."""

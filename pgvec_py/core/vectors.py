@@ -1,0 +1,58 @@
+"""Vectors as PostgreSQL holds them: the body of a `real[]` or `float8[]` datum, in the machine's byte order."""
+
+from struct import pack, unpack_from
+
+from pgvec_py.core.errors import BAD_DATA, NULL_NOT_ALLOWED, OUT_OF_RANGE, OVER_LIMIT, PgvecError
+
+MAX_DIMS = 16_000
+FLOAT4, FLOAT8 = 700, 701
+FLOAT32_LIMIT = 3.4028235677973366e38  # the least magnitude that rounds to infinity
+
+
+def shape(datum: bytes) -> tuple[int, ...]:
+    return unpack_from(f"{unpack_from('i', datum)[0]}i", datum, 12)
+
+
+def elements(datum: bytes) -> memoryview:
+    """The elements that are not NULL, in order."""
+    axes, offset, element = unpack_from("3i", datum)
+    body = memoryview(datum)[offset - 4 if offset else 12 + 8 * axes :]
+    return body.cast("f") if element == FLOAT4 else body.cast("d")  # type: ignore[return-value]
+
+
+def presence(datum: bytes) -> bytes:
+    """A bit for each element, clear where it is NULL; empty where the datum keeps no such bits."""
+    axes, offset = unpack_from("2i", datum)
+    return datum[12 + 8 * axes : offset - 4] if offset else b""
+
+
+def header(dims: int, element: int = FLOAT4) -> bytes:
+    """What precedes the elements in the datum of a vector."""
+    return pack("5i", 1, 0, element, dims, 1)
+
+
+def check_dims(dims: int, what: str) -> None:
+    if dims > MAX_DIMS:
+        raise PgvecError(OVER_LIMIT, f"{what} has {dims} dimensions; the limit is {MAX_DIMS}")
+
+
+def check(datum: bytes, dims: int | None, what: str) -> int:
+    """Raises for the fault in a vector, if it has one, and else returns its length."""
+    axes = shape(datum)
+    if not axes:
+        raise PgvecError(BAD_DATA, f"{what} is empty; expected at least 1 dimension")
+    if len(axes) > 1:
+        raise PgvecError(BAD_DATA, f"{what} is a {len(axes)}-D array; expected a 1-D array")
+    check_dims(axes[0], what)
+    if dims and axes[0] != dims:
+        raise PgvecError(BAD_DATA, f"{what} has {axes[0]} dimensions; expected {dims}")
+    values = elements(datum)
+    if len(values) != axes[0]:
+        raise PgvecError(NULL_NOT_ALLOWED, f"{what} has a NULL element; expected finite numbers")
+    for place, value in enumerate(values, 1):
+        if not abs(value) < FLOAT32_LIMIT:
+            if value - value == 0:
+                raise PgvecError(OUT_OF_RANGE, f"{what} has {value} at position {place}; expected the range of real")
+            name = "NaN" if value != value else "infinity"
+            raise PgvecError(BAD_DATA, f"{what} has {name} at position {place}; expected finite numbers")
+    return axes[0]

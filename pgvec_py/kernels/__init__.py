@@ -1,0 +1,1 @@
+"""Numba source, compiled at install. No backend imports this package."""

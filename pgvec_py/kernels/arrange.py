@@ -1,0 +1,54 @@
+"""The steps that every build shares: finding duplicates, coding, and putting near nodes next to each other."""
+
+import numpy as np
+
+from pgvec_py.kernels.abi import F32, I32, U8, U32, address_of, array_at, kernel
+from pgvec_py.kernels.codes import MIDDLE, aim_at_node, estimate_all, pack, quantise, subtract
+from pgvec_py.kernels.layout import Query, Segment
+from pgvec_py.kernels.rows import mix
+from pgvec_py.kernels.simd import load, reinterpret, store
+
+
+@kernel
+def find_twins(vectors: F32, dims: int, salts: U32, slots: I32, twins: I32, start: int, stop: int) -> int:
+    """Sets twins[i] to the first row with the same vector. `slots` is a zeroed table, larger than `twins`."""
+    words = array_at(address_of(vectors), len(vectors), np.uint32)
+    for row in range(start, stop):
+        state, own = 0, words[row * dims : (row + 1) * dims]
+        for i in range(dims):
+            state += np.int64(own[i]) * np.int64(salts[i])
+        slot = ((mix(mix(state, 0), 0) & 0x7FFFFFFF) * len(slots)) >> 31
+        twins[row] = row
+        while slots[slot]:
+            other, i = slots[slot] - 1, 0
+            while i < dims and own[i] == words[other * dims + i]:
+                i += 1
+            if i == dims:
+                twins[row] = other
+                break
+            slot = (slot + 1) % len(slots)
+        slots[slot] = twins[row] + 1
+    return 0
+
+
+@kernel
+def encode(q: Query, vectors: F32, centre: F32, stride: int, codes: U8, factors: F32, errors: F32) -> int:
+    for node in range(len(errors)):
+        subtract(vectors, node * len(centre), centre, 1.0, q.centred)
+        factors[2 * node], _, factors[2 * node + 1], errors[node] = quantise(q.centred, stride, MIDDLE - 1, q.code)
+        for i in range(0, stride, 32):
+            store(codes, node * stride + i, reinterpret(load(q.code, i, 32) + MIDDLE, np.uint8))
+    return 0
+
+
+@kernel
+def nearest_pivots(q: Query, segment: Segment, nodes: I32, pivots: I32, nearest: I32) -> int:
+    """Sets nearest[i] to the place of the pivot that is nearest to nodes[i]. There are at most 256 pivots."""
+    for i in range(len(nodes)):
+        aim_at_node(q, segment, nodes[i])
+        estimate_all(q, segment, pivots, 0, len(pivots))
+        best = pack(q.estimates[0], 0)
+        for j in range(1, len(pivots)):
+            best = min(best, pack(q.estimates[j], j))
+        nearest[i] = best & 0xFFFFFFFF
+    return 0

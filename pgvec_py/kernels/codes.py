@@ -1,0 +1,231 @@
+"""Distances estimated from byte codes, the bounds on their error, and re-ranking in float32.
+
+Under l2 and cosine an estimate is the squared distance between the decoded query and the decoded node, so by the
+triangle inequality its root is off by no more than the two coding errors together.
+"""
+
+import math
+
+import numpy as np
+
+from pgvec_py.kernels.abi import F32, I8, I32, I64, U8, inline, jit
+from pgvec_py.kernels.distance import ZERO, dot, score
+from pgvec_py.kernels.hits import offer
+from pgvec_py.kernels.layout import IP, Part, Query, Segment
+from pgvec_py.kernels.simd import (
+    BYTES,
+    LANES,
+    absolute,
+    bits_as,
+    convert,
+    dot_bytes,
+    largest,
+    load,
+    maximum,
+    move,
+    prefetch,
+    reinterpret,
+    splat,
+    store,
+    total,
+)
+
+MIDDLE = 64  # the code of zero
+ROUNDING = 1e-3  # share of a vector's length added to its coding error, to cover float32 rounding in an estimate
+LINES_AHEAD = 24  # cache lines kept in flight while scoring
+
+
+@inline
+def code_dot(codes: U8, start: int, query: I8, stride: int) -> int:
+    sums = splat(np.int32(0), LANES)
+    done = 0
+    while done < stride:
+        for i in range(0, 64, BYTES):
+            sums = dot_bytes(sums, load(codes, start + done + i, BYTES), load(query, done + i, BYTES))
+        done += 64
+    return total(sums)
+
+
+@jit
+def quantise(values: F32, stride: int, top: int, code: I8) -> tuple[float, int, float, float]:
+    """Rounds `values` to -top..top. Returns the scale, the code's sum, its decoded squared length, and the error."""
+    peaks = splat(ZERO, LANES)
+    for i in range(0, stride, LANES):
+        peaks = maximum(peaks, absolute(load(values, i, LANES)))
+    scale = np.float32(max(largest(peaks) / top, 1e-30))
+    sums = squares = splat(np.int32(0), LANES)
+    errors = splat(ZERO, LANES)
+    for i in range(0, stride, LANES):
+        given = load(values, i, LANES)
+        whole = convert(given * (1 / scale), np.int32)
+        store(code, i, convert(whole, np.int8))
+        missed = given - convert(whole, np.float32) * scale
+        sums += whole
+        squares += whole * whole
+        errors += missed * missed
+    squared = np.float64(scale) * scale * total(squares)
+    return float(np.float64(scale)), total(sums), squared, math.sqrt(total(errors)) + ROUNDING * math.sqrt(squared)
+
+
+@jit
+def subtract(a: F32, start: int, b: F32, weight: float, out: F32) -> None:
+    """out = a[start:] - weight * b, over the length of b."""
+    whole = len(b) - len(b) % LANES
+    for i in range(0, whole, LANES):
+        store(out, i, load(a, start + i, LANES) - load(b, i, LANES) * weight)
+    for i in range(whole, len(b)):
+        out[i] = a[start + i] - weight * b[i]
+
+
+@jit
+def aim(q: Query, segment: Segment) -> None:
+    """Codes the query for a segment. A query that float32 arithmetic could not estimate stays as it is."""
+    q.quantised = 0
+    if segment.stride == 0:
+        return
+    q.weight = 0.0 if q.metric == IP else 1.0
+    subtract(q.vector, 0, segment.centre, q.weight, q.centred)
+    squared = dot(q.centred, 0, q.centred, 0, segment.dims)
+    if not 1e-24 < squared < 1e30:
+        return
+    scale, summed, decoded, q.error = quantise(q.centred, segment.stride, 127, q.code)
+    q.quantised, q.offset, q.length = 1, MIDDLE * summed, math.sqrt(squared)
+    if q.metric == IP:
+        q.scale, q.bias = scale, score(IP, q.vector, 0, segment.centre, 0, segment.dims)
+    else:
+        q.scale, q.bias = 2 * scale, decoded
+
+
+@jit
+def aim_at_node(q: Query, segment: Segment, node: int) -> None:
+    """Makes a stored node the query, for estimates under l2 or l1 alone."""
+    q.quantised = segment.stride
+    if segment.stride == 0:
+        move(q.vector, 0, segment.vectors, node * segment.dims, segment.dims)
+        return
+    codes, code = segment.codes, q.code
+    sums, ones = splat(np.int32(0), LANES), splat(np.int8(1), BYTES)
+    for i in range(0, segment.stride, BYTES):
+        stored = load(codes, node * segment.stride + i, BYTES)
+        store(code, i, reinterpret(stored - MIDDLE, np.int8))
+        sums = dot_bytes(sums, stored, ones)
+    q.offset = MIDDLE * (total(sums) - MIDDLE * segment.stride)
+    q.scale, q.bias, q.weight = 2 * segment.factors[2 * node], segment.factors[2 * node + 1], 1.0
+
+
+@inline
+def exact(q: Query, segment: Segment, node: int) -> float:
+    return score(q.metric, q.vector, 0, segment.vectors, node * segment.dims, segment.dims)
+
+
+@inline
+def estimate(q: Query, segment: Segment, node: int) -> float:
+    """The node's `distance.score`: from its code if the query is quantised, else exact. Always fits a float32."""
+    if not q.quantised:
+        return max(min(exact(q, segment, node), 3e38), -3e38)
+    product = code_dot(segment.codes, node * segment.stride, q.code, segment.stride) - q.offset
+    return q.bias + q.weight * segment.factors[2 * node + 1] - q.scale * segment.factors[2 * node] * product
+
+
+@inline
+def fetch_vector(segment: Segment, node: int) -> None:
+    for i in range(0, min(segment.dims, 512), 16):
+        prefetch(segment.vectors, node * segment.dims + i)
+
+
+@inline
+def _fetch(q: Query, segment: Segment, node: int) -> None:
+    if not q.quantised:
+        fetch_vector(segment, node)
+        return
+    prefetch(segment.factors, 2 * node)
+    i = 0
+    while i < segment.stride:
+        prefetch(segment.codes, node * segment.stride + i)
+        i += 64
+
+
+@jit
+def estimate_all(q: Query, segment: Segment, nodes: I32, start: int, count: int) -> None:
+    """Estimates nodes[start : start + count] into q.estimates, fetching ahead since they lie anywhere in memory."""
+    ahead = max(2, LINES_AHEAD * 64 // (segment.stride if q.quantised else 4 * segment.dims))
+    for i in range(min(ahead, count)):
+        _fetch(q, segment, nodes[start + i])
+    for i in range(count):
+        if i + ahead < count:
+            _fetch(q, segment, nodes[start + i + ahead])
+        q.estimates[i] = estimate(q, segment, nodes[start + i])
+    q.scored += count
+
+
+@inline
+def reach(q: Query, error: float, length: float, caution: float) -> float:
+    """The greatest estimate of a node, with this coding error and decoded length, that could still be a hit.
+
+    That is certain with `caution` 1; `usual_caution` relies on the errors pointing in no special direction.
+    """
+    if not q.quantised:
+        return q.cutoff + 1e-6 * abs(q.cutoff) + 1e-37
+    if q.metric == IP:
+        return q.cutoff + caution * (q.length * error + q.error * length) + 1e-5 * abs(q.bias)
+    radius = math.sqrt(q.cutoff) + caution * (q.error + error)
+    return radius * radius + (0.0 if caution == 1 else q.error * q.error + error * error)
+
+
+@inline
+def usual_caution(segment: Segment) -> float:
+    return min(1.0, 2.5 / math.sqrt(segment.dims))
+
+
+@inline
+def could_hit(q: Query, segment: Segment, node: int, estimated: float, caution: float) -> bool:
+    if not q.quantised:
+        return estimated <= max(reach(q, 0.0, 0.0, 1.0), -3e38 * (1 - 1e-6))
+    return estimated <= reach(q, segment.errors[node], math.sqrt(segment.factors[2 * node + 1]), caution)
+
+
+@inline
+def pack(estimated: float, payload: int) -> int:
+    """An int that sorts as the estimate does, with `payload` in its low 32 bits."""
+    bits = np.int64(bits_as(np.float32(estimated), np.int32))
+    return int((bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | payload)
+
+
+@inline
+def unpack(entry: int) -> float:
+    bits = entry >> 32
+    return bits_as(np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF)), np.float32)
+
+
+@inline
+def insert_sorted(entries: I64, size: int, entry: int) -> int:
+    """Inserts into entries[:size], which is ascending, and returns the place."""
+    place, span = 0, size + 1
+    while span > 1:
+        half = span >> 1
+        place += half * (entries[place + half - 1] < entry)
+        span -= half
+    move(entries, place + 1, entries, place, size - place)
+    entries[place] = entry
+    return place
+
+
+@jit
+def rerank(q: Query, part: Part, entries: I64, count: int) -> None:
+    """Offers, at their exact distances, those of the ascending `pack(estimate, node)` entries that could be hits."""
+    segment = part.segment
+    caution = usual_caution(segment)
+    for i in range(min(count, part.want)):
+        node = entries[i] & 0xFFFFFFFF
+        prefetch(segment.keys, node)
+        prefetch(segment.errors, node)
+        prefetch(segment.vectors, node * segment.dims)
+    for i in range(count):
+        node, estimated = entries[i] & 0xFFFFFFFF, unpack(entries[i])
+        if q.quantised and estimated > reach(q, segment.worst_error, segment.longest, caution):
+            break
+        if could_hit(q, segment, node, estimated, caution):
+            if i + 1 < count:
+                fetch_vector(segment, entries[i + 1] & 0xFFFFFFFF)
+            offer(q, part, node, exact(q, segment, node))
+            q.scored += q.quantised

@@ -1,0 +1,195 @@
+"""Searches a hierarchical navigable small world graph (Malkov and Yashunin, 2018).
+
+The beam is one ascending array of `pack(estimate, id << 2 | flags)`. A node that may not be returned is walked like any
+other, but does not count towards the beam's width.
+"""
+
+import math
+
+import numpy as np
+
+from pgvec_py.kernels.abi import I32, I64, Struct, inline, jit, kernel, struct_at
+from pgvec_py.kernels.codes import estimate, estimate_all, insert_sorted, pack, rerank, unpack
+from pgvec_py.kernels.finger import EDGES, Finger, fetch_edges, screen, tabulate
+from pgvec_py.kernels.hits import allowed, set_bit
+from pgvec_py.kernels.layout import Part, Query
+from pgvec_py.kernels.simd import lowest_bit, prefetch
+
+EXPANDED, BARRED = 1, 2
+NO_FINGER, NO_CODES = 1, 2  # Part.flags
+FAR = 3e38
+
+
+class Graph(Struct):
+    degree: int
+    links: I32  # nodes x degree, padded with -1
+    # Each upper level holds a prefix of upper_nodes, and its links are places in that array. The entry point is first.
+    upper_degree: int
+    upper_nodes: I32
+    upper_links: I32
+    upper_starts: I64  # the first row of each level in upper_links, top level first
+    growth: float  # around a typical query, the n-th nearest score grows as n ** growth
+    finger: Finger
+
+
+graph_at = struct_at(Graph)
+
+
+@inline
+def id_of(entry: int) -> int:
+    return (entry & 0xFFFFFFFF) >> 2
+
+
+@inline
+def _gather(links: I32, start: int, stop: int, visited: I64, touched: I32, count: int) -> int:
+    for i in range(start, stop):
+        other = links[i]
+        if other < 0:
+            break
+        word = visited[np.uint64(other >> 6)]
+        visited[np.uint64(other >> 6)] = word | 1 << (other & 63)
+        touched[np.uint64(count)] = other
+        count += ~word >> (other & 63) & 1
+    return count
+
+
+@jit
+def walk(
+    q: Query,
+    part: Part,
+    links: I32,
+    degree: int,
+    names: I32,
+    entry: int,
+    width: int,
+    room: int,
+    stretch: float,
+    ceiling: float,
+    floor: int,
+    finger: Finger,
+    screened: bool,
+) -> int:
+    """Best-first search of one level from `entry`. Returns the size of the beam, at most `room`, or 0 on giving up.
+
+    It expands every node within `stretch` times the score of the `width`-th allowed node. Past the first `floor` nodes
+    it also stops at `ceiling`. `names` turns an upper level's ids into nodes.
+    """
+    segment, beam, visited, touched, estimates = part.segment, q.beam, q.visited, q.touched, q.estimates
+    masked = len(names) == 0 and len(part.nodes) != 0
+    step, low = tabulate(q, segment, finger) if screened else (0.0, 0.0)
+    set_bit(visited, entry)
+    touched[0], count = entry, 1
+    if q.hidden >= 0 and len(names) == 0:
+        set_bit(visited, q.hidden)
+        touched[1], count = q.hidden, 2
+    node = names[entry] if len(names) else entry
+    barred = len(names) == 0 and not allowed(q, part, node)
+    beam[0] = pack(FAR if node == q.hidden else estimate(q, segment, node), entry << 2 | BARRED * barred)
+    size, cursor, bound = 1, 0, np.inf
+    live = int(not barred)  # allowed entries, counted up to `width`
+    edge = 0  # the place of the last of those
+
+    while cursor < size:
+        current, at = id_of(beam[cursor]), np.float64(unpack(beam[cursor]))
+        if at > bound:
+            break
+        beam[cursor] |= EXPANDED
+        while cursor < size and beam[cursor] & EXPANDED:
+            cursor += 1
+
+        first = count
+        if screened and bound < np.inf:
+            for block in range(finger.blocks):
+                survivors = screen(q, segment, finger, current, block, at, bound, step, low)
+                while survivors:
+                    i = block * EDGES + lowest_bit(survivors)
+                    survivors &= survivors - 1
+                    if i < degree:
+                        count = _gather(links, current * degree + i, current * degree + i + 1, visited, touched, count)
+            if cursor < size:
+                fetch_edges(finger, id_of(beam[cursor]))
+        else:
+            count = _gather(links, current * degree, (current + 1) * degree, visited, touched, count)
+        if len(names):
+            for i in range(count - first):
+                touched[count + i] = names[touched[first + i]]
+        estimate_all(q, segment, touched, count if len(names) else first, count - first)
+
+        for i in range(count - first):
+            if not estimates[i] < bound or (len(names) and touched[count + i] == q.hidden):
+                continue
+            other = touched[first + i]
+            barred = masked and not allowed(q, part, other)
+            place = insert_sorted(beam, size, pack(estimates[i], other << 2 | BARRED * barred))
+            size += 1
+            prefetch(links, other * degree)
+            prefetch(links, other * degree + 16)
+            cursor = min(cursor, place)
+            if live < width:
+                live += not barred
+                edge = edge + 1 if place <= edge else edge if barred else place
+            elif place <= edge:
+                edge += 1
+                if not barred:
+                    edge -= 1
+                    while beam[edge] & BARRED:
+                        edge -= 1
+            if live == width:
+                bound = min(bound, max(unpack(beam[edge]) * stretch, unpack(beam[edge])))
+            if size >= floor:
+                bound = min(bound, max(ceiling, unpack(beam[floor - 1])))
+            if size > room:
+                size = room
+                if masked and edge >= room or masked and live < width:
+                    size = cursor = 0
+                    break
+                bound = min(bound, unpack(beam[room - 1]))
+        while size > max(2 * width + 16, edge + 1) and unpack(beam[size - 1]) > bound:
+            size -= 1
+
+    for i in range(count):
+        visited[touched[i] >> 6] = 0
+    return size
+
+
+@jit
+def descend(q: Query, part: Part, graph: Graph, levels: int) -> int:
+    """Walks greedily down the top `levels` levels, and returns where it ended as a place in upper_nodes."""
+    entry = 0
+    for level in range(levels):
+        links = graph.upper_links[graph.upper_starts[level] * graph.upper_degree :]
+        walk(q, part, links, graph.upper_degree, graph.upper_nodes, entry, 1, 1, 1.0, np.inf, 1, graph.finger, False)
+        entry = id_of(q.beam[0])
+    return entry
+
+
+@kernel
+def search(q: Query, part: Part) -> int:
+    """`part.effort` is the beam that a typical query gets. One with many nodes at about the same distance gets more."""
+    graph, segment, beam = graph_at(part.method), part.segment, q.beam
+    screened = q.quantised != 0 and graph.finger.bits != 0 and not part.flags & NO_FINGER
+    if part.flags & NO_CODES:
+        q.quantised = 0
+    effort = max(part.effort, part.want)
+    width = max(part.want, int(math.sqrt(part.want * effort)) if graph.growth else effort)
+    stretch = (effort / width) ** graph.growth
+    # Hits from earlier parts tell how far this one need look.
+    ceiling = q.cutoff * (effort / part.want) ** graph.growth if q.count == q.k and graph.growth else np.inf
+    thinning = segment.nodes / part.eligible
+    floor = max(8, int(width * thinning * math.sqrt(part.share)))
+    room = min(int((4 * effort + 16) * thinning), segment.nodes)
+
+    entry = graph.upper_nodes[descend(q, part, graph, len(graph.upper_starts))]
+    names = graph.upper_nodes[:0]
+    size = walk(
+        q, part, graph.links, graph.degree, names, entry, width, room, stretch, ceiling, floor, graph.finger, screened
+    )
+    found = 0
+    for i in range(size):
+        if not beam[i] & BARRED:
+            beam[found] = beam[i] >> 32 << 32 | id_of(beam[i])
+            found += 1
+    if size == 0 or (found < part.want and q.count < q.k):
+        return 0
+    rerank(q, part, beam, found)
+    return 1

@@ -1,0 +1,161 @@
+"""Builds one level of a graph in batches, with no locks and the same result on any number of threads.
+
+`insert` searches the frozen graph for each new node and writes only that node's links. `link_back` then adds the
+reverse links, each thread to its own range of nodes.
+"""
+
+import numpy as np
+
+from pgvec_py.kernels.abi import I32, I64, Struct, inline, jit, kernel
+from pgvec_py.kernels.codes import aim_at_node, estimate, estimate_all, insert_sorted, pack, unpack
+from pgvec_py.kernels.hits import has_bit, set_bit
+from pgvec_py.kernels.hnsw import Graph, descend, id_of, walk
+from pgvec_py.kernels.layout import Part, Query
+from pgvec_py.kernels.simd import prefetch
+
+
+class Level(Struct):
+    part: Part
+    graph: Graph  # the finished levels above
+    above: int  # how many those are
+    names: I32  # the node of each id; empty at the bottom
+    links: I32  # ids x room, padded with -1
+    room: int  # more than `degree`, so that a list is pruned once for many additions
+    degree: int
+    width: int  # ef_construction
+    alpha: float
+
+
+@inline
+def _node(level: Level, i: int) -> int:
+    return level.names[i] if len(level.names) else i
+
+
+@inline
+def _count(level: Level, i: int) -> int:
+    count = 0
+    while count < level.room and level.links[i * level.room + count] >= 0:
+        count += 1
+    return count
+
+
+@jit
+def _select(q: Query, level: Level, owner: int, size: int) -> None:
+    """Links `owner` to each entry of the beam, nearest first, that no link kept before it is much closer to.
+
+    With alpha above 1, a link with the owner's own code shadows only other such copies.
+    """
+    segment, links, start, kept = level.part.segment, level.links, owner * level.room, 0
+    for i in range(size):
+        other, limit = id_of(q.beam[i]), unpack(q.beam[i]) / level.alpha
+        aim_at_node(q, segment, _node(level, other))
+        shadowed = other == owner
+        for j in range(kept):
+            if estimate(q, segment, _node(level, links[start + j])) <= limit:
+                shadowed = True
+                break
+        if not shadowed:
+            links[start + kept] = other
+            kept += 1
+            if kept == level.degree:
+                break
+    for j in range(kept, level.room):
+        links[start + j] = -1
+
+
+@jit
+def _prune(q: Query, level: Level, owner: int, count: int) -> None:
+    for j in range(count):
+        q.touched[j] = _node(level, level.links[owner * level.room + j])
+    aim_at_node(q, level.part.segment, _node(level, owner))
+    estimate_all(q, level.part.segment, q.touched, 0, count)
+    for j in range(count):
+        insert_sorted(q.beam, j, pack(q.estimates[j], level.links[owner * level.room + j] << 2))
+    _select(q, level, owner, count)
+
+
+@jit
+def _search(q: Query, level: Level, entry: int) -> int:
+    part, width = level.part, level.width
+    return walk(q, part, level.links, level.room, level.names, entry, width, width, 1.0, np.inf, 1, level.graph.finger, False)
+
+
+@kernel
+def insert(q: Query, level: Level, ids: I32) -> int:
+    for i in ids:
+        aim_at_node(q, level.part.segment, _node(level, i))
+        entry = descend(q, level.part, level.graph, level.above)
+        _select(q, level, i, _search(q, level, entry if len(level.names) else level.graph.upper_nodes[entry]))
+    return 0
+
+
+@kernel
+def link_back(q: Query, level: Level, ids: I32, start: int, stop: int) -> int:
+    """Adds the reverse of each link that leads from `ids` to an id between `start` and `stop`."""
+    links, room = level.links, level.room
+    for i in ids:
+        for j in range(_count(level, i)):
+            if start <= links[i * room + j] < stop:
+                prefetch(links, links[i * room + j] * room)
+                prefetch(links, links[i * room + j] * room + 16)
+        for j in range(_count(level, i)):
+            other = links[i * room + j]
+            if start <= other < stop:
+                count = _count(level, other)
+                links[other * room + count] = i
+                if count + 1 == room:
+                    _prune(q, level, other, room)
+    return 0
+
+
+@kernel
+def trim(q: Query, level: Level, start: int, stop: int) -> int:
+    for i in range(start, stop):
+        if level.links[i * level.room + level.degree] >= 0:
+            _prune(q, level, i, _count(level, i))
+    return 0
+
+
+@kernel
+def flood(links: I32, degree: int, origin: int, reached: I64, stack: I32) -> int:
+    """Marks what can be reached from `origin` and was not marked yet. Returns how many that was."""
+    set_bit(reached, origin)
+    stack[0], count, done = origin, 1, 0
+    while done < count:
+        if done + 8 < count:
+            prefetch(links, stack[done + 8] * degree)
+            prefetch(links, stack[done + 8] * degree + 16)
+        for j in range(degree):
+            other = links[stack[done] * degree + j]
+            if other >= 0 and not has_bit(reached, other):
+                set_bit(reached, other)
+                stack[count] = other
+                count += 1
+        done += 1
+    return count
+
+
+@kernel
+def connect(q: Query, level: Level, reached: I64, stack: I32, start: int, stop: int) -> int:
+    """Links to each node of the bottom level that the entry point does not reach, from a near one that it does."""
+    links, room, last = level.links, level.room, level.degree - 1
+    for lost in range(start, stop):
+        if has_bit(reached, lost):
+            continue
+        aim_at_node(q, level.part.segment, lost)
+        entry = level.graph.upper_nodes[descend(q, level.part, level.graph, level.above)]
+        size = _search(q, level, entry if has_bit(reached, entry) else level.graph.upper_nodes[0])
+        host = id_of(q.beam[0])
+        for i in range(min(size, 8) - 1, -1, -1):
+            if links[id_of(q.beam[i]) * room + last] < 0:
+                host = id_of(q.beam[i])
+        slot = host * room + min(_count(level, host), last)
+        # A link that has to make way now passes through the lost node, so its far end stays reached.
+        present = links[slot] < 0
+        for j in range(last + 1):
+            present |= links[lost * room + j] == links[slot]
+        if not present:
+            links[lost * room + min(_count(level, lost), last)] = links[slot]
+        links[slot] = lost
+        flood(links, room, lost, reached, stack)
+    return 0

@@ -1,0 +1,60 @@
+"""Runs a query, or many, over the parts of a plan."""
+
+from pgvec_py.kernels.abi import F32, F64, I32, I64, U8, call, kernel
+from pgvec_py.kernels.codes import aim
+from pgvec_py.kernels.hits import begin, finish
+from pgvec_py.kernels.layout import Query, part_at
+from pgvec_py.kernels.rows import VALID, decode
+from pgvec_py.kernels.scan import scan
+from pgvec_py.kernels.simd import move
+
+
+@kernel
+def run(q: Query, plan: I64) -> int:
+    """Searches for q.vector, and returns the number of hits. `plan` holds the addresses of parts."""
+    begin(q)
+    for address in plan:
+        part = part_at(address)
+        aim(q, part.segment)
+        if part.search == 0 or call(part.search, q, part) == 0:
+            scan(q, part, 0, part.segment.nodes)
+            q.scans += part.search != 0
+    finish(q)
+    return q.count
+
+
+@kernel
+def load_query(q: Query, datum: U8) -> int:
+    q.scored = 0
+    q.scans = 0
+    return decode(q.metric, datum, 0, len(datum), q.vector, 0, len(q.vector))
+
+
+@kernel
+def run_datum(q: Query, plan: I64, datum: U8) -> int:
+    """`load_query` and `run` in one call; a negative result is the reason why the query was not run."""
+    status = load_query(q, datum)
+    return run(q, plan) if status == VALID else -status
+
+
+@kernel
+def run_many(
+    q: Query, plan: I64, vectors: F32, picks: I32, own_keys: I64, hide: int, keys: I64, distances: F64, counts: I32
+) -> int:
+    """Searches for each of the stored-form `vectors` that `picks` names, and writes the hits end to end.
+
+    Each query leaves out its entry of `own_keys`, if there are any; with `hide` it treats its own node as absent.
+    """
+    dims, written = len(q.vector), 0
+    q.has_own_key = len(own_keys)
+    for i in range(len(picks)):
+        move(q.vector, 0, vectors, picks[i] * dims, dims)
+        q.hidden = picks[i] if hide else -1
+        q.own_key = own_keys[i] if len(own_keys) else 0
+        counts[i] = run(q, plan)
+        move(keys, written, q.keys, 0, q.count)
+        move(distances, written, q.distances, 0, q.count)
+        written += q.count
+    q.has_own_key = 0
+    q.hidden = -1
+    return written

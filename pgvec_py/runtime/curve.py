@@ -1,0 +1,48 @@
+"""Reads the effort for a recall off a segment's calibration.
+
+A curve is a list of [k, points], by ascending k. A point is [effort, recall, nodes scored], by ascending effort; its
+recall is a lower confidence bound.
+"""
+
+from __future__ import annotations
+
+from math import log
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+LEVELLED_OFF = 0.97  # a curve that ends below this is not extended
+
+
+def _between(low: tuple[float, ...], high: tuple[float, ...], share: float) -> tuple[float, ...]:
+    return tuple(a * (b / a) ** share for a, b in zip(low, high, strict=True))
+
+
+def _read(points: list[list[float]], recall: float) -> tuple[float, ...] | None:
+    miss = 1 - recall
+    for i, (effort, reached, scored) in enumerate(points):
+        if reached >= recall:
+            if i == 0:
+                return effort, scored
+            last = points[i - 1]
+            return _between((last[0], last[2]), (effort, scored), log(miss / (1 - last[1])) / log((1 - reached) / (1 - last[1])))
+    effort, reached, scored = points[-1]
+    if reached < LEVELLED_OFF:
+        return None
+    more = (1 - reached) / miss  # misses fall at least as fast as the effort grows
+    return effort * more, scored * more
+
+
+def effort_for(curve: list[Any], k: int, recall: float) -> tuple[int, float] | None:
+    """The effort, and the nodes that it scores; None where only a scan reaches the recall."""
+    low_k, low_points = ([entry for entry in curve if entry[0] <= k] or curve[:1])[-1]
+    high_k, high_points = ([entry for entry in curve if entry[0] >= k] or curve[-1:])[0]
+    low, high = _read(low_points, recall), _read(high_points, recall)
+    if low is None or high is None:
+        return None
+    if low_k == high_k:
+        effort, scored = (value * max(1, k / high_k) for value in high)
+    else:
+        effort, scored = _between(low, high, log(k / low_k) / log(high_k / low_k))
+    return int(effort + 0.999), scored

@@ -1,0 +1,111 @@
+"""Cache files: a segment's bytes, written once and mapped by every backend.
+
+A finished file is named by the segment's id and checksum, and its modification time is set from the checksum. A file
+that was cut short or written to since then no longer matches, and counts as missing.
+"""
+
+from __future__ import annotations
+
+import os
+import zlib
+
+from pgvec_py.runtime.memory import HUGE_PAGE, map_file
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class CacheFile:
+    def __init__(self, folder: str, header: dict[str, Any]) -> None:
+        self.path = f"{folder}/{header['id']}-{header['checksum']:08x}"
+        self.size, self.stamp = header["size"], 1_000_000_000 + header["checksum"] % 500_000_000
+        self._inode = 0
+
+    def open(self) -> memoryview | None:
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                self._inode = os.fstat(file.fileno()).st_ino
+                return map_file(file.fileno(), self.size) if self.intact() else None
+        except FileNotFoundError:
+            return None
+
+    def intact(self) -> bool:
+        """Whether the file that `open` mapped is still in place and untouched."""
+        try:
+            found = os.stat(self.path)
+        except FileNotFoundError:
+            return False
+        return found.st_size == self.size and found.st_mtime == self.stamp and found.st_ino == self._inode
+
+
+class FileWriter:
+    """Appends to a file that has no name until `publish`, so a crash leaves nothing behind.
+
+    It uses write(): a full disk is then an error, where a store through a mapping would be SIGBUS.
+    """
+
+    def __init__(self, folder: str, *, checksum: bool = True) -> None:
+        import tempfile
+
+        os.makedirs(folder, 0o700, exist_ok=True)
+        self._temporary = None
+        if hasattr(os, "O_TMPFILE"):
+            descriptor = os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o600)
+        else:
+            descriptor, self._temporary = tempfile.mkstemp(dir=folder)
+        self._file = open(descriptor, "r+b", buffering=0)
+        self._summing, self.checksum = checksum, 0
+        self.size = self.flushed = 0
+        self._tail = bytearray()
+
+    def append(self, data: Any) -> None:
+        view = memoryview(data)
+        view = view.cast("B") if view.nbytes else memoryview(b"")
+        if self._summing:
+            self.checksum = zlib.crc32(view, self.checksum)
+        self.size += len(view)
+        # Writes that end on a huge page boundary let the page cache, and so every mapping, use huge pages.
+        whole = len(view) - self.size % HUGE_PAGE
+        if whole > 0:
+            head = min(whole, -(self.flushed + len(self._tail)) % HUGE_PAGE)
+            self._tail += view[:head]
+            self.flush()
+            self._write(view[head:whole])
+        self._tail += view[max(0, whole) :]
+
+    def flush(self) -> None:
+        self._write(memoryview(self._tail))
+        self._tail = bytearray()
+
+    def _write(self, view: memoryview) -> None:
+        while len(view):
+            written = self._file.write(view)
+            self.flushed += written
+            view = view[written:]
+
+    def read(self, start: int, size: int) -> bytes:
+        return os.pread(self._file.fileno(), size, start)
+
+    def view(self) -> memoryview:
+        """Everything appended so far, mapped."""
+        self.flush()
+        return map_file(self._file.fileno(), self.size) if self.size else memoryview(b"")
+
+    def publish(self, target: CacheFile) -> None:
+        self.flush()
+        os.utime(self._file.fileno(), (target.stamp, target.stamp))
+        os.fsync(self._file.fileno())
+        if self._temporary is None:
+            self._temporary = f"{target.path}.{os.urandom(4).hex()}"
+            os.link(f"/proc/self/fd/{self._file.fileno()}", self._temporary, src_dir_fd=self._file.fileno())
+        os.replace(self._temporary, target.path)
+        self._temporary = None
+
+    def __enter__(self) -> FileWriter:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._file.close()
+        if self._temporary:
+            os.unlink(self._temporary)

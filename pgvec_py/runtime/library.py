@@ -1,0 +1,132 @@
+"""Loads compiled kernels: `library("rows").mark(...)` calls one, and `library("layout").Segment(...)` makes a struct."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+
+from pgvec_py.core.errors import NOT_READY, PgvecError
+from pgvec_py.runtime.memory import locate
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "compiled")
+FAILED = -(2**63)
+_libraries: dict[str, Library] = {}
+
+
+def _c_types(kind: str) -> tuple[Any, ...]:
+    if kind.isdigit():
+        return ctypes.c_void_p, ctypes.c_int64
+    return (ctypes.c_double if kind == "float" else ctypes.c_int64,)
+
+
+class Struct(ctypes.Structure):
+    """Numbers are plain attributes. Arrays and other structs go through `set`, which keeps them alive in `held`."""
+
+    kinds: dict[str, str]
+
+    def __init__(self, **values: Any) -> None:
+        self.held: dict[str, Any] = {}
+        self.address = ctypes.addressof(self)
+        self.set(**values)
+
+    def set(self, **values: Any) -> None:
+        for name, value in values.items():
+            kind = self.kinds[name]
+            if kind == "struct":
+                self.held[name], value = value, value.address
+            elif kind.isdigit():
+                self.held[name] = value
+                value, size = locate(value)
+                setattr(self, f"{name}_length", size // int(kind))
+            setattr(self, name, value)
+
+
+class Kernel:
+    """Takes numbers, structs and any contiguous buffers, and runs without the GIL. `raw` converts and checks nothing."""
+
+    def __init__(self, address: int, kinds: list[str]) -> None:
+        self.address, self._kinds = address, kinds[:-1]
+        arguments = [c_type for kind in self._kinds for c_type in _c_types(kind)]
+        self.raw = ctypes.CFUNCTYPE(*_c_types(kinds[-1]), *arguments)(address)
+
+    def __call__(self, *args: Any) -> Any:
+        flat = []
+        for kind, value in zip(self._kinds, args, strict=True):
+            if kind.isdigit():
+                address, size = locate(value)
+                flat += address, size // int(kind)
+            else:
+                flat.append(value.address if kind == "struct" else value)
+        result = self.raw(*flat)
+        if result == FAILED:
+            raise IndexError("a kernel went out of bounds")
+        return result
+
+
+class Library:
+    def __init__(self, name: str) -> None:
+        self._name, self._path = name, os.path.join(FOLDER, name)
+        with open(f"{self._path}.json", "rb") as file:
+            self._manifest = json.load(file)
+        if not _libraries:
+            _check_processor(self._manifest["needs"])
+        self._code: Any = None
+
+    def __getattr__(self, name: str) -> Any:
+        item: Any
+        if fields := self._manifest["structs"].get(name):
+            layout = [
+                field
+                for label, kind in fields.items()
+                for field in zip((label, f"{label}_length"), _c_types(kind), strict=False)
+            ]
+            item = type(name, (Struct,), {"_fields_": layout, "kinds": fields})
+        elif name in self._manifest["kernels"]:
+            item = Kernel(self._address(f"pgvec_{self._name}_{name}"), self._manifest["kernels"][name])
+        else:
+            raise AttributeError(name)
+        setattr(self, name, item)
+        return item
+
+    def _address(self, symbol: str) -> int:
+        if self._code is None:
+            linked = os.path.exists(f"{self._path}.so")
+            self._code = ctypes.CDLL(f"{self._path}.so") if linked else self._link()
+        found = self._code[symbol]
+        return found if isinstance(found, int) else ctypes.c_size_t.from_buffer(found).value
+
+    def _link(self) -> Any:
+        """Loads the object file of an installation that had no linker."""
+        import llvmlite.binding as llvm
+
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        builder = llvm.JITLibraryBuilder().add_object_file(f"{self._path}.o").add_current_process()
+        for kernel in self._manifest["kernels"]:
+            builder.export_symbol(f"pgvec_{self._name}_{kernel}")
+        self._engine = llvm.create_lljit_compiler()
+        return builder.link(self._engine, self._name)
+
+
+def _check_processor(needs: list[str]) -> None:
+    """An unknown instruction would take the whole server down."""
+    if needs and os.path.exists("/proc/cpuinfo"):
+        with open("/proc/cpuinfo", "rb", buffering=4096) as file:
+            flags = next(line for line in file if line.startswith(b"flags")).decode().split()
+        if missing := [flag for flag in needs if flag not in flags]:
+            raise PgvecError(
+                NOT_READY,
+                f"the kernels were compiled for a processor with {', '.join(missing)}, which this one lacks",
+                "Run `pgvec install` again on this machine.",
+            )
+
+
+def library(name: str) -> Any:
+    if name not in _libraries:
+        _libraries[name] = Library(name)
+    return _libraries[name]

@@ -1,0 +1,64 @@
+"""Buffers that kernels can use: their addresses, zeroed scratch space, and files mapped read-only."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+HUGE_PAGE = 2 << 20
+libc = ctypes.CDLL(None, use_errno=True)
+libc.mmap.restype = ctypes.c_ssize_t
+libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
+libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+_Buffer = ctypes.c_size_t * 10  # Py_buffer: the address, the owner, the size, and more
+_get_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_int)(
+    ("PyObject_GetBuffer", ctypes.pythonapi)
+)
+_release_buffer = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyBuffer_Release", ctypes.pythonapi))
+
+
+def locate(buffer: Any) -> tuple[int, int]:
+    """The address and size in bytes of a contiguous buffer, which the caller keeps alive."""
+    view = _Buffer()
+    _get_buffer(buffer, view, 0)
+    _release_buffer(view)
+    return view[0], view[2]
+
+
+def allocate(count: int, code: Any = "B") -> Any:
+    """A zeroed memoryview of `count` items. A large one takes memory only where it is written."""
+    size = count * memoryview(bytes(8)).cast(code).itemsize
+    store = bytearray(size) if size < 4096 else mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    return memoryview(store).cast(code)
+
+
+def bitmap(bits: int, full: bool = False) -> bytearray:
+    """Whole 64-bit words, with the first `bits` bits set if `full`."""
+    return bytearray(((1 << bits) - 1 if full else 0).to_bytes((bits + 63) // 64 * 8, "little"))
+
+
+class _Mapping:
+    def __init__(self, address: int, size: int) -> None:
+        self.address, self.size = address, size
+
+    def __del__(self) -> None:
+        libc.munmap(self.address, self.size)
+
+
+def map_file(descriptor: int, size: int) -> memoryview:
+    """Maps a file until the last view of it goes. Unlike `mmap.mmap`, this holds no descriptor open."""
+    address = libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    if size >= HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        libc.madvise(address, size, mmap.MADV_HUGEPAGE)
+    # A fresh class for each mapping, since ctypes would keep `c_char * size` for ever.
+    data = type("Mapped", (ctypes.Array,), {"_type_": ctypes.c_ubyte, "_length_": size}).from_address(address)  # type: ignore[attr-defined]
+    data.mapping = _Mapping(address, size)
+    return memoryview(data).cast("B").toreadonly()

@@ -1,0 +1,80 @@
+"""Rows that no stored segment holds, kept in this process as a flat segment that can grow."""
+
+from __future__ import annotations
+
+from array import array
+
+from pgvec_py.core.methods import METHODS, METRICS
+from pgvec_py.runtime import keys as key_blocks
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.memory import allocate, bitmap
+from pgvec_py.runtime.segment import Selection
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from pgvec_py.core.options import Spec
+
+VALID, ZERO_VECTOR, FAULTY = range(3)
+
+
+def decode(spec: Spec, datums: Sequence[bytes], out: Any) -> bytearray:
+    """Writes the valid vectors to `out` in their stored form, and returns the status of each datum."""
+    status = bytearray(len(datums))
+    sizes = array("q", map(len, datums))
+    library("rows").decode_all(METRICS.index(spec.metric), b"".join(datums), sizes, spec.dims, out, status)
+    return status
+
+
+class Pending:
+    method, own, search = METHODS["flat"], None, 0
+
+    def __init__(self, spec: Spec, text_keys: bool) -> None:
+        self.spec, self.text_keys = spec, text_keys
+        self.struct = library("layout").Segment(dims=spec.dims)
+        self.arrays: dict[str, Any] = {"vectors": b"", "keys": b"", "key_text": b""}
+        self._room = self._text_size = 0
+        self._dead = 0  # a bit for each row
+
+    def selection(self) -> Selection:
+        rows = self.struct.rows
+        if not self._dead:
+            return Selection(self)
+        live = ((1 << rows) - 1) & ~self._dead
+        return Selection(self, live.to_bytes((rows + 63) // 64 * 8, "little"), live.bit_count())
+
+    def remove(self, handles: Any) -> None:
+        bits = bitmap(self.struct.rows)
+        if library("rows").mark(self.struct, handles, bits, 1):
+            self._dead |= int.from_bytes(bits, "little")
+
+    def add(self, keys: Sequence[Any], datums: Sequence[bytes]) -> None:
+        """Appends rows whose keys are not here. A faulty vector, which only a disabled trigger lets in, is left out."""
+        struct, row_size = self.struct, 4 * self.spec.dims
+        first = indexed = struct.rows
+        if first + len(keys) > self._room:
+            self._room = 2 * first + len(keys)
+            self._grow("vectors", self._room * row_size)
+            self._grow("keys", self._room * 8)
+            struct.set(key_slots=allocate(2 * self._room, "i"))
+            indexed = 0
+        status = decode(self.spec, datums, self.arrays["vectors"][first * row_size :])
+        kept = [key for key, fault in zip(keys, status, strict=True) if not fault]
+        block = key_blocks.to_block(kept, self.text_keys)
+        if self.text_keys:
+            end = self._text_size + len(block)
+            if end > len(self.arrays["key_text"]):
+                self._grow("key_text", 2 * end)
+            self.arrays["key_text"][self._text_size : end] = block
+            block, self._text_size = key_blocks.starts(block, self._text_size).tobytes(), end
+        self.arrays["keys"][8 * first : 8 * first + len(block)] = block
+        struct.rows = struct.nodes = first + len(kept)
+        library("rows").index_keys(struct, indexed)
+
+    def _grow(self, name: str, size: int) -> None:
+        larger = allocate(size)
+        larger[: len(self.arrays[name])] = self.arrays[name]
+        self.arrays[name] = larger
+        self.struct.set(**{name: larger})

@@ -1,0 +1,126 @@
+"""Plans a search over selections of segments, and runs it. Every method goes through here."""
+
+from __future__ import annotations
+
+from array import array
+
+from pgvec_py.core.methods import METRICS
+from pgvec_py.runtime.curve import effort_for
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.memory import allocate, locate
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from pgvec_py.runtime.segment import Selection
+
+INFINITY = float("inf")
+SCATTER_COST = 2.5  # of a node that a method scores, against one that a scan does
+NO_FINGER, NO_CODES = 1, 2  # Part.flags
+SLACK = 1024  # scratch entries beyond one for each node
+
+
+class Plan:
+    """How to search each selection for the `want` nearest rows: with its method, or by a scan where that is cheaper."""
+
+    def __init__(
+        self, selections: Sequence[Selection], want: int, recall: float, options: dict[str, Any], flags: int = 0
+    ) -> None:
+        selections = sorted((s for s in selections if s.count), key=lambda s: -s.count)
+        self.want, self.rows = want, sum(s.count for s in selections)
+        self.nodes = max((s.segment.struct.nodes for s in selections), default=0)
+        self.selections, self.parts, self.exact = selections, [], True
+        self.cost = 0.0  # in scanned nodes
+        flags |= NO_FINGER * (options.get("finger") is False)
+        for selection in selections:
+            segment = selection.segment
+            nodes, eligible = selection.nodes()
+            part = library("layout").Part(
+                segment=segment.struct, eligible=eligible, want=want, share=selection.count / self.rows, flags=flags
+            )
+            if nodes is not None:
+                part.set(rows=selection.rows, nodes=nodes)
+            cost = eligible
+            if segment.search and want < eligible:
+                thinning, effort = segment.struct.nodes / eligible, options.get(segment.method.effort)
+                if not segment.method.effort:
+                    searched = segment.header["scored"] * thinning * SCATTER_COST
+                elif effort:
+                    searched = min(effort * thinning * 20, eligible - (thinning < 2))  # the expert's word stands
+                elif recall == 1:
+                    searched = INFINITY
+                else:
+                    curve = segment.header.get("plain_curve" if flags & NO_FINGER else "") or segment.header["curve"]
+                    effort, scored = effort_for(curve, want, recall) or (0, INFINITY)
+                    searched = scored * thinning * SCATTER_COST
+                if searched < eligible:
+                    part.set(method=segment.own.address, search=segment.search, effort=effort or 0)
+                    self.exact &= not segment.method.effort
+                    cost = searched
+            self.cost += cost
+            self.parts.append(part)
+        self.addresses = array("q", [part.address for part in self.parts])
+        self.address, self.size = self.addresses.buffer_info()
+
+    def slice_size(self) -> int:
+        """How many queries take some tens of milliseconds, with results that fit a few megabytes."""
+        dims = self.parts[0].held["segment"].dims if self.parts else 1
+        return max(1, min(int(2e8 / ((self.cost + 100) * (dims + 200))), 100_000 // self.want))
+
+
+class Searcher:
+    """One thread's query and scratch space."""
+
+    def __init__(self, metric: str, dims: int, text_keys: bool = False) -> None:
+        padded = (dims + 63) // 64 * 64
+        self.vector = allocate(dims, "f")
+        self.query = library("layout").Query(
+            metric=METRICS.index(metric),
+            vector=self.vector,
+            hidden=-1,
+            centred=_aligned(4 * padded),
+            code=_aligned(padded),
+            text_keys=text_keys,
+            max_distance=INFINITY,
+            after_distance=-INFINITY,
+            estimates=allocate(SLACK, "f"),
+            tables=_aligned(16 * padded),
+        )
+        self._nodes = self._k = -1
+
+    def reserve(self, nodes: int, k: int) -> Any:
+        """Makes room to search segments of this size for k hits, and returns the query."""
+        if nodes > self._nodes:
+            self._nodes = nodes = max(nodes, 2 * self._nodes)
+            self.query.set(
+                visited=allocate(nodes // 64 + 1, "q"),
+                touched=allocate(2 * nodes + SLACK, "i"),
+                beam=allocate(2 * nodes + SLACK, "q"),
+            )
+        if k > self._k:
+            self._k, self.keys, self.distances = k, allocate(k, "q"), allocate(k, "d")
+            self.distance_bits = self.distances.cast("B").cast("q")
+            self.query.set(keys=self.keys, distances=self.distances)
+        self.query.k = k
+        return self.query
+
+    def run_many(
+        self, plan: Plan, k: int, vectors: Any, picks: Any, own_keys: Any = b"", hide: bool = False
+    ) -> tuple[Any, Any, Any]:
+        """The key handles and distances of the hits, end to end, and the number for each query."""
+        k = max(1, min(k, plan.rows))
+        keys, distances = allocate(k * len(picks), "q"), allocate(k * len(picks), "d")
+        counts = allocate(len(picks), "i")
+        query = self.reserve(plan.nodes, k)
+        total = library("search").run_many(
+            query, plan.addresses, vectors, picks, own_keys, hide, keys, distances, counts
+        )
+        return keys[:total], distances[:total], counts
+
+
+def _aligned(size: int) -> Any:
+    buffer = allocate(size + 64)
+    start = -locate(buffer)[0] % 64
+    return buffer[start : start + size]
