@@ -18,6 +18,8 @@ class Embedder:
     """Mean-pooled unit vectors from `model`: a Hugging Face name, or a folder laid out like one."""
 
     def __init__(self, model: str = DEFAULT_MODEL) -> None:
+        self.model = str(Path(model).resolve()) if Path(model).is_dir() else model
+
         def file(name: str) -> str:
             return str(Path(model, name)) if Path(model).is_dir() else hf_hub_download(model, name)
 

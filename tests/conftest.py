@@ -1,6 +1,5 @@
 """One real PostgreSQL for the whole run, and a fresh database in it for each test."""
 
-import itertools
 import shutil
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -14,6 +13,7 @@ from pgvec_py.deploy.cluster import Cluster
 from pgvec_py.deploy.install import install
 from pgvec_py.deploy.installation import Installation, fetch
 from pgvec_py.deploy.scripts import PACKAGE
+from pgvec_py.testing.plugin import fresh_database, with_database
 
 DEBIAN_PG_CONFIG = "/usr/lib/postgresql/15/bin/pg_config"
 SETTINGS = {
@@ -24,7 +24,23 @@ SETTINGS = {
     "max_prepared_transactions": 20,
     "wal_level": "logical",
 }
-numbers = itertools.count(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--container", action="store_true", help="run the tests marked container, against the image")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test marked `container` runs against either server; one marked `container_only` needs the image."""
+
+    def wanted(item):
+        marks = {mark.name for mark in item.iter_markers()}
+        if config.getoption("container"):
+            return marks & {"container", "container_only"} and "installation" not in item.fixturenames
+        return "container_only" not in marks
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
 
 
 @contextmanager
@@ -75,11 +91,25 @@ def debian():
 def server(installation):
     """The shared `Cluster`. A test that stops or reconfigures a server takes its own from `new_cluster`."""
     with running(installation) as cluster:
-        with cluster.connect() as connection:
-            connection.execute("CREATE DATABASE with_pgvec")
-        with cluster.connect("with_pgvec") as connection:
-            connection.execute("CREATE EXTENSION pgvec CASCADE")
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def server_url(request):
+    """Where `url` makes its databases: the shared cluster or, with --container, the image."""
+    with ExitStack() as stack:
+        if request.config.getoption("container"):
+            from pgvec_py.testing import PgvecContainer
+
+            container = PgvecContainer(username="postgres", driver=None, command="postgres -c fsync=off")
+            found = stack.enter_context(container).get_connection_url()
+        else:
+            found = request.getfixturevalue("server").url()
+        with psycopg.connect(found, autocommit=True) as connection:
+            connection.execute("CREATE DATABASE with_pgvec")
+        with psycopg.connect(with_database(found, "with_pgvec")) as connection:
+            connection.execute("CREATE EXTENSION pgvec CASCADE")
+        yield found
 
 
 @pytest.fixture
@@ -97,14 +127,10 @@ def new_cluster(request):
 
 
 @pytest.fixture
-def url(server):
+def url(server_url):
     """A fresh database with the extension."""
-    name = f"test_{next(numbers)}"
-    with server.connect() as connection:
-        connection.execute(f"CREATE DATABASE {name} TEMPLATE with_pgvec STRATEGY file_copy")
-    yield server.url(name)
-    with server.connect() as connection:
-        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    with fresh_database(server_url, template="with_pgvec") as found:
+        yield found
 
 
 @pytest.fixture

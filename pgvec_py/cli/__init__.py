@@ -6,7 +6,7 @@ import click
 import psycopg
 
 from pgvec_py import __version__
-from pgvec_py.cli import server
+from pgvec_py.cli import common, demo, doctor, indexes, load, server
 from pgvec_py.deploy import DeployError
 
 
@@ -17,8 +17,7 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except psycopg.Error as error:
-            parts = [error.diag.message_primary or str(error), error.diag.message_detail, error.diag.message_hint]
-            raise click.ClickException("\n".join(filter(None, parts))) from error
+            raise click.ClickException(common.describe(error)) from error
         except BrokenPipeError:
             raise  # click ends quietly on it
         except (DeployError, OSError) as error:
@@ -28,8 +27,23 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__)
 def main() -> None:
-    """Vector search inside PostgreSQL."""
+    """Vector search inside PostgreSQL.
+
+    \b
+        pgvec server start
+        pgvec load vectors.npy items
+        pgvec search items '[0.1, 0.2, 0.3]'
+    """
 
 
-main.add_command(server.server)
-main.add_command(server.install)
+for command in (
+    server.server,
+    server.install,
+    load.load,
+    indexes.search,
+    indexes.status,
+    indexes.tune,
+    doctor.doctor,
+    demo.demo,
+):
+    main.add_command(command)

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from pgvec_py import __version__
+from pgvec_py.cli.common import say
 from pgvec_py.deploy import embedded
 from pgvec_py.deploy.install import install as install_into
 from pgvec_py.deploy.installation import DEFAULT_VERSION, VERSIONS, Installation
@@ -14,14 +15,8 @@ folder_option = click.option(
     "folder",
     type=click.Path(file_okay=False, path_type=Path, resolve_path=True),
     default=embedded.default_folder,
-    envvar="PGVEC_DIR",
-    show_envvar=True,
-    help="The server's folder. By default ~/.local/share/pgvec/server, or /var/lib/pgvec/server for root.",
+    help="By default $PGVEC_DIR, else ~/.local/share/pgvec/server (root: /var/lib/pgvec/server).",
 )
-
-
-def say(message: str) -> None:
-    click.echo(message, err=True)
 
 
 @click.group()

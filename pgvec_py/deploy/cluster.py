@@ -60,8 +60,9 @@ class Cluster:
 
     def run(self, program: str, *arguments: str | Path, **options: Any) -> str:
         """Runs one of the installation's programs on this cluster, as the server's account, and returns its output."""
-        # Nothing is inherited: the caller's PATH or PYTHONPATH would lead the server's Python into the caller's.
+        # Little is inherited: the caller's PATH or PYTHONPATH would lead the server's Python into the caller's.
         environment = {
+            **{name: value for name, value in os.environ.items() if name.startswith(("OPENBLAS_", "OMP_"))},
             "PATH": f"{self.installation.bindir}:/usr/bin:/bin",
             "LANG": "C.UTF-8",
             "PYTHONNOUSERSITE": "1",

@@ -1,7 +1,11 @@
 """The embedded server: a folder with a cluster in it, and a note of the PostgreSQL that it needs."""
 
 import json
+import os
+import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -18,7 +22,7 @@ RELOADING = f"{__version__}+reloading"
 
 
 def default_folder() -> Path:
-    return host.data_home() / "server"
+    return Path(os.environ.get("PGVEC_DIR") or host.data_home() / "server")
 
 
 def find(folder: Path) -> Cluster | None:
@@ -80,6 +84,19 @@ def stop(folder: Path) -> bool:
     """Says whether a server was running in `folder`."""
     cluster = find(folder)
     return cluster is not None and cluster.stop()
+
+
+@contextmanager
+def temporary(report: Report = silent) -> Iterator[Cluster]:
+    """A server that is deleted afterwards, with its data."""
+    with tempfile.TemporaryDirectory(prefix="pgvec-") as name:
+        folder = Path(name)
+        folder.chmod(0o755)  # under root, the server runs as another account
+        try:
+            yield start(folder, settings={"fsync": "off", "shared_buffers": "256MB"}, report=report)
+        finally:
+            stop(folder)
+            shutil.rmtree((folder / "data").resolve(), ignore_errors=True)
 
 
 def _data_folder(folder: Path, report: Report) -> Path:

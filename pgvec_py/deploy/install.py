@@ -40,8 +40,6 @@ def install(installation: Installation, report: Report = silent) -> None:
 
 
 def _add_kernels(dest: Path, linker: str | None) -> None:
-    if not (scripts.PACKAGE / "kernels" / "compile.py").exists():
-        return
     from pgvec_py.kernels.compile import build_kernels
 
     build_kernels(

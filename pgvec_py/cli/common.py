@@ -1,0 +1,190 @@
+"""What the commands share: connecting, finding an index, progress bars and output."""
+
+import json
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+import psycopg
+from psycopg.rows import dict_row
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from pgvec_py import psycopg as client
+from pgvec_py.deploy import embedded
+
+if TYPE_CHECKING:
+    from pgvec_py.embedding import Embedder
+
+Connection = psycopg.Connection[Any]
+Record = dict[str, Any]
+
+MODEL_COMMENT = "Embedded by pgvec with "
+
+url_option = click.option(
+    "--url",
+    envvar="PGVEC_URL",
+    show_envvar=True,
+    metavar="URL",
+    help="The database. By default the one that PGHOST and the like name, or else the embedded server's.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def say(message: str) -> None:
+    click.echo(message, err=True)
+
+
+def describe(error: Exception) -> str:
+    if not isinstance(error, psycopg.Error) or not error.diag.message_primary:
+        return str(error).strip()
+    return "\n".join(filter(None, [error.diag.message_primary, error.diag.message_detail, error.diag.message_hint]))
+
+
+def resolve_url(url: str | None) -> str:
+    if url:
+        return re.sub(r"^postgresql\+\w+:", "postgresql:", url)  # SQLAlchemy's form names a driver
+    if os.environ.keys() & {"PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE"}:
+        return ""
+    cluster = embedded.find(embedded.default_folder())
+    if not cluster or not cluster.running():
+        raise click.ClickException("no database was named: pass --url, set PGDATABASE, or run `pgvec server start`")
+    return cluster.url()
+
+
+def connect(url: str | None, *, needs_extension: bool = True) -> Connection:
+    connection = psycopg.connect(
+        resolve_url(url), autocommit=True, client_encoding="UTF8", fallback_application_name="pgvec"
+    )
+    if needs_extension and not records(connection, "SELECT FROM pg_extension WHERE extname = 'pgvec'"):
+        with connection:
+            raise click.ClickException(
+                f"the database {connection.info.dbname} has no pgvec: run CREATE EXTENSION pgvec CASCADE in it"
+            )
+    return connection
+
+
+def records(connection: Connection, query: Any, params: Any = None) -> list[Record]:
+    return connection.cursor(row_factory=dict_row).execute(query, params).fetchall()
+
+
+def find_indexes(connection: Connection, name: str) -> list[Record]:
+    """The rows of pgvec.indexes for the index or table `name`, with their quoted names as `index` and `table`."""
+    found = records(
+        connection,
+        """
+        SELECT *, format('%%I.%%I', schema, name) AS index, table_name::regclass::text AS table
+        FROM pgvec.indexes, parse_ident(%(name)s) AS parts
+        WHERE parts = ARRAY[schema, name]::text[] OR table_name = to_regclass(%(name)s)
+           OR parts = ARRAY[name]::text[] AND schema = ANY (current_schemas(false))
+        ORDER BY array_position(current_schemas(false)::text[], schema::text), name
+        """,
+        {"name": name},
+    )
+    if not found:
+        raise click.ClickException(f"there is no pgvec index or indexed table named {name}: `pgvec status` lists them")
+    return found
+
+
+def find_index(connection: Connection, name: str) -> Record:
+    found = find_indexes(connection, name)
+    if len(found) > 1:
+        raise click.ClickException(f"{name} could mean {' or '.join(row['index'] for row in found)}: name one")
+    return found[0]
+
+
+def recorded_model(connection: Connection, table: str, column: str) -> str | None:
+    """The model that `load --embed` noted on the column. Another model's vectors would give nonsense."""
+    query = (
+        "SELECT col_description(attrelid, attnum) AS note FROM pg_attribute"
+        " WHERE attrelid = to_regclass(%s) AND attname = %s"
+    )
+    notes = [row["note"] or "" for row in records(connection, query, [table, column])]
+    return next((note.removeprefix(MODEL_COMMENT) for note in notes if note.startswith(MODEL_COMMENT)), None)
+
+
+def open_embedder(model: str | None) -> "Embedder":
+    try:
+        from pgvec_py.embedding import DEFAULT_MODEL, Embedder
+    except ImportError as error:
+        raise click.ClickException(f"embedding text needs {error.name}: install pgvec with its extra [embed]") from None
+    try:
+        return Embedder(model or DEFAULT_MODEL)
+    except Exception as error:  # the three libraries' errors share no narrower base
+        raise click.ClickException(f"cannot load the model {model or DEFAULT_MODEL}: {error}") from error
+
+
+def _progress() -> Progress:
+    console = Console(stderr=True)
+    columns = [*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()]
+    return Progress(*columns, console=console, disable=not console.is_terminal)
+
+
+@contextmanager
+def progress_bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Yields the function that advances the bar."""
+    with _progress() as progress:
+        task = progress.add_task(title, total=total)
+        yield lambda count: progress.advance(task, count)
+
+
+@contextmanager
+def server_progress(connection: Connection, title: str) -> Iterator[None]:
+    """Shows what pgvec.progress says of `connection`, which is busy meanwhile."""
+    finished = threading.Event()
+    dsn, password, pid = connection.info.dsn, connection.info.password, connection.info.backend_pid
+
+    def watch() -> None:
+        # The work goes on whether or not a second connection can be had.
+        with suppress(psycopg.Error), psycopg.connect(dsn, password=password, autocommit=True) as watcher:
+            while not finished.wait(0.25):
+                for row in records(watcher, "SELECT phase, done, total FROM pgvec.progress WHERE pid = %s", [pid]):
+                    progress.update(
+                        task, description=f"{title}: {row['phase']}", completed=row["done"], total=row["total"]
+                    )
+
+    with _progress() as progress:
+        task = progress.add_task(title, total=None)
+        if not progress.disable:
+            threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            finished.set()
+        progress.update(task, description=title, completed=1, total=1)
+
+
+def build_index(connection: Connection, table: str, column: str, **settings: Any) -> str:
+    with server_progress(connection, "Indexing"):
+        return client.create_index(connection, table, column, **settings)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2, default=str, ensure_ascii=False))
+
+
+def print_table(rows: Sequence[Mapping[str, Any]], columns: Iterable[str] | None = None) -> None:
+    names = list(columns or rows[0])
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for name in names:
+        numeric = all(isinstance(row[name], int | float | None) for row in rows)
+        table.add_column(_cell(name), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(_cell(row[name]) for name in names))
+    console = Console()
+    (console if console.is_terminal else Console(width=1000)).print(table)
+
+
+def _cell(value: object) -> Text:
+    """Stored text stays text: neither rich's markup nor the terminal's escapes act."""
+    if isinstance(value, dict | list):
+        value = json.dumps(value, ensure_ascii=False)
+    text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text))

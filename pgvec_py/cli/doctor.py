@@ -1,0 +1,160 @@
+"""`pgvec doctor`."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+import click
+import psycopg
+from psycopg import sql
+
+from pgvec_py import __version__
+from pgvec_py import psycopg as client
+from pgvec_py.cli import common
+from pgvec_py.cli.common import Connection
+from pgvec_py.deploy import DeployError
+from pgvec_py.deploy.installation import VERSIONS, Installation
+
+REINSTALL = "On the server's machine, run: pgvec install --pg-config PATH"
+
+INTERPRETER = """
+DO LANGUAGE plpython3u $$
+import json, os, sysconfig
+path = os.path.join(sysconfig.get_config_var("BINDIR"), "python" + sysconfig.get_python_version())
+plpy.info(json.dumps([path, os.access(path, os.X_OK)]))
+$$
+"""
+
+TRIAL = """
+CREATE SCHEMA pgvec_doctor;
+CREATE TABLE pgvec_doctor.trial AS SELECT i AS id, ARRAY[i, 1]::real[] AS v FROM generate_series(1, 100) AS i;
+ALTER TABLE pgvec_doctor.trial ADD PRIMARY KEY (id)
+"""
+
+
+@dataclass
+class Finding:
+    ok: bool
+    message: str
+    remedy: str | None = None
+
+
+def check(ok: object, good: str, bad: str, remedy: str) -> Finding:
+    return Finding(True, good) if ok else Finding(False, bad, remedy)
+
+
+@click.command()
+@click.option("--pg-config", metavar="PATH", help="Check this installation's files, and a database only with --url.")
+@common.url_option
+@common.json_option
+def doctor(pg_config: str | None, url: str | None, as_json: bool) -> None:
+    """Say what is wrong with an installation, and how to mend it.
+
+    It changes nothing: its trial index is rolled back. The exit status is 1 if something is wrong.
+    """
+    findings = list(examine_files(pg_config)) if pg_config else []
+    if url or not pg_config:
+        findings += examine_database(url)
+    if as_json:
+        common.print_json([asdict(finding) for finding in findings])
+    else:
+        for finding in findings:
+            mark = click.style("ok   ", fg="green") if finding.ok else click.style("WRONG", fg="red")
+            click.echo(f"{mark} {finding.message}" + (f"\n      {finding.remedy}" if finding.remedy else ""))
+    if not all(finding.ok for finding in findings):
+        raise SystemExit(1)
+
+
+def examine_files(pg_config: str) -> Iterator[Finding]:
+    try:
+        installation = Installation.at(pg_config)
+        python = installation.python_version()
+    except DeployError as error:
+        yield Finding(False, str(error))
+        return
+    yield Finding(True, f"PostgreSQL {installation.version} has PL/Python, with Python {python}")
+    yield _interpreter(f"python{python}", bool(installation.python()))
+    home = installation.home
+    parts = {
+        "the extension's script": (installation.extension_dir / f"pgvec--{__version__}.sql").exists(),
+        "the package": (home / "pgvec_py" / "__init__.py").exists(),
+        "the compiled kernels": any(home.glob("pgvec_py/compiled/*.*o")),
+        "NumPy": installation.has_own("numpy") or any(home.glob(f"numpy/_core/*-{python.replace('.', '')}-*.so")),
+    }
+    missing = ", ".join(name for name, present in parts.items() if not present)
+    remedy = f"Run: pgvec install --pg-config {pg_config}"
+    yield check(not missing, f"pgvec {__version__} is in {home}", f"pgvec {__version__} lacks {missing}", remedy)
+
+
+def examine_database(url: str | None) -> Iterator[Finding]:
+    try:
+        connection = common.connect(url, needs_extension=False)
+    except (psycopg.Error, click.ClickException) as error:
+        yield Finding(False, f"Cannot connect: {common.describe(error)}", "Check the URL, and that the server runs")
+        return
+    with connection:
+        for finding in _prerequisites(connection):
+            yield finding
+            if not finding.ok:
+                return
+        if connection.info.parameter_status("is_superuser") == "on":
+            yield _server_python(connection)
+        yield (trial := _trial(connection))
+        if trial.ok:
+            yield from _indexes(connection)
+
+
+def _prerequisites(connection: Connection) -> Iterator[Finding]:
+    """Each depends on the one before."""
+    major, database = connection.info.server_version // 10000, connection.info.dbname
+    wanted = f"Use PostgreSQL {VERSIONS[0]} to {VERSIONS[-1]}"
+    yield check(major in VERSIONS, f"Connected to PostgreSQL {major}", f"The server is PostgreSQL {major}", wanted)
+    offered = {row["name"]: row for row in common.records(connection, "SELECT * FROM pg_available_extensions")}
+    remedy = f"Install postgresql-plpython3-{major} or its like. Many managed hosts do not offer it"
+    yield check("plpython3u" in offered, "The server has PL/Python", "The server has no PL/Python", remedy)
+    yield check("pgvec" in offered, "The server has pgvec's files", "The server does not have pgvec's files", REINSTALL)
+    created, newest = offered["pgvec"]["installed_version"], offered["pgvec"]["default_version"]
+    if not created:
+        yield Finding(False, f"{database} has no pgvec", "As a superuser, run: CREATE EXTENSION pgvec CASCADE")
+    yield check(
+        created == newest,
+        f"{database} has pgvec {created}",
+        f"{database} has pgvec {created}, and the server's files are {newest}",
+        "As a superuser, run: ALTER EXTENSION pgvec UPDATE",
+    )
+
+
+def _interpreter(name: str, present: bool) -> Finding:
+    remedy = "Install that Python on the server's machine: large merges run in it"
+    return check(present, f"The server's interpreter is {name}", f"The server cannot run {name}", remedy)
+
+
+def _server_python(connection: Connection) -> Finding:
+    messages: list[str] = []
+    connection.add_notice_handler(lambda notice: messages.append(notice.message_primary or ""))
+    try:
+        connection.execute(INTERPRETER)
+    except psycopg.Error as error:
+        return Finding(False, f"PL/Python does not run: {common.describe(error)}", "Reinstall the server's PL/Python")
+    return _interpreter(*json.loads(messages[-1]))
+
+
+def _trial(connection: Connection) -> Finding:
+    """Builds and searches a small index, which takes the package, NumPy and the kernels."""
+    try:
+        with connection.transaction(force_rollback=True):
+            connection.execute(TRIAL)
+            client.create_index(connection, "pgvec_doctor.trial", "v", method="hnsw", metric="l2", name="trial_index")
+            hits = client.search(connection, "pgvec_doctor.trial_index", [42, 1], k=1)
+    except (psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction) as error:
+        return Finding(True, f"No trial index was built: {common.describe(error)}")
+    except psycopg.Error as error:
+        return Finding(False, f"A trial index failed: {common.describe(error)}", REINSTALL)
+    return check(hits == [(42, 0)], "A trial index was built and searched", f"A trial search gave {hits}", REINSTALL)
+
+
+def _indexes(connection: Connection) -> Iterator[Finding]:
+    for index in common.records(connection, "SELECT format('%I.%I', schema, name) AS name, state FROM pgvec.indexes"):
+        name, state = index["name"], index["state"]
+        remedy = sql.SQL("Run: SELECT pgvec.optimize({})").format(name).as_string(connection)
+        yield check(state == "ready", f"{name} is ready", f"{name} is {state}, so its searches scan the table", remedy)

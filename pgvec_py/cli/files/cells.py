@@ -1,0 +1,117 @@
+"""Chooses a SQL type for a column of a text file, and prepares its values for a type."""
+
+import json
+import re
+from datetime import datetime
+from typing import Any
+
+from pgvec_py.cli.files.source import shorten
+
+MISSING = {"", "null", "none", "na", "n/a", "#n/a", "nan", "\\n"}
+TEXT_TYPES = {"text", "character varying", "character", "citext"}
+NUMBER_TYPES = {"smallint", "integer", "bigint", "real", "double precision", "numeric"}
+
+_DAY = r"\d{4}-\d\d-\d\d"
+_TIME = rf"{_DAY}[ T]\d\d:\d\d(:\d\d(\.\d+)?)?"
+# A leading zero or plus marks a code, such as a postcode or a telephone number, and those stay text.
+NUMBERS = {"bigint": r"0|-?[1-9]\d*", "double precision": r"-?((0|[1-9]\d*)\.\d*|\.\d+|\d(?=e[-+]))(e[-+]?\d{1,3})?"}
+STRINGS = {
+    "uuid": r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}",
+    "date": _DAY,
+    "timestamp": _TIME,
+    "timestamptz": rf"{_TIME} ?(z|[-+]\d\d(:?\d\d)?)",
+}
+PATTERNS = {
+    kind: re.compile(pattern, re.IGNORECASE | re.ASCII)
+    for kind, pattern in {**NUMBERS, "boolean": "true|false", **STRINGS}.items()
+}
+JSON_TYPES = {bool: "boolean", float: "double precision", dict: "jsonb", list: "jsonb"}
+WIDER = {
+    frozenset({"bigint", "double precision"}): "double precision",
+    frozenset({"date", "timestamp"}): "timestamp",
+}
+DAY_AND_MONTH = re.compile(r"\d{1,2}[-./]\d{1,2}[-./]\d{2}")
+LOCAL_NUMBER = re.compile(r"[-+(−]?[$€£]?\s?\d[\d.,'\s]*[.,'\s]\d+\s?[%$€£)-]?|[$€£]\s?\d+|\d+\s?[%$€£]")
+
+
+class Column:
+    """Finds the narrowest type that holds every value seen. With `untyped`, as in CSV, numbers come as strings too."""
+
+    def __init__(self, untyped: bool, decimal_comma: bool) -> None:
+        self.untyped, self.decimal_comma = untyped, decimal_comma
+        self.examples: dict[str, tuple[int, Any]] = {}  # the first line and value of each kind
+        self.long_integers = False  # which a double would round
+
+    def see(self, line: int, value: Any) -> None:
+        if kind := self._kind(value):
+            self.examples.setdefault(kind, (line, value))
+
+    def _kind(self, value: Any) -> str | None:
+        if value is None:
+            return None
+        if type(value) in JSON_TYPES:
+            return JSON_TYPES[type(value)]
+        text = str(value).strip()
+        if self.untyped and text.lower() in MISSING:
+            return None
+        number = _with_point(text) if self.decimal_comma else text
+        for kind in PATTERNS if self.untyped or isinstance(value, int) else STRINGS:
+            if PATTERNS[kind].fullmatch(number if kind in NUMBERS else text):
+                return self._confirm(kind, number if kind in NUMBERS else text)
+        return "text"
+
+    def _confirm(self, kind: str, text: str) -> str:
+        if kind == "bigint":
+            self.long_integers |= len(text) > 15
+            return kind if len(text) <= 20 and -(2**63) <= int(text) < 2**63 else "numeric"
+        if kind.startswith(("date", "time")):
+            try:
+                datetime.fromisoformat(text.upper())
+            except ValueError:
+                return "text"
+        return kind
+
+    @property
+    def type(self) -> str:
+        kinds = frozenset(self.examples)
+        if len(kinds) == 1:
+            return next(iter(kinds))
+        if kinds and kinds <= NUMBER_TYPES and self.long_integers:
+            return "numeric"
+        return "jsonb" if "jsonb" in kinds else WIDER.get(kinds, "text")
+
+    def doubt(self) -> str | None:
+        """Why the column is text, if it looks as if it was meant to hold something else."""
+        if self.type != "text" or not self.examples:
+            return None
+        line, value = self.examples.get("text") or max(self.examples.values(), key=lambda example: example[0])
+        cause = f"line {line} holds {shorten(repr(value))}"
+        if DAY_AND_MONTH.match(str(value).strip()):
+            return f"{cause}. For dates, write them as 2024-01-31"
+        if self.untyped and LOCAL_NUMBER.fullmatch(value.strip()):
+            return f"{cause}. For numbers, write them as 1234.5, or as 1234,5 and pass --decimal-comma"
+        return cause if len(self.examples) > 1 else None
+
+
+def prepare(value: Any, sql_type: str, untyped: bool, decimal_comma: bool) -> Any:
+    """`value` as `copy_vectors` should get it for a column of `sql_type`."""
+    if value is None or (untyped and value == ""):
+        return None
+    if sql_type in TEXT_TYPES:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if sql_type in ("json", "jsonb") and not untyped:
+        return json.dumps(value)
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    # An enum may well have the label "none".
+    if not text or (text.lower() in MISSING and (sql_type in {*NUMBER_TYPES, *PATTERNS} or "time" in sql_type)):
+        return None
+    if sql_type.startswith(("date", "timestamp")) and DAY_AND_MONTH.match(text):
+        raise ValueError(f"{shorten(text)} could start with the day or with the month: write it as 2024-01-31")
+    return _with_point(text) if decimal_comma and sql_type in NUMBER_TYPES else text
+
+
+def _with_point(text: str) -> str:
+    """The two marks change places, so that 1.234 is refused where it may mean a thousand."""
+    return text.translate(str.maketrans(",.", ".,"))

@@ -1,0 +1,198 @@
+"""`pgvec search`, `pgvec status` and `pgvec tune`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from psycopg import sql
+from rich.filesize import decimal
+
+from pgvec_py import psycopg as client
+from pgvec_py.cli import common
+from pgvec_py.cli.common import Connection, Record
+from pgvec_py.cli.files import open_source
+from pgvec_py.cli.files.source import Options, parse_vector, shorten
+
+BAR_WIDTH = 30
+MAX_QUERIES = 2000
+
+KEY = """
+SELECT attname AS name, format_type(atttypid, NULL) AS type FROM pg_index
+JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0] WHERE indrelid = %s::regclass AND indisprimary
+"""
+
+
+@click.command()
+@click.argument("index")
+@click.argument("query")
+@click.option("-k", type=click.IntRange(1, 2**31 - 1), default=10, show_default=True, help="How many rows.")
+@click.option("--filter", "condition", metavar="SQL", help="A condition on the table, such as 'shop = $1'.")
+@click.option("--param", "params", multiple=True, metavar="VALUE", help="The value of $1, then of $2, and so on.")
+@click.option("--recall", type=click.FloatRange(0, 1, min_open=True), help="In place of the index's own; 1 is exact.")
+@click.option("--model", metavar="NAME", help="Embeds a QUERY in words. By default the model that `load` used.")
+@common.url_option
+@common.json_option
+def search(
+    index: str,
+    query: str,
+    k: int,
+    condition: str | None,
+    params: tuple[str, ...],
+    recall: float | None,
+    model: str | None,
+    url: str | None,
+    as_json: bool,
+) -> None:
+    """Print the rows nearest to QUERY: a vector in brackets, or words.
+
+    INDEX is an index, or a table that has just one.
+
+    \b
+        pgvec search items '[0.1, 0.2, 0.3]' -k 5 --filter 'shop = $1' --param 7
+        pgvec search articles 'how do tides work?'
+    """
+    with common.connect(url) as connection:
+        found = common.find_index(connection, index)
+        values = {"index": found["index"], "k": k, "filter": condition, "params": list(params) or None}
+        if found["method"] == "bm25":
+            rows = _search_text(connection, found, {**values, "query": query})
+        else:
+            vector = client.as_vector(_query_vector(connection, found, query, model))
+            rows = _search_vectors(connection, found, {**values, "query": vector, "recall": recall})
+    if as_json:
+        common.print_json(rows)
+    elif rows:
+        measure = "score" if "score" in rows[0] else "distance"
+        cells = [{name: _brief(value) for name, value in row["row"].items()} for row in rows]
+        common.print_table([{f"({measure})": row[measure], **item} for row, item in zip(rows, cells, strict=True)])
+    else:
+        common.say("No row matches.")
+
+
+def _brief(value: object) -> object:
+    return shorten(str(value), 100) if isinstance(value, str | list | dict | float) else value
+
+
+def _query_vector(connection: Connection, index: Record, query: str, model: str | None) -> Any:
+    model = model or common.recorded_model(connection, index["table"], index["column_name"])
+    try:
+        if not model or query.strip()[:1] + query.strip()[-1:] in ("[]", "{}"):
+            return parse_vector(query)
+    except ValueError as error:
+        raise click.ClickException(f"{error}. To search with words, name the table's model with --model") from None
+    return common.open_embedder(model)([query])[0]
+
+
+def _search_vectors(connection: Connection, index: Record, values: Record) -> list[Record]:
+    statement = """
+        SELECT distance, to_json(item) AS row
+        FROM pgvec.search_rows(NULL::{}, %(index)s::text, %(query)s::real[], k => %(k)s::int,
+            filter => %(filter)s::text, params => %(params)s::text[], recall => %(recall)s::float8)
+    """
+    rows = common.records(connection, sql.SQL(statement).format(_table(index)), values)
+    for row in rows:
+        del row["row"][index["column_name"]]
+    return rows
+
+
+def _search_text(connection: Connection, index: Record, values: Record) -> list[Record]:
+    (key,) = common.records(connection, KEY, [index["table"]])
+    statement = """
+        SELECT hit.score, to_json(item.*) AS row
+        FROM pgvec.search_text(%(index)s::text, %(query)s::text, key_type => NULL::text, k => %(k)s::int,
+            filter => %(filter)s::text, params => %(params)s::text[]) AS hit
+        JOIN {} AS item ON item.{} = hit.id::{} ORDER BY hit.score DESC, item.{}
+    """
+    name = sql.Identifier(key["name"].replace("%", "%%"))
+    return common.records(
+        connection, sql.SQL(statement).format(_table(index), name, sql.SQL(key["type"]), name), values
+    )
+
+
+def _table(index: Record) -> sql.SQL:
+    return sql.SQL(index["table"].replace("%", "%%"))
+
+
+@click.command()
+@click.argument("index", required=False)
+@common.url_option
+@common.json_option
+def status(index: str | None, url: str | None, as_json: bool) -> None:
+    """List the indexes, or those of one INDEX or table, with their size and state."""
+    with common.connect(url) as connection:
+        rows = common.find_indexes(connection, index) if index else client.indexes(connection)
+        building = common.records(connection, "SELECT * FROM pgvec.progress")
+    if as_json:
+        common.print_json([{name: row[name] for name in row if name not in ("index", "table")} for row in rows])
+        return
+    if rows:
+        common.print_table([_summary(row) for row in rows])
+    else:
+        common.say("There is no pgvec index here. `pgvec load` or pgvec.create_index makes one.")
+    for row in building:
+        click.echo(f"Building {row['index']}: {row['phase']}, {row['done']} of {row['total']}")
+
+
+def _summary(row: Record) -> Record:
+    return {
+        "index": row["name"] if row["schema"] == "public" else f"{row['schema']}.{row['name']}",
+        "on": f"{row['table_name']}({row['column_name']})",
+        "method": row["chosen_method"] or row["method"],
+        **{name: row[name] for name in ("metric", "dims", "state", "rows", "pending")},
+        "size": decimal(int(row["bytes"] or 0)),
+    }
+
+
+@click.command()
+@click.argument("index")
+@click.option(
+    "--queries",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help=f"Real queries, in any format that `load` reads. The first {MAX_QUERIES:,} are used.",
+)
+@click.option("--dry-run", is_flag=True, help="Measure, and store nothing.")
+@common.url_option
+@common.json_option
+def tune(index: str, queries: Path | None, dry_run: bool, url: str | None, as_json: bool) -> None:
+    """Measure INDEX's recall against its speed, and store the curve, from which searches choose their effort."""
+    with common.connect(url) as connection:
+        found = common.find_index(connection, index)
+        matrix = _read_queries(queries) if queries else None
+        with common.server_progress(connection, "Measuring"):
+            curve = (client.measure_recall if dry_run else client.tune)(connection, found["index"], matrix)
+    if as_json:
+        common.print_json(curve)
+    elif curve:
+        common.print_table(_plot(curve))
+        click.echo(f"The target is recall {found['recall']:g}. " + ("Nothing was stored." if dry_run else "Stored."))
+    else:
+        common.say("There is nothing to tune: every search of this index is exact.")
+
+
+def _read_queries(path: Path) -> Any:
+    source = open_source(path, Options())
+    vectors: list[Any] = []
+    for batch in source.batches(source.types):
+        vectors += [vector for vector in batch.vectors if vector is not None]
+        if len(vectors) >= MAX_QUERIES:
+            break
+    if not vectors:
+        raise click.ClickException(f"{path.name} has no vectors")
+    return np.array(vectors[:MAX_QUERIES])
+
+
+def _plot(curve: list[Record]) -> list[Record]:
+    """A bar of speed for each level of recall."""
+    speeds = [1000 / max(point["milliseconds"], 1e-6) for point in curve]
+    return [
+        {
+            "effort": point["effort"],
+            "recall": f"{point['recall']:.3f}",
+            "scanned": f"{point['scanned']:.1%}",
+            "queries a second": "█" * max(1, round(BAR_WIDTH * speed / max(speeds)))
+            + f" {speed:,.0f}"
+            + (" ← default" if point["is_default"] else ""),
+        }
+        for point, speed in zip(curve, speeds, strict=True)
+    ]

@@ -1,0 +1,197 @@
+"""`pgvec load`."""
+
+import codecs
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import psycopg
+from psycopg import sql
+
+from pgvec_py import psycopg as client
+from pgvec_py.cli import common
+from pgvec_py.cli.common import Connection, Record
+from pgvec_py.cli.files import FORMATS, open_source
+from pgvec_py.cli.files.source import VECTOR_NAMES, BadFile, Batch, Options, Source, column_name
+
+if TYPE_CHECKING:
+    from pgvec_py.embedding import Embedder
+
+VECTOR_TYPES = ("real[]", "double precision[]", "vector", "halfvec")
+ROW_FAULTS = (psycopg.DataError, psycopg.IntegrityError, psycopg.errors.RaiseException, ValueError)
+
+COLUMNS = """
+SELECT attname AS name, CASE WHEN typname IN ('vector', 'halfvec') THEN typname::text
+       ELSE format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL) END AS type
+FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+
+
+def _encoding(context: click.Context, parameter: click.Parameter, name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise click.BadParameter(f"there is no text encoding named {name}") from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("table")
+@click.option("--column", metavar="NAME", help=f"The vectors' column. By default {', '.join(VECTOR_NAMES)}.")
+@click.option("--embed", metavar="NAME", help="Make the vectors by embedding this text column.")
+@click.option("--model", metavar="NAME", help="The ONNX model for --embed: a Hugging Face name or a folder.")
+@click.option("--key", metavar="NAME", help="A new table's primary key. By default id, counted from 0 if absent.")
+@click.option("--metric", type=click.Choice(["cosine", "l2", "ip", "l1"]), help="For a new index. By default cosine.")
+@click.option("--method", metavar="NAME", help="For a new index: auto (the default), flat, hnsw, ivf and others.")
+@click.option("--no-index", is_flag=True, help="Do not create an index.")
+@click.option("--format", type=click.Choice(list(FORMATS)), help="By default it is taken from the file's name.")
+@click.option("--encoding", default="utf-8", show_default=True, callback=_encoding, help="Of CSV and JSON Lines.")
+@click.option("--decimal-comma", is_flag=True, help="CSV: a half is written 0,5.")
+@common.url_option
+@common.json_option
+def load(
+    file: Path,
+    table: str,
+    model: str | None,
+    key: str | None,
+    metric: str | None,
+    method: str | None,
+    no_index: bool,
+    format: str | None,
+    url: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Load an npy, fvecs, Parquet, CSV or JSON Lines FILE into TABLE, and index it.
+
+    A table that does not exist is created, with the file's other columns. Either every row goes in or none does.
+
+    \b
+        pgvec load vectors.npy items
+        pgvec load products.parquet products --key sku --metric l2
+        pgvec load articles.csv articles --embed body
+    """
+    with common.connect(url) as connection, connection.transaction():
+        with common.progress_bar("Reading", None):
+            source = open_source(file, Options(**options), format)
+        result = _load(connection, source, table, key, model)
+        if not no_index:
+            result["index"] = _index(connection, result["table"], result["column"], metric=metric, method=method)
+    if as_json:
+        common.print_json(result)
+        return
+    for note in result["notes"]:
+        common.say(note)
+    if result["created"]:
+        columns = ", ".join(f"{name} {kind}" for name, kind in result["columns"].items())
+        click.echo(f"Created {result['table']} ({columns})")
+    indexed = f", indexed as {result['index']}" if result["index"] else ""
+    click.echo(f"Loaded {result['rows']:,} rows into {result['table']}{indexed}")
+
+
+def _load(connection: Connection, source: Source, name: str, key: str | None, model: str | None) -> Record:
+    (found,) = common.records(connection, "SELECT to_regclass(%s)::text AS table, parse_ident(%s)", [name, name])
+    table = found["table"] or sql.Identifier(*found["parse_ident"]).as_string(connection)
+    column = source.vector_column or column_name(source.options.column or VECTOR_NAMES[0])
+    if column in source.types:
+        raise BadFile(f"{source.path.name} has a column {column} already: name the new vectors' column with --column")
+    notes = list(source.notes)
+    if not found["table"]:
+        _create(connection, table, source, column, key)
+        notes += [f"The column {name} is text, because {doubt}." for name, doubt in source.doubts.items()]
+    types = {row["name"]: row["type"] for row in common.records(connection, COLUMNS, [table])}
+    names = _match(source, table, types, column)
+    column = names.pop(column)
+    embedder = _embedder(connection, table, column, model, not found["table"]) if source.options.embed else None
+
+    def copy(batch: Batch) -> None:
+        columns = {names[name]: values for name, values in batch.columns.items()}
+        with connection.transaction():
+            client.copy_vectors(connection, table, column, batch.vectors, columns)
+
+    missing = 0
+    with common.progress_bar("Embedding and loading" if embedder else "Loading", source.rows) as advance:
+        for batch in source.batches({name: types[target] for name, target in names.items()}):
+            if embedder:
+                batch.vectors = _embed(embedder, batch.columns[source.wanted_names()[0]], advance)
+            _copy_or_blame(source, batch, copy)
+            missing += sum(vector is None for vector in batch.vectors) if isinstance(batch.vectors, list) else 0
+            advance(0 if embedder else len(batch.places))
+    if missing:
+        notes.append(f"{missing:,} of the rows have no vector, so no search will find them.")
+    connection.execute(sql.SQL("ANALYZE {}").format(sql.SQL(table)))
+    (shown,) = common.records(connection, "SELECT %s::regclass::text AS table", [table])
+    summary = {"created": not found["table"], "columns": types, "column": column, "rows": source.rows}
+    return {**shown, **summary, "index": None, "notes": notes}
+
+
+def _create(connection: Connection, table: str, source: Source, column: str, key: str | None) -> None:
+    if key and column_name(key) not in source.types:
+        raise BadFile(
+            f"{source.path.name} has no column {key} to be the key: it has {', '.join(source.types) or 'none'}"
+        )
+    key = column_name(key or "id")
+    counter = {} if key in source.types else {key: "bigint GENERATED BY DEFAULT AS IDENTITY (MINVALUE 0 START 0)"}
+    types = {**counter, **source.types, column: "real[]"}
+    columns = sql.SQL(", ").join(sql.Identifier(name) + sql.SQL(f" {kind}") for name, kind in types.items())
+    target = sql.SQL(table)
+    connection.execute(sql.SQL("CREATE TABLE {} ({}, PRIMARY KEY ({}))").format(target, columns, sql.Identifier(key)))
+    # Vectors do not compress, and the attempt is slow.
+    connection.execute(sql.SQL("ALTER TABLE {} ALTER {} SET STORAGE EXTERNAL").format(target, sql.Identifier(column)))
+
+
+def _match(source: Source, table: str, types: Mapping[str, str], column: str) -> dict[str, str]:
+    """The table's column for each of the file's."""
+    known = {column_name(name): name for name in types} | {name: name for name in types}
+    vector_columns = [name for name, kind in types.items() if kind in VECTOR_TYPES and name not in source.types]
+    if not source.options.column and len(vector_columns) == 1:
+        known.setdefault(column, vector_columns[0])
+    for name in (column, *source.types):
+        if name not in known:
+            raise BadFile(f"{table} has no column for {source.path.name}'s {name}: it has {', '.join(types)}")
+    return {name: known[name] for name in (column, *source.types)}
+
+
+def _embedder(connection: Connection, table: str, column: str, model: str | None, is_new: bool) -> "Embedder":
+    recorded = common.recorded_model(connection, table, column)
+    embedder = common.open_embedder(model or recorded)
+    if recorded and embedder.model != recorded:
+        raise click.ClickException(f"{table} was embedded with {recorded}, whose vectors do not mix with {model}'s")
+    if is_new:
+        comment = sql.SQL("COMMENT ON COLUMN {}.{} IS {}")
+        connection.execute(
+            comment.format(sql.SQL(table), sql.Identifier(column), common.MODEL_COMMENT + embedder.model)
+        )
+    return embedder
+
+
+def _embed(embedder: "Embedder", values: Any, advance: Callable[[int], None]) -> list[Any]:
+    texts = ["" if value is None else str(value).strip() for value in values]
+    present = list(filter(None, texts))
+    vectors: Iterator[Any] = iter(embedder(present, advance) if present else [])
+    advance(len(texts) - len(present))
+    return [next(vectors) if text else None for text in texts]
+
+
+def _copy_or_blame(source: Source, batch: Batch, copy: Callable[[Batch], None]) -> None:
+    """Where a batch is refused, halves it until the first row at fault stands alone."""
+    try:
+        copy(batch)
+    except ROW_FAULTS as error:
+        if len(batch.places) == 1:
+            raise source.fault(batch.places[0], common.describe(error)) from error
+        half = len(batch.places) // 2
+        _copy_or_blame(source, batch[:half], copy)
+        _copy_or_blame(source, batch[half:], copy)
+
+
+def _index(connection: Connection, table: str, column: str, **settings: str | None) -> str:
+    """The name of an index on the column with these settings, made now if there is none."""
+    query = "SELECT * FROM pgvec.indexes WHERE table_name = %s::regclass AND column_name = %s"
+    for index in common.records(connection, query, [table, column]):
+        if all(value in (None, index[name]) for name, value in settings.items()):
+            return str(index["name"])
+    return common.build_index(connection, table, column, **settings)
