@@ -71,6 +71,12 @@ def test_other_encodings_and_decimal_commas_are_asked_for(load, db):
     assert table(db) == ROWS
 
 
+def test_numbered_columns_in_any_order(load, db):
+    numbers = sorted(range(12), key=str)
+    load("a.csv", ",".join(f"dim_{n}" for n in numbers) + "\n" + ",".join(f"{n}.5" for n in numbers))
+    assert table(db) == [(0, [n + 0.5 for n in range(12)])]
+
+
 def test_types_lose_nothing(load, db):
     key = uuid.UUID(int=5)
     output = load(
@@ -165,6 +171,8 @@ def test_a_late_fault_names_its_line_and_leaves_nothing(load, db, row, cause):
         ("a.csv", "id,embedding\n", "has no rows"),
         ("a.csv", "id;name\n1;x\n", "no column named embedding: it has id, name"),
         ("a.csv", "0.5,0.25\n1.5,2\n", "has no header"),
+        ("a.csv", "e0,e1,e3\n1,2,3\n", "number 2 is missing"),
+        ("a.csv", "id,e0,e1\n1,2,3\nTotal,2,3\n", "line 3: the last row's id is Total"),
         ("a.csv", "id,ID,embedding\n1,2,[1]\n", "2 columns are named id"),
         ("a.jsonl", '{"embedding": [1]}\n{"embedding": [1, null]}', "line 2: the vector holds None"),
         ("a.jsonl", '{"embedding": [1]}\n{"embedding": [1', "line 2: Expecting"),

@@ -31,6 +31,7 @@ WIDER = {
     frozenset({"date", "timestamp"}): "timestamp",
 }
 DAY_AND_MONTH = re.compile(r"\d{1,2}[-./]\d{1,2}[-./]\d{2}")
+LOCAL_DATE = re.compile(rf"{DAY_AND_MONTH.pattern}|\d{{4}}/\d\d?/\d|\d\d?[ -]\w{{3,9}}[ -]\d{{4}}$")
 LOCAL_NUMBER = re.compile(r"[-+(−]?[$€£]?\s?\d[\d.,'\s]*[.,'\s]\d+\s?[%$€£)-]?|[$€£]\s?\d+|\d+\s?[%$€£]")
 
 
@@ -80,15 +81,20 @@ class Column:
             return "numeric"
         return "jsonb" if "jsonb" in kinds else WIDER.get(kinds, "text")
 
+    def is_total(self, line: int) -> bool:
+        """Whether `line` has a spreadsheet's "Total" in a column that is otherwise not text."""
+        first, value = self.examples.get("text", (0, ""))
+        return first == line and len(self.examples) > 1 and value.strip(" :").lower() in ("total", "totals", "sum")
+
     def doubt(self) -> str | None:
         """Why the column is text, if it looks as if it was meant to hold something else."""
         if self.type != "text" or not self.examples:
             return None
         line, value = self.examples.get("text") or max(self.examples.values(), key=lambda example: example[0])
         cause = f"line {line} holds {shorten(repr(value))}"
-        if DAY_AND_MONTH.match(str(value).strip()):
+        if LOCAL_DATE.match(str(value).strip()):
             return f"{cause}. For dates, write them as 2024-01-31"
-        if self.untyped and LOCAL_NUMBER.fullmatch(value.strip()):
+        if self.untyped and len(value) < 40 and LOCAL_NUMBER.fullmatch(value.strip()):
             return f"{cause}. For numbers, write them as 1234.5, or as 1234,5 and pass --decimal-comma"
         return cause if len(self.examples) > 1 else None
 

@@ -26,6 +26,7 @@ from pgvec_py.cli.files.source import (
 MAX_LINE = 64 << 20
 MAX_COLUMNS = 1600
 HEADER_WITHIN = 100
+NUMBERED = re.compile(r"([a-z_]*)([0-9]{1,5})")
 UNREADABLE = re.compile("[\0\ud800-\udfff]")
 
 Rows = Iterator[tuple[int, dict[str, Any]]]
@@ -48,15 +49,15 @@ class TextFile(Source):
                     if len(line) == MAX_LINE:
                         raise self.fault(number, f"the line is longer than {MAX_LINE >> 20} MB")
                     if ("\0" in line or not line.isascii()) and UNREADABLE.search(line):
-                        raise self.wrong_encoding(number)
+                        raise self.wrong_encoding(number, " (it has a NUL byte)" if "\0" in line else "")
                     self.characters += len(line)
                     yield line
             except UnicodeError:
                 raise self.wrong_encoding(number + 1) from None
 
-    def wrong_encoding(self, line: int) -> BadFile:
+    def wrong_encoding(self, line: int, sign: str = "") -> BadFile:
         name = self.options.encoding.removesuffix("-sig")
-        return self.fault(line, f"this is not {name} text: pass --encoding, such as cp1252 or utf-16")
+        return self.fault(line, f"this is not {name} text{sign}: pass --encoding, such as cp1252 or utf-16")
 
     def survey(self) -> None:
         columns: dict[str, cells.Column] = defaultdict(lambda: cells.Column(self.untyped, self.options.decimal_comma))
@@ -68,6 +69,9 @@ class TextFile(Source):
             if len(columns) > MAX_COLUMNS:
                 raise self.fault(line, f"there are more than PostgreSQL's {MAX_COLUMNS:,} columns")
         if self.rows:
+            name, first = next(iter(columns.items()), ("", None))
+            if first and first.is_total(line):
+                raise self.fault(line, f"the last row's {name} is {record[name]}: remove the row of totals")
             self.choose_vector_column(list(columns))
         self.types = {name: column.type for name, column in columns.items() if name != self.vector_column}
         self.doubts = {name: doubt for name, column in columns.items() if (doubt := column.doubt())}
@@ -139,8 +143,8 @@ class Csv(TextFile):
         for line, delimiter, row in splits:
             names = [column_name(cell) for cell in row]
             named = not set(names).isdisjoint(self.wanted_names())
-            self.spread = slice(0, 0) if named or self.options.embed else _numbered(names, self.options.column)
-            if named or self.spread.stop:
+            numbered = {} if named or self.options.embed else _numbered(names, self.options.column)
+            if named or numbered:
                 self.header_line, self.delimiter, self.header = line, delimiter, names
                 self.padded = f"{delimiter} " in start[line - 1]
                 break
@@ -157,8 +161,14 @@ class Csv(TextFile):
         self.filled: set[str] = set()
         if any(text.strip(",;\t| \r\n") for text in start[: self.header_line - 1]):
             self.notes.append(f"The header is line {self.header_line}. What stands above it was skipped.")
-        if self.spread.stop:
-            first, *_, last = self.names[self.spread]
+        self.spread = list(numbered.values())
+        self.others = sorted(set(range(len(self.names))) - set(self.spread))
+        if numbered:
+            first, last = self.names[self.spread[0]], self.names[self.spread[-1]]
+            if gaps := set(range(1, max(numbered))) - set(numbered):
+                raise self.fault(
+                    self.header_line, f"of the vector's columns up to {last}, number {min(gaps)} is missing"
+                )
             self.notes.append(f"The vector is read from the columns {first} to {last}.")
 
     def records(self) -> Rows:
@@ -183,14 +193,14 @@ class Csv(TextFile):
         return same and len(row) == len(self.header) and not all(map(is_number, self.header))
 
     def record(self, row: list[str]) -> dict[str, Any]:
-        before, after = slice(self.spread.start), slice(self.spread.stop, None)
-        record: dict[str, Any] = dict(
-            zip(self.names[before] + self.names[after], row[before] + row[after], strict=False)
-        )
-        self.filled.update(name for name in self.unnamed if record.get(name))
-        if self.spread.stop:
-            numbers = [cell.replace(",", ".") for cell in row[self.spread]] if self.options.decimal_comma else None
-            record[self.wanted_names()[0]] = (numbers or row[self.spread]) if any(row[self.spread]) else None
+        row += [""] * (len(self.names) - len(row))
+        record: dict[str, Any] = {self.names[position]: row[position] for position in self.others}
+        self.filled.update(name for name in self.unnamed if record[name])
+        if self.spread:
+            numbers = [row[position] for position in self.spread]
+            if self.options.decimal_comma:
+                numbers = [cell.replace(",", ".") for cell in numbers]
+            record[self.wanted_names()[0]] = numbers if any(numbers) else None
         return record
 
     def vector(self, place: int, value: object) -> Any:
@@ -201,22 +211,15 @@ class Csv(TextFile):
         return super().vector(place, value)
 
 
-def _numbered(names: Sequence[str], prefix: str | None) -> slice:
-    """The longest run of names that count up from 0 or 1, or an empty slice. `prefix` is how they must start."""
-    best, start, expected = slice(0, 0), 0, None
+def _numbered(names: Sequence[str], prefix: str | None) -> dict[int, int]:
+    """For the largest family of names such as e0, e1, e2, the position of each by its number, in that order."""
+    families: dict[str, dict[int, int]] = defaultdict(dict)
     for position, name in enumerate(names):
-        stem = name.rstrip("0123456789")
-        number = int(name[len(stem) :]) if 0 < len(name) - len(stem) < 7 else None
-        if (stem, number) != expected:
-            fits = stem.rstrip("_") == column_name(prefix) if prefix else re.fullmatch(r"[a-z_]*", stem)
-            if not fits or number not in (0, 1):
-                expected = None
-                continue
-            start = position
-        assert number is not None
-        expected = (stem, number + 1)
-        if position - start >= max(best.stop - best.start, 1):
-            best = slice(start, position + 1)
-    # Bare numbers are a header only if no other cell is a number: otherwise this is a row of data.
-    others = [*names[: best.start], *names[best.stop :]]
-    return slice(0, 0) if best.stop and is_number(names[best.start]) and any(map(is_number, others)) else best
+        match = NUMBERED.fullmatch(name)
+        if match and (not prefix or match[1].rstrip("_") == column_name(prefix)):
+            families[match[1]][int(match[2])] = position
+    stem = max(families, key=lambda stem: len(families[stem]), default="")
+    family = dict(sorted(families[stem].items()))
+    # Bare numbers are a header only where they just count: anything else is a row of data.
+    is_data = not stem and (sum(map(is_number, names)) > len(family) or max(family, default=0) > len(family))
+    return {} if len(family) < 2 or is_data else family
