@@ -4,6 +4,7 @@ import json
 import os
 import pwd
 import shutil
+import socket
 import stat
 import subprocess
 import sys
@@ -23,8 +24,15 @@ from pgvec_py.deploy.installation import Installation
 CHECKOUT = scripts.PACKAGE.parent
 VECTORS = np.random.default_rng(1).normal(size=(600, 24)).astype(np.float32)
 NEAREST = np.argsort(np.linalg.norm(VECTORS - VECTORS[5], axis=1))[:3].tolist()
-# Nothing listens on this port, so a download fails at once.
-OFFLINE = dict.fromkeys(("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"), "http://127.0.0.1:9")
+
+
+@pytest.fixture
+def offline():
+    """An environment whose proxy is a port that we hold and do not listen on, so a download fails at once."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        proxy = "http://{}:{}".format(*closed.getsockname())
+        yield os.environ | dict.fromkeys(("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"), proxy)
 
 
 def pgvec(*arguments, **options):
@@ -55,7 +63,7 @@ def folder(tmp_path):
     shutil.rmtree((path / "data").resolve(), ignore_errors=True)
 
 
-def test_the_server_restarts_offline_with_its_data(folder):
+def test_the_server_restarts_offline_with_its_data(folder, offline):
     url = pgvec("server", "start", "--dir", folder, umask=0o077)
     assert pgvec("server", "start", "--dir", folder) == url
     with psycopg.connect(url, autocommit=True) as connection:
@@ -65,7 +73,7 @@ def test_the_server_restarts_offline_with_its_data(folder):
     with pytest.raises(psycopg.OperationalError):
         psycopg.connect(url)
 
-    assert pgvec("server", "start", "--dir", folder, env=os.environ | OFFLINE) == url
+    assert pgvec("server", "start", "--dir", folder, env=offline) == url
     with psycopg.connect(url) as connection:
         assert nearest(connection) == NEAREST
 
@@ -128,12 +136,12 @@ def test_install_says_what_is_missing(tmp_path):
         install(Installation(tmp_path, tmp_path, tmp_path, 16))
 
 
-def test_install_is_safe_under_a_running_server(debian, new_cluster):
+def test_install_is_safe_under_a_running_server(debian, new_cluster, offline):
     with new_cluster(debian).connect() as connection:
         connection.execute("CREATE EXTENSION pgvec CASCADE")
         fill(connection)
         assert nearest(connection) == NEAREST
-        pgvec("install", "--pg-config", debian.bindir / "pg_config", env=os.environ | OFFLINE, umask=0o077)
+        pgvec("install", "--pg-config", debian.bindir / "pg_config", env=offline, umask=0o077)
         assert nearest(connection) == NEAREST
     modes = {path: path.stat().st_mode for path in debian.home.rglob("[!.]*")}
     assert [path for path, mode in modes.items() if not mode & stat.S_IROTH or mode & 0o022] == []
