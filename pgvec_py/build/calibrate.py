@@ -48,7 +48,9 @@ class Trial:
         before = sum(searcher.query.scored for searcher in self.searchers)
 
         def work(thread: int, start: int, stop: int) -> None:
-            _, distances, counts = self.searchers[thread].run_many(plan, plan.want, self.vectors, picks[start:stop], hide=self.hide)
+            _, distances, counts = self.searchers[thread].run_many(
+                plan, plan.want, self.vectors, picks[start:stop], hide=self.hide
+            )
             found[start:stop][np.arange(found.shape[1]) < np.asarray(counts)[:, None]] = distances
 
         self.workers.ranges(len(picks), plan.slice_size(), work)
@@ -77,7 +79,8 @@ class Trial:
 
     def points(self, k: int, flags: int = 0, enough: float = ENOUGH) -> list[list[float]]:
         segment = self.selections[0].segment
-        recalls, points = np.zeros(len(self.picks)), []
+        recalls = np.zeros(len(self.picks))
+        points: list[list[float]] = []
         effort, scored, reached = float(k), 0.0, 0.0
         while reached < enough and scored < segment.struct.nodes / 2 and effort < 64 * segment.struct.nodes:
             # A query that has all its answers keeps them at greater efforts. A few stay in, to measure the work.

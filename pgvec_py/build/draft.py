@@ -71,7 +71,9 @@ class Draft(ExitStack):
         twins, slots = np.empty(self.rows, np.int32), np.zeros(2 * self.rows, np.int32)
         salts = self.rng.integers(1 << 32, size=self.spec.dims, dtype=np.uint32) | 1
         for start in range(0, self.rows, 32768):
-            library("arrange").find_twins(vectors, self.spec.dims, salts, slots, twins, start, min(self.rows, start + 32768))
+            library("arrange").find_twins(
+                vectors, self.spec.dims, salts, slots, twins, start, min(self.rows, start + 32768)
+            )
             self.workers.tick()
         first = twins == np.arange(self.rows)
         self._first_rows, self._extra_rows = np.flatnonzero(first), np.flatnonzero(~first)

@@ -57,7 +57,9 @@ def _pays(trial: Trial, plain: list[Any], recall: float) -> bool:
     efforts = [effort_for(curve, 10, recall) for curve in (screened, plain)]
     if efforts[0] is None or efforts[1] is None:
         return False
-    plans = [Plan(trial.selections, 10, 1.0, {"ef": e[0]}, flags) for e, flags in ((efforts[0], 0), (efforts[1], NO_FINGER))]
+    plans = [
+        Plan(trial.selections, 10, 1.0, {"ef": e[0]}, flags) for e, flags in ((efforts[0], 0), (efforts[1], NO_FINGER))
+    ]
     times: list[list[float]] = [[], []]
     for _ in range(3):
         for plan, taken in zip(plans, times, strict=True):
@@ -130,7 +132,9 @@ def _encode(
         stop = min(points.count, start + step)
         records = np.zeros(((stop - start) * blocks, EDGES * (bits // 8 + 16)), np.uint8)
         finger = library("finger").Finger(records=records, **values)
-        library("finger").encode(points.queries[thread], struct, finger, links, links.shape[1], projected, slope, start, stop)
+        library("finger").encode(
+            points.queries[thread], struct, finger, links, links.shape[1], projected, slope, start, stop
+        )
         return records
 
     def every_record() -> Iterator[Any]:

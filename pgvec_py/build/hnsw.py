@@ -1,5 +1,6 @@
 """Builds a multi-level graph, top level first. Each level starts as a copy of the one above and grows in batches."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ def build(draft: Draft) -> None:
     order = draft.rng.permutation(points.count).astype(np.int32)
     sizes = [points.count // m**level for level in range(32, 0, -1) if points.count // m**level > 1]
     upper_nodes = order[: max(sizes, default=1)]
-    upper_links, starts, above = np.empty((0, m), np.int32), [], np.full((1, m), -1, np.int32)
+    upper_links, above = np.empty((0, m), np.int32), np.full((1, m), -1, np.int32)
+    starts: list[int] = []
     draft.workers.begin("linking", sum(sizes) + points.count)
     for size in sizes:
         level, links = builder.level(size, m, upper_nodes, _graph(m, upper_nodes, upper_links, starts))
@@ -65,8 +67,12 @@ def _lifted(draft: Draft, points: Points) -> Points:
     parts = [points.vectors[i : i + step] for i in range(0, points.count, step)]
     squares = [np.einsum("ij,ij->i", part, part, dtype=np.float64) for part in parts]
     longest = max(max(square.max() for square in squares), 1e-300)
-    blocks = (np.c_[part, np.sqrt(longest - square)] / np.sqrt(longest) for part, square in zip(parts, squares, strict=True))
-    lifted = Points(draft.scratch.add_blocks("lifted", blocks, np.float32).reshape(points.count, -1), "l2", draft.scratch)
+    blocks = (
+        np.c_[part, np.sqrt(longest - square)] / np.sqrt(longest) for part, square in zip(parts, squares, strict=True)
+    )
+    lifted = Points(
+        draft.scratch.add_blocks("lifted", blocks, np.float32).reshape(points.count, -1), "l2", draft.scratch
+    )
     lifted.drop_coarse_codes()
     return lifted
 
@@ -96,18 +102,20 @@ class _Builder:
 
     def grow(self, level: Any, order: Ids, done: int) -> None:
         """Inserts order[done:]."""
-        queries, threads = self.points.queries, self.workers.threads
-        shards = np.linspace(0, len(order), 4 * threads + 1).astype(int).tolist()
         while done < len(order):
             # In the order of storage, one insertion finds in the cache what the last one touched.
-            batch = np.sort(order[done : done + max(1, min(int(done * BATCH_SHARE), 32 * self.slice * 4))])
-            size = min(self.slice, max(32, -(-len(batch) // (2 * threads))))
-            self.workers.ranges(len(batch), size, lambda t, i, j, ids=batch: self.kernels.insert(queries[t], level, ids[i:j]))  # type: ignore[misc]
-            spans = list(zip(shards, shards[1:], strict=False)) if len(batch) > 256 else [(0, len(order))]
-            self.workers.each(spans, lambda t, span, ids=batch: self.kernels.link_back(queries[t], level, ids, *span))  # type: ignore[misc]
+            batch = np.sort(order[done : done + max(1, min(int(done * BATCH_SHARE), 128 * self.slice))])
+            self._insert(level, batch, len(order))
             done += len(batch)
         spans = [(i, min(len(order), i + 16 * self.slice)) for i in range(0, len(order), 16 * self.slice)]
-        self.workers.each(spans, lambda t, span: self.kernels.trim(queries[t], level, *span))
+        self.workers.each(spans, lambda t, span: self.kernels.trim(self.points.queries[t], level, *span))
+
+    def _insert(self, level: Any, batch: Ids, count: int) -> None:
+        queries, threads = self.points.queries, self.workers.threads
+        size = min(self.slice, max(32, len(batch) // (8 * threads)))
+        self.workers.ranges(len(batch), size, lambda t, i, j: self.kernels.insert(queries[t], level, batch[i:j]))
+        shards = pairwise(np.linspace(0, count, 1 + (2 * threads if len(batch) > 256 else 1)).astype(int).tolist())
+        self.workers.each(list(shards), lambda t, span: self.kernels.link_back(queries[t], level, batch, *span))
 
     def connect(self, level: Any, entry: int) -> None:
         count = self.points.count

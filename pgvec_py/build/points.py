@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from pgvec_py.build.output import BLOCK_BYTES, Output
 from pgvec_py.runtime.library import library
+from pgvec_py.runtime.pending import Scanned
 from pgvec_py.runtime.search import Plan, Searcher
 from pgvec_py.runtime.segment import Selection
 
@@ -45,7 +46,13 @@ class Points:
                 def work(thread: int, start: int, stop: int, first: int = first, codes: Any = codes) -> None:
                     rows = slice(first + start, first + stop)
                     library("arrange").encode(
-                        self.queries[thread], self.vectors[rows], self.centre, stride, codes[start:], factors[rows], errors[rows]
+                        self.queries[thread],
+                        self.vectors[rows],
+                        self.centre,
+                        stride,
+                        codes[start:],
+                        factors[rows],
+                        errors[rows],
                     )
 
                 self.workers.ranges(len(codes), step // 4, work)
@@ -62,18 +69,21 @@ class Points:
         """Falls back to float32 where near neighbours lie so close that codes could not tell them apart."""
         if not self.values["stride"] or self.count < 64:
             return
-        flat = _Flat(self.struct())
+        flat = Scanned(self.struct())
         flat.struct.set(rows=self.count, keys=np.zeros(self.count, np.int64))
         picks = np.linspace(0, self.count - 1, 12).astype(np.int32)
         plan = Plan([Selection(flat)], 10, 1.0, {})
         tenth = self.workers.ranges(
-            len(picks), 1, lambda t, i, j: self.searchers[t].run_many(plan, 10, self.vectors, picks[i:j], hide=True)[1][-1]
+            len(picks),
+            1,
+            lambda t, i, j: self.searchers[t].run_many(plan, 10, self.vectors, picks[i:j], hide=True)[1][-1],
         )
         if np.quantile(np.array(tenth) / (self.arrays["errors"][picks] + 1e-30), 0.2) < 5:
             self.arrays, self.values["stride"] = {"vectors": self.vectors}, 0
 
     def near_together(self, rng: np.random.Generator) -> Ids:
-        """An order that mostly keeps near points near, so that a search touches fewer pages and a build stays in cache."""
+        """An order that mostly keeps near points near, so that a search touches fewer pages and a build stays
+        in cache."""
         order, struct = np.arange(self.count, dtype=np.int32), self.struct()
         groups = [order]
         for _ in range(6):
@@ -90,10 +100,3 @@ class Points:
                 smaller += [group[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
             groups = smaller
         return order
-
-
-class _Flat:
-    search = 0
-
-    def __init__(self, struct: Any) -> None:
-        self.struct = struct

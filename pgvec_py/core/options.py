@@ -8,7 +8,7 @@ from pgvec_py.core.vectors import check_dims
 
 TYPE_CHECKING = False  # importing `typing` would slow every connection's first search
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Collection
     from typing import Any
 
 MAX_K = 1_000_000
@@ -37,6 +37,8 @@ class Spec:
         check_choice("metric", self.metric, METRICS)
         check_recall(self.recall)
         check_dims(self.dims, "the index")
+        if self.metric == "l1" and isinstance(self.options, dict) and self.options.get("finger"):
+            raise PgvecError(BAD_PARAMETER, "option finger does not take the metric l1; expected l2, cosine or ip")
         if self.method == "auto":
             check_options(self.options, dict.fromkeys(name for m in METHODS.values() for name in m.options))
             return
@@ -48,13 +50,13 @@ class Spec:
         check_options(self.options, METHODS[self.method].options)
 
 
-def check_choice(what: str, value: object, choices: Iterable[str]) -> None:
+def check_choice(what: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         expected = f"one of: {', '.join(choices)}" if choices else "none"
         raise PgvecError(BAD_PARAMETER, f"unknown {what} {value!r:.80}; expected {expected}")
 
 
-def check_options(options: object, names: Iterable[str], kinds: dict[str, Any] = OPTIONS) -> None:
+def check_options(options: object, names: Collection[str], kinds: dict[str, Any] = OPTIONS) -> None:
     if not isinstance(options, dict):
         raise PgvecError(BAD_PARAMETER, f"options is {options!r:.80}; expected a JSON object")
     for name, value in options.items():

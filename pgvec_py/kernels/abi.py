@@ -1,6 +1,7 @@
 """How kernels are declared, and how their arguments cross from ctypes.
 
-A kernel takes ints, floats, flat arrays and structs, and returns an int or a float. It cannot allocate or raise: scratch
+A kernel takes ints, floats, flat arrays and structs, and returns an int or a float. It cannot allocate or
+raise: scratch
 space is passed in. Arrays carry their length, so NUMBA_BOUNDSCHECK=1 checks every access.
 """
 
@@ -39,7 +40,7 @@ ELEMENTS: dict[Any, Any] = {
     F64: types.float64,
 }
 WORD = ir.IntType(64)
-OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -97,7 +98,7 @@ class _StructModel(models.PrimitiveModel):
 class _Fields(AttributeTemplate):
     key = StructType
 
-    def generic_resolve(self, kind: StructType, name: str) -> Any:
+    def generic_resolve(self, kind: StructType, name: str) -> Any:  # type: ignore[override]
         return kind.fields[name][1] if name in kind.fields else None
 
 

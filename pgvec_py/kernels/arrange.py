@@ -16,7 +16,7 @@ def find_twins(vectors: F32, dims: int, salts: U32, slots: I32, twins: I32, star
     for row in range(start, stop):
         state, own = 0, words[row * dims : (row + 1) * dims]
         for i in range(dims):
-            state += np.int64(own[i]) * np.int64(salts[i])
+            state += int(np.int64(own[i]) * np.int64(salts[i]))
         slot = ((mix(mix(state, 0), 0) & 0x7FFFFFFF) * len(slots)) >> 31
         twins[row] = row
         while slots[slot]:

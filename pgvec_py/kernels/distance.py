@@ -1,6 +1,7 @@
 """Exact distances between float32 vectors."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from pgvec_py.kernels.abi import F32, inline, jit
 from pgvec_py.kernels.layout import COSINE, IP, L1, L2
 from pgvec_py.kernels.simd import LANES, absolute, load, splat, total
 
-ZERO = np.float32(0)
+ZERO: Any = np.float32(0)
 
 
 @inline
@@ -50,7 +51,7 @@ def _wide_sum(metric: int, a: F32, i: int, b: F32, j: int, dims: int) -> float:
 def score(metric: int, a: F32, i: int, b: F32, j: int, dims: int) -> float:
     """What orders a[i:] and b[j:]: the squared distance for l2 and for cosine's unit vectors, else the distance."""
     if metric == IP:
-        result = np.float64(_sum(IP, a, i, b, j, dims))
+        result: float = np.float64(_sum(IP, a, i, b, j, dims))
     elif metric == L1:
         result = np.float64(_sum(L1, a, i, b, j, dims))
     else:

@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
-from pgvec_py.kernels.abi import F32, I32, I64, U8, address_of, array_at, inline, jit, kernel
-from pgvec_py.kernels.distance import dot, score
+from pgvec_py.kernels.abi import F32, F64, I32, I64, U8, address_of, array_at, inline, jit, kernel
+from pgvec_py.kernels.distance import dot, score, to_distance
 from pgvec_py.kernels.hits import compare_keys, has_bit, key_of, set_bit
 from pgvec_py.kernels.layout import COSINE, IP, Segment
-from pgvec_py.kernels.simd import LANES, load, lowest_bit, popcount, prefetch, splat, store
+from pgvec_py.kernels.simd import LANES, bits_as, load, lowest_bit, popcount, prefetch, splat, store
 
 VALID, ZERO_VECTOR, FAULTY = range(3)
 FLOAT4, FLOAT8 = 700, 701
@@ -22,7 +22,7 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 @jit
 def prepare(metric: int, source: F32, start: int, out: F32, to: int, dims: int) -> int:
     """Copies a vector in its stored form: no negative zeros, and of unit length under cosine."""
-    squared = np.float64(dot(source, start, source, start, dims))
+    squared: float = np.float64(dot(source, start, source, start, dims))
     if not 1e-30 < squared < 3e38:
         squared = -score(IP, source, start, source, start, dims)
     if not squared < np.inf:
@@ -39,6 +39,17 @@ def prepare(metric: int, source: F32, start: int, out: F32, to: int, dims: int) 
 
 
 @jit
+def _take(metric: int, address: int, width: int, out: F32, to: int, dims: int) -> int:
+    """`prepare` from floats that are `width` bytes each."""
+    if width == 4:
+        return prepare(metric, array_at(address, dims, np.float32), 0, out, to, dims)
+    wide = array_at(address, 2 * dims, np.uint32)  # in halves, since they may not be aligned
+    for i in range(dims):
+        out[to + i] = bits_as(np.uint64(wide[2 * i]) | np.uint64(wide[2 * i + 1]) << np.uint64(32), np.float64)
+    return prepare(metric, out, to, out, to, dims)
+
+
+@jit
 def decode(metric: int, data: U8, start: int, size: int, out: F32, to: int, dims: int) -> int:
     """`prepare` from an array datum, whose every claim is checked against its size."""
     if size < 20:
@@ -48,12 +59,7 @@ def decode(metric: int, data: U8, start: int, size: int, out: F32, to: int, dims
     width = 4 if header[2] == FLOAT4 else 8 if header[2] == FLOAT8 else 0
     if header[0] != 1 or header[3] != dims or width == 0 or skip < 20 or size - skip != dims * width:
         return FAULTY  # a NULL element takes no room, so the last test finds it
-    if width == 4:
-        return prepare(metric, array_at(address_of(data) + start + skip, dims, np.float32), 0, out, to, dims)
-    wide = array_at(address_of(data) + start + skip, dims, np.float64)
-    for i in range(dims):
-        out[to + i] = wide[i]
-    return prepare(metric, out, to, out, to, dims)
+    return _take(metric, address_of(data) + start + skip, width, out, to, dims)
 
 
 @kernel
@@ -68,8 +74,25 @@ def decode_all(metric: int, data: U8, sizes: I64, dims: int, out: F32, status: U
 
 
 @kernel
-def pair_score(metric: int, vectors: F32, dims: int) -> float:
-    return score(metric, vectors, 0, vectors, dims, dims)
+def decode_matrix(metric: int, data: U8, width: int, dims: int, out: F32, status: U8) -> int:
+    """As `decode_all`, for the rows of a matrix of floats that are `width` bytes each."""
+    kept = 0
+    for i in range(len(status)):
+        status[i] = _take(metric, address_of(data) + i * dims * width, width, out, kept * dims, dims)
+        kept += status[i] == VALID
+    return kept
+
+
+@kernel
+def add_to(sums: F64, vector: F32) -> int:
+    for i in range(len(vector)):
+        sums[i] += vector[i]
+    return 0
+
+
+@kernel
+def pair_distance(metric: int, vectors: F32, dims: int) -> float:
+    return to_distance(metric, score(metric, vectors, 0, vectors, dims, dims))
 
 
 @inline
@@ -130,6 +153,14 @@ def mark(segment: Segment, keys: I64, bits: I64, value: int) -> int:
             bits[row >> 6] ^= 1 << (row & 63)
             changed += 1
     return changed
+
+
+@kernel
+def find_rows(segment: Segment, keys: I64, rows: I32) -> int:
+    """The row of each key, or -1. The segment has rows."""
+    for i in range(len(keys)):
+        rows[i] = segment.key_slots[_slot(segment, len(segment.key_text), keys[i])] - 1
+    return 0
 
 
 @kernel

@@ -6,14 +6,14 @@ has it: an unsupported intrinsic aborts the process.
 
 import operator
 import os
-from typing import Any
+from typing import Any, cast
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from pgvec_py.kernels.abi import WORD, primitive
+from pgvec_py.kernels.abi import OPTIONS, WORD, primitive
 
 _FLAGS = os.environ.get("PGVEC_INTRINSICS", "").split()
 BYTES = 64 if "avx512_vnni" in _FLAGS else 32  # of a register
@@ -132,7 +132,7 @@ def _define(operators: tuple[Any, ...], for_floats: str, for_ints: str) -> None:
         return left(left, right), generate
 
     for name in operators:
-        overload(name, jit_options={"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True})(
+        overload(name, jit_options=cast(Any, OPTIONS | {"forceinline": True}))(
             lambda left, right: (lambda left, right: apply(left, right)) if isinstance(left, Vector) else None
         )
 
@@ -241,7 +241,9 @@ def look_up(_: Any, tables: Any, nibbles: Any) -> Any:
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         item = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(item, cgutils.voidptr_t), *map(INT, (0, 3, 1)))
+        _call(
+            builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(item, cgutils.voidptr_t), *map(INT, (0, 3, 1))
+        )
 
     return types.void(array, types.int64), generate
 
@@ -266,8 +268,10 @@ def move(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> A
         for kind, value, index in ((target, *args[:2]), (source, *args[2:4])):
             array = context.make_array(kind)(context, builder, value)
             if context.enable_boundscheck:
-                cgutils.do_boundscheck(context, builder, builder.add(index, args[4]), builder.add(array.nitems, WORD(1)))
+                cgutils.do_boundscheck(
+                    context, builder, builder.add(index, args[4]), builder.add(array.nitems, WORD(1))
+                )
             places.append(builder.gep(array.data, [index]))
-        cgutils.raw_memmove(builder, *places, args[4], WORD(target.dtype.bitwidth // 8))
+        cgutils.raw_memmove(builder, places[0], places[1], args[4], WORD(target.dtype.bitwidth // 8))
 
     return types.void(target, types.int64, source, types.int64, types.int64), generate

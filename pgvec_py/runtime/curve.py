@@ -26,7 +26,9 @@ def _read(points: list[list[float]], recall: float) -> tuple[float, ...] | None:
             if i == 0:
                 return effort, scored
             last = points[i - 1]
-            return _between((last[0], last[2]), (effort, scored), log(miss / (1 - last[1])) / log((1 - reached) / (1 - last[1])))
+            return _between(
+                (last[0], last[2]), (effort, scored), log(miss / (1 - last[1])) / log((1 - reached) / (1 - last[1]))
+            )
     effort, reached, scored = points[-1]
     if reached < LEVELLED_OFF:
         return None

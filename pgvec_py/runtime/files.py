@@ -13,30 +13,33 @@ from pgvec_py.runtime.memory import HUGE_PAGE, map_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Self
 
 
 class CacheFile:
     def __init__(self, folder: str, header: dict[str, Any]) -> None:
         self.path = f"{folder}/{header['id']}-{header['checksum']:08x}"
         self.size, self.stamp = header["size"], 1_000_000_000 + header["checksum"] % 500_000_000
-        self._inode = 0
+        self._mapped = 0, 0, 0
 
     def open(self) -> memoryview | None:
         try:
             with open(self.path, "rb", buffering=0) as file:
-                self._inode = os.fstat(file.fileno()).st_ino
-                return map_file(file.fileno(), self.size) if self.intact() else None
+                found = os.fstat(file.fileno())
+                self._mapped = self.size, self.stamp, found.st_ino
+                return (
+                    map_file(file.fileno(), self.size) if (found.st_size, found.st_mtime) == self._mapped[:2] else None
+                )
         except FileNotFoundError:
             return None
 
     def intact(self) -> bool:
-        """Whether the file that `open` mapped is still in place and untouched."""
+        """Whether the file that `open` mapped is untouched. One that was deleted stays mapped, and so is."""
         try:
             found = os.stat(self.path)
         except FileNotFoundError:
-            return False
-        return found.st_size == self.size and found.st_mtime == self.stamp and found.st_ino == self._inode
+            return True
+        return (found.st_size, found.st_mtime, found.st_ino) == self._mapped
 
 
 class FileWriter:
@@ -46,13 +49,13 @@ class FileWriter:
     """
 
     def __init__(self, folder: str, *, checksum: bool = True) -> None:
-        import tempfile
-
         os.makedirs(folder, 0o700, exist_ok=True)
         self._temporary = None
         if hasattr(os, "O_TMPFILE"):
             descriptor = os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o600)
         else:
+            import tempfile
+
             descriptor, self._temporary = tempfile.mkstemp(dir=folder)
         self._file = open(descriptor, "r+b", buffering=0)
         self._summing, self.checksum = checksum, 0
@@ -96,13 +99,14 @@ class FileWriter:
         self.flush()
         os.utime(self._file.fileno(), (target.stamp, target.stamp))
         os.fsync(self._file.fileno())
+        os.makedirs(os.path.dirname(target.path), 0o700, exist_ok=True)  # the cache may be emptied at any time
         if self._temporary is None:
             self._temporary = f"{target.path}.{os.urandom(4).hex()}"
             os.link(f"/proc/self/fd/{self._file.fileno()}", self._temporary, src_dir_fd=self._file.fileno())
         os.replace(self._temporary, target.path)
         self._temporary = None
 
-    def __enter__(self) -> FileWriter:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

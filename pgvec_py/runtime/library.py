@@ -1,4 +1,5 @@
-"""Loads compiled kernels: `library("rows").mark(...)` calls one, and `library("layout").Segment(...)` makes a struct."""
+"""Loads compiled kernels: `library("rows").mark(...)` calls one, and `library("layout").Segment(...)` makes a
+struct."""
 
 from __future__ import annotations
 
@@ -47,7 +48,8 @@ class Struct(ctypes.Structure):
 
 
 class Kernel:
-    """Takes numbers, structs and any contiguous buffers, and runs without the GIL. `raw` converts and checks nothing."""
+    """Takes numbers, structs and any contiguous buffers, and runs without the GIL. `raw` converts and checks
+    nothing."""
 
     def __init__(self, address: int, kinds: list[str]) -> None:
         self.address, self._kinds = address, kinds[:-1]
@@ -55,7 +57,7 @@ class Kernel:
         self.raw = ctypes.CFUNCTYPE(*_c_types(kinds[-1]), *arguments)(address)
 
     def __call__(self, *args: Any) -> Any:
-        flat = []
+        flat: list[Any] = []
         for kind, value in zip(self._kinds, args, strict=True):
             if kind.isdigit():
                 address, size = locate(value)

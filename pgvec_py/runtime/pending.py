@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 
-from pgvec_py.core.methods import METHODS, METRICS
+from pgvec_py.core.methods import METRICS
 from pgvec_py.runtime import keys as key_blocks
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate, bitmap
@@ -28,22 +28,32 @@ def decode(spec: Spec, datums: Sequence[bytes], out: Any) -> bytearray:
     return status
 
 
-class Pending:
-    method, own, search = METHODS["flat"], None, 0
+class Scanned:
+    """A segment that has no method's structure and is stored nowhere."""
 
+    search = 0
+
+    def __init__(self, struct: Any) -> None:
+        self.struct, self.arrays = struct, struct.held
+
+
+class Pending:
     def __init__(self, spec: Spec, text_keys: bool) -> None:
-        self.spec, self.text_keys = spec, text_keys
+        self.spec, self.text_keys, self.row_bytes = spec, text_keys, 4 * spec.dims
         self.struct = library("layout").Segment(dims=spec.dims)
         self.arrays: dict[str, Any] = {"vectors": b"", "keys": b"", "key_text": b""}
         self._room = self._text_size = 0
         self._dead = 0  # a bit for each row
 
     def selection(self) -> Selection:
-        rows = self.struct.rows
+        """The rows as they are now: later changes only append, but for the key table, which is copied."""
+        rows, arrays = self.struct.rows, self.struct.held
+        arrays = arrays | {"key_slots": bytes(arrays.get("key_slots", b""))}
+        frozen = Scanned(library("layout").Segment(dims=self.spec.dims, rows=rows, nodes=rows, **arrays))
         if not self._dead:
-            return Selection(self)
+            return Selection(frozen)
         live = ((1 << rows) - 1) & ~self._dead
-        return Selection(self, live.to_bytes((rows + 63) // 64 * 8, "little"), live.bit_count())
+        return Selection(frozen, live.to_bytes((rows + 63) // 64 * 8, "little"), live.bit_count())
 
     def remove(self, handles: Any) -> None:
         bits = bitmap(self.struct.rows)
@@ -52,8 +62,10 @@ class Pending:
 
     def add(self, keys: Sequence[Any], datums: Sequence[bytes]) -> None:
         """Appends rows whose keys are not here. A faulty vector, which only a disabled trigger lets in, is left out."""
-        struct, row_size = self.struct, 4 * self.spec.dims
+        struct, row_size = self.struct, self.row_bytes
         first = indexed = struct.rows
+        if not keys or not row_size:
+            return
         if first + len(keys) > self._room:
             self._room = 2 * first + len(keys)
             self._grow("vectors", self._room * row_size)

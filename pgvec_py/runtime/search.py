@@ -28,6 +28,7 @@ class Plan:
     def __init__(
         self, selections: Sequence[Selection], want: int, recall: float, options: dict[str, Any], flags: int = 0
     ) -> None:
+        self.source = selections
         selections = sorted((s for s in selections if s.count), key=lambda s: -s.count)
         self.want, self.rows = want, sum(s.count for s in selections)
         self.nodes = max((s.segment.struct.nodes for s in selections), default=0)

@@ -26,7 +26,8 @@ def signals_blocked() -> Iterator[None]:
 
 
 class Workers:
-    """`tick` runs between slices, on the calling thread alone. It raises to cancel, and returns true if it has more work
+    """`tick` runs between slices, on the calling thread alone. It raises to cancel, and returns true if it has
+    more work
     of its own, which then overlaps with the other threads'.
     """
 

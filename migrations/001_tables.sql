@@ -1,0 +1,58 @@
+-- None of these tables is dumped: an index is defined by its triggers, and a restore builds it again.
+
+-- A row for each table that carries an index's triggers: the table named in create_index, and each of its partitions.
+CREATE TABLE pgvec._indexes (
+    id bigint PRIMARY KEY,      -- the table's oid * 2^31 + the tag in its triggers
+    root bigint NOT NULL,       -- the id of the named table's row
+    rel regclass NOT NULL,
+    name text,                  -- NULL for a partition
+    definition text NOT NULL,   -- JSON, as the triggers have it
+    columns smallint[] NOT NULL,  -- the indexed column, then the key
+    dims integer NOT NULL,      -- read from the root; 0 until a vector fixes it
+    state text NOT NULL CHECK (state IN ('ready', 'unbuilt', 'stale')),
+    since xid8 NOT NULL,        -- changes before this transaction were not logged
+    version uuid NOT NULL,      -- new whenever the segments or the state change
+    writer xid8 NOT NULL,       -- who made this version, and when
+    written timestamptz NOT NULL,
+    unread text NOT NULL,       -- JSON: the stretches of _changes that can hold rows
+    samples bytea               -- the queries given to tune, as float32
+);
+CREATE INDEX ON pgvec._indexes (name);
+CREATE INDEX ON pgvec._indexes (root);
+CREATE INDEX ON pgvec._indexes (rel);
+
+CREATE TABLE pgvec._segments (
+    id uuid PRIMARY KEY,
+    index_id bigint NOT NULL,
+    header text NOT NULL,       -- JSON: the format version, the method, and where each array lies
+    rows integer NOT NULL,      -- how many are live; 0 while the chunks of a merge are still arriving
+    live bytea                  -- a bit for each row; NULL if all are
+);
+CREATE INDEX ON pgvec._segments (index_id);
+
+-- A chunk fills one page, which is quicker to write and read than TOAST.
+CREATE TABLE pgvec._chunks (
+    segment uuid,
+    number integer,
+    data bytea NOT NULL,
+    PRIMARY KEY (segment, number)
+);
+ALTER TABLE pgvec._chunks ALTER data SET STORAGE PLAIN, ALTER data SET STATISTICS 0;
+
+-- The keys of rows that changed since they went into a segment. Within a transaction, `seq` rises. It is a WAL position
+-- because a sequence would change what lastval() gives the writer.
+CREATE TABLE pgvec._changes (
+    index_id bigint NOT NULL,
+    xid xid8 NOT NULL,
+    seq pg_lsn NOT NULL,
+    key text COLLATE "C" NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);
+CREATE INDEX ON pgvec._changes (index_id, xid, seq);
+ALTER TABLE pgvec._changes REPLICA IDENTITY FULL;
+
+-- Keys come as `ids` where they are integers, else as `keys`. Distances are the bits of a float8: PL/Python converts
+-- values through text, which takes far longer for a float than for an integer.
+CREATE TYPE pgvec._hits AS (ids bigint[], keys text[], distances bigint[]);
+CREATE TYPE pgvec._pairs AS (
+    source_ids bigint[], source_keys text[], ids bigint[], keys text[], distances bigint[], ranks integer[]
+);

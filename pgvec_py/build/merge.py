@@ -1,0 +1,51 @@
+"""A merge too large for a writer to wait for. It runs as a process of its own, from cache files to a cache file.
+
+The job is a folder. `job.json` names the sources, `<id>.live` has each one's live rows, and `result.json` appears with
+the header of the new segment. The process holds a lock on the folder, and stops once the folder or the server is gone.
+"""
+
+import json
+import os
+import sys
+import traceback
+from pathlib import Path
+
+import numpy as np
+
+from pgvec_py.build.draft import Draft
+from pgvec_py.core.options import Spec
+from pgvec_py.runtime.files import CacheFile
+from pgvec_py.runtime.segment import Segment, Selection
+from pgvec_py.runtime.workers import Workers
+
+
+def merge(folder: Path) -> None:
+    job = json.loads((folder / "job.json").read_text())
+    spec = Spec(**job["spec"])
+
+    def still_wanted(_: Workers) -> None:
+        os.stat(folder / "job.json")
+        os.stat(job["server"])
+
+    with Draft(spec, job["text_keys"], str(folder), Workers(still_wanted)) as draft:
+        if (folder / "samples").exists():
+            draft.samples = np.fromfile(folder / "samples", np.float32).reshape(-1, spec.dims)
+        for header, rows in job["sources"]:
+            data = CacheFile(job["cache"], header).open()
+            if data is None:
+                return
+            draft.add_selection(Selection(Segment(header, data), (folder / f"{header['id']}.live").read_bytes(), rows))
+        (folder / "result").write_text(json.dumps(draft.finish(job["memory"])))
+    (folder / "result").rename(folder / "result.json")
+
+
+if __name__ == "__main__":
+    # The exit status is always 0: where the postmaster is process 1, it takes any other for a backend's crash.
+    try:
+        if os.fork() == 0:  # so that the backend has no child to wait for
+            os.nice(10)
+            merge(Path(sys.argv[1]))
+    except FileNotFoundError:
+        pass
+    except Exception:
+        traceback.print_exc()

@@ -1,0 +1,90 @@
+"""What pgvec needs of the backend that SQL does not give: acting as another role, and a cheap look at the snapshot.
+
+None of the C functions called here raises an error, which would jump over Python's frames.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from ctypes import byref, c_bool, c_char_p, c_int, c_uint, c_void_p
+from struct import Struct
+
+_pg = ctypes.PyDLL(None)
+_pg.GetActiveSnapshot.restype = c_void_p
+_pg.ActiveSnapshotSet.restype = c_bool
+_isolation = c_int.in_dll(_pg, "XactIsoLevel")
+_search_path = c_char_p.in_dll(_pg, "namespace_search_path")
+_maintenance_memory = c_int.in_dll(_pg, "maintenance_work_mem")
+_snapshot_head = Struct("4xII12xI12xi").unpack  # SnapshotData's xmin, xmax, xcnt and subxcnt
+_SnapshotHead = ctypes.c_char * 44
+
+BOOTSTRAP_SUPERUSER = 10
+READ_COMMITTED, SERIALIZABLE = 1, 3
+LOCAL_CHANGE, RESTRICTED, NO_FORCED_POLICIES = 1, 2, 4
+USER_SETTING, FROM_SESSION, SAVE, WARNING = 6, 13, 2, 19
+
+DATA_FOLDER = os.fsdecode(c_char_p.in_dll(_pg, "DataDir").value or b"")
+DATABASE = c_uint.in_dll(_pg, "MyDatabaseId").value
+user = _pg.GetUserId
+
+
+def isolation() -> int:
+    return max(_isolation.value, READ_COMMITTED)
+
+
+def maintenance_memory() -> int:
+    return _maintenance_memory.value * 1024
+
+
+def moment() -> tuple[object, ...] | None:
+    """Equal for two statements only if the same role, with the same search_path, sees the same database in both.
+
+    With xmax fixed, the transactions running below it can only grow fewer, so their count stands for their list. Rights
+    and TRUNCATE are seen as of now and not of the snapshot, so the snapshot has to be the statement's own.
+    """
+    if _isolation.value > READ_COMMITTED or _pg.GetTopTransactionIdIfAny() or not _pg.ActiveSnapshotSet():
+        return None
+    return _snapshot_head(_SnapshotHead.from_address(_pg.GetActiveSnapshot())), user(), _search_path.value
+
+
+class Role:
+    """Runs a block as another role, with settings that nothing of the caller's can subvert, as maintenance
+    commands do."""
+
+    def __init__(self, role: int, settings: tuple[tuple[bytes, bytes], ...]) -> None:
+        self._role, self._settings = role, settings
+
+    def __enter__(self) -> None:
+        self._user, self._context = c_uint(), c_int()
+        _pg.GetUserIdAndSecContext(byref(self._user), byref(self._context))
+        self._level = _pg.NewGUCNestLevel()
+        _pg.SetUserIdAndSecContext(
+            c_uint(self._role), self._context.value | LOCAL_CHANGE | RESTRICTED | NO_FORCED_POLICIES
+        )
+        for name, value in self._settings:
+            _pg.set_config_option(name, value, USER_SETTING, FROM_SESSION, SAVE, True, WARNING, False)
+
+    def __exit__(self, *exception: object) -> None:
+        _pg.AtEOXact_GUC(False, self._level)
+        _pg.SetUserIdAndSecContext(self._user, self._context)
+
+
+_SAFE = ((b"search_path", b"pg_catalog, pg_temp"), (b"jit", b"off"))
+# A plan made while the change log was empty must stay good once it holds many dead rows.
+_READING = (
+    *_SAFE,
+    (b"enable_seqscan", b"off"),
+    (b"enable_bitmapscan", b"off"),
+    (b"plan_cache_mode", b"force_generic_plan"),
+)
+
+
+def as_extension(writing: bool = False) -> Role:
+    """For pgvec's own tables and the catalogs. Never for a user's table: planning a query on it runs its
+    owner's code."""
+    return Role(BOOTSTRAP_SUPERUSER, (*_READING, (b"pgvec.own_write", b"on")) if writing else _READING)
+
+
+def as_owner(owner: int) -> Role:
+    return Role(owner, (*_SAFE, (b"row_security", b"off")))

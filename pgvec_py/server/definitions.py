@@ -1,0 +1,147 @@
+"""create_index and drop_index. Both only change triggers; `reconcile` does the rest."""
+
+from __future__ import annotations
+
+import json
+import secrets
+
+import plpy
+
+from pgvec_py.core import vectors
+from pgvec_py.core.errors import (
+    BAD_PARAMETER,
+    BAD_TABLE,
+    DUPLICATE_OBJECT,
+    NO_SUCH_COLUMN,
+    NO_SUCH_OBJECT,
+    NOT_SUPPORTED,
+    NULL_NOT_ALLOWED,
+    WRONG_TYPE,
+    PgvecError,
+)
+from pgvec_py.core.options import Spec
+from pgvec_py.server import backend, catalog, cleaning, reconcile, spi, triggers
+from pgvec_py.server.table import ARRAYS, Table
+
+MAX_NAME_BYTES = 63
+PGVECTOR_TYPES = ("vector", "halfvec")
+
+
+def create_index(
+    table_name: str | None,
+    column: str | None,
+    method: str,
+    metric: str,
+    name: str | None,
+    dims: int | None,
+    recall: float,
+    options: str | None,
+    build: bool | None,
+    if_not_exists: bool | None,
+) -> str:
+    if table_name is None or column is None:
+        raise PgvecError(NULL_NOT_ALLOWED, "table_name and column_name must not be NULL")
+    if dims is not None and dims < 1:
+        raise PgvecError(BAD_PARAMETER, f"dims is {dims}; expected at least 1")
+    spec = Spec(method, metric, dims or 0, recall, json.loads(options or "{}"))
+    spec.check()
+    table, bare_name, schema = _open(
+        int(spi.value(spi.run("SELECT $1::pg_catalog.oid", "regclass", table_name))), column
+    )
+
+    if name is None:
+        name = f"{bare_name}_{column}".encode()[: MAX_NAME_BYTES - 6].decode(errors="ignore") + "_pgvec"
+    if not 0 < len(name.encode()) <= MAX_NAME_BYTES:
+        raise PgvecError(
+            BAD_PARAMETER, f"name {name!r:.80} has {len(name.encode())} bytes; expected 1 to {MAX_NAME_BYTES}"
+        )
+    qualified = f"{schema}.{spi.quote(name)}"
+    spi.read("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", "text", qualified)  # two tables, one name
+    if catalog.look_up(qualified) is None:
+        spec.dims = _length(table, dims)
+        triggers_of = {"name": name, "tag": secrets.randbelow(2**31 - 1) + 1, **vars(spec)}
+        with reconcile.own_ddl():
+            triggers.create(table, triggers_of)
+        cleaning.sweep()
+        reconcile.reconcile(_family(table.oid), build=build is not False)
+    elif if_not_exists:
+        plpy.notice(f"pgvec: index {qualified} already exists, skipping")
+    else:
+        raise PgvecError(
+            DUPLICATE_OBJECT, f"index {qualified} already exists", "Pass another name, or if_not_exists => true."
+        )
+    found = catalog.look_up(spi.quote(name))
+    return spi.quote(name) if found and found.schema == schema else qualified
+
+
+def _family(rel: int) -> list[int]:
+    return [
+        rel,
+        *(
+            row["rel"]
+            for row in spi.read(
+                "SELECT relid::oid::int8 AS rel FROM pg_partition_tree($1) WHERE level > 0", "regclass", rel
+            )
+        ),
+    ]
+
+
+def _open(rel: int, column: str) -> tuple[Table, str, str]:
+    """Checks and locks a table. Also returns its bare name, and its schema quoted."""
+    sql = """
+        SELECT c.oid::regclass::text AS name, c.relname, c.relnamespace::regnamespace::text AS schema, c.relowner::int8,
+            (SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND attname::text = $2 AND attnum > 0) AS column,
+            (i.indkey::int2[])[:i.indnkeyatts - 1] AS key, i.indimmediate
+        FROM pg_class c LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisprimary WHERE c.oid = $1
+    """
+    for row in spi.read(sql, "oid text", rel, column):
+        catalog.require_owner(row["relowner"], row["name"])
+        reconcile.check_table(rel)
+        with backend.as_owner(row["relowner"]):
+            plpy.execute(f"LOCK TABLE {row['name']} IN SHARE ROW EXCLUSIVE MODE")
+    for row in spi.read(sql, "oid text", rel, column):
+        name = row["name"]
+        if row["column"] is None:
+            raise PgvecError(NO_SUCH_COLUMN, f"column {column!r:.80} of {name} does not exist")
+        if row["key"] is None:
+            raise PgvecError(BAD_TABLE, f"{name} has no primary key", "Add one: searches return it.")
+        if not row["indimmediate"]:
+            raise PgvecError(NOT_SUPPORTED, f"the primary key of {name} is deferrable; expected one that is not")
+        table = Table(rel, [row["column"], *row["key"]])
+        if table.column["generated"] == "v":
+            raise PgvecError(NOT_SUPPORTED, f"column {column} is virtual; expected a stored column")
+        return table, row["relname"], row["schema"]
+    raise PgvecError(NO_SUCH_OBJECT, f"table {rel} does not exist")
+
+
+def _length(table: Table, dims: int | None) -> int:
+    """From the argument, the column's type or its first vector; 0 if there is none of those."""
+    column = table.column
+    if column["type"] not in ARRAYS and column["type_name"] not in PGVECTOR_TYPES:
+        raise PgvecError(
+            WRONG_TYPE,
+            (
+                f"column {column['name']} has type {column['type']}; expected real[], double precision[], vector or"
+                f" halfvec"
+            ),
+        )
+    declared = max(0, column["modifier"])
+    if declared and dims and declared != dims:
+        raise PgvecError(BAD_PARAMETER, f"dims is {dims}; column {column['name']} is declared with {declared}")
+    first = None if dims or declared else table.first()
+    return dims or declared or (vectors.check(first[1], None, table.describe(first[0])) if first else 0)
+
+
+def drop_index(name: str | None, if_exists: bool | None) -> None:
+    if if_exists and catalog.look_up(name) is None:
+        return plpy.notice(f"pgvec: index {name} does not exist, skipping")
+    entry = catalog.find(name)
+    catalog.require_owner(entry.table.owner, entry.table.name)
+    family, tag = _family(entry.rel), json.loads(entry.definition)["tag"]
+    with reconcile.own_ddl():
+        for group in triggers.read(family).values():
+            for trigger in group:
+                if trigger.tag == tag and not trigger.cloned:
+                    trigger.drop()
+    reconcile.reconcile(family, dropping=True)
+    cleaning.sweep()

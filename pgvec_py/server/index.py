@@ -1,0 +1,120 @@
+"""Opens an index for a statement: checks the caller's rights, and brings each table's view up to the snapshot."""
+
+from __future__ import annotations
+
+from time import monotonic
+
+from pgvec_py.runtime.search import Plan, Searcher
+from pgvec_py.server import backend, catalog, changelog, spi
+from pgvec_py.server.table import Table
+from pgvec_py.server.view import View, stream
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from pgvec_py.runtime.segment import Selection
+
+IDLE_SECONDS = 600  # after which a backend lets go of an index that it has not searched
+
+# TRUNCATE and rewrites are not MVCC: a snapshot that still sees the old file finds the new one's rows, or none.
+_NOW = f"SELECT {changelog.SNAPSHOT}, pg_relation_filenode($1)::int8 AS file"
+_PARTITIONS = """
+    SELECT relid::oid::int8 AS rel, pg_relation_filenode(relid)::int8 AS file FROM pg_partition_tree($1) WHERE isleaf
+"""
+
+
+class Kept:
+    """What a backend keeps of an index between statements."""
+
+    def __init__(self) -> None:
+        self.views: dict[int, View] = {}
+        self.searcher: Searcher | None = None
+        self.conditions: dict[Any, Any] = {}
+        self.used = 0.0
+
+
+class Index:
+    """An index as one role sees it in one snapshot. Its rows never change, so a filter may safely search again."""
+
+    def __init__(self, entry: catalog.Entry, kept: Kept) -> None:
+        self.entry, self.kept, self.table, self.spec = entry, kept, entry.table, entry.spec
+        self.guarded: bool = self.table.admit()["guarded"]  # by row-level security
+        self.by_table: dict[int, list[Selection]] = {}
+        self.unindexed: list[Table] = []
+        self.plans: dict[Any, Plan] = {}
+        self.shortcuts: dict[Any, Plan] = {}
+        self.matches: dict[Any, Any] = {}  # of filters that depend on nothing but the rows
+
+        now = spi.read(_NOW, "regclass", entry.rel)[0]
+        snapshot, files = changelog.Snapshot(now), {entry.rel: now["file"]}
+        if self.table.partitioned:
+            files = {row["rel"]: row["file"] for row in spi.read(_PARTITIONS, "regclass", entry.rel)}
+        leaves = {leaf.rel: leaf for leaf in entry.leaves()}
+        kept.views = {rel: kept.views.get(rel) or View() for rel in files}
+        for rel, view in kept.views.items():
+            leaf = leaves.get(rel)
+            if leaf and leaf.state == "ready" and leaf.file == files[rel] and view.update(leaf, snapshot):
+                self.by_table[rel] = view.selections
+            else:
+                self.unindexed.append(leaf.table if leaf else self._attached_since(rel))
+        self.selections = [selection for selections in self.by_table.values() for selection in selections]
+        self.files = [s.segment.file for s in self.selections if hasattr(s.segment, "file")]
+        if kept.searcher is None or len(kept.searcher.vector) != self.spec.dims:
+            kept.searcher = Searcher(self.spec.metric, self.spec.dims, self.table.text_keys)
+        self.searcher = kept.searcher
+
+    def _attached_since(self, rel: int) -> Table:
+        """A partition that SELECT reads, though it was attached after the snapshot."""
+        sql = (
+            "SELECT attnum FROM unnest($2) WITH ORDINALITY u (name, place), pg_attribute WHERE attrelid = $1"
+            " AND attname = name ORDER BY place"
+        )
+        names = [column["name"] for column in (self.table.column, *self.table.keys)]
+        return Table(rel, [row["attnum"] for row in spi.read(sql, "oid name[]", rel, names)])
+
+    def layers(self) -> Iterator[list[Selection]]:
+        """All the rows, in portions that fit in memory."""
+        if self.selections:
+            yield self.selections
+        for table in self.unindexed:
+            for selection in stream(table, self.spec):
+                yield [selection]
+
+
+_kept: dict[int, Kept] = {}
+_last: dict[str, tuple[object, Index]] = {}
+_next_tidy = 0.0
+
+
+def open_index(name: str) -> Index:
+    """While nothing has been committed since the last call, this runs no SQL at all."""
+    moment = backend.moment()
+    last = _last.get(name)
+    if last is not None and last[0] == moment:
+        for file in last[1].files:
+            if not file.intact():
+                break
+        else:
+            return last[1]
+
+    entry = catalog.find(name)
+    kept = _kept.setdefault(entry.id, Kept())
+    kept.used = monotonic()
+    index = Index(entry, kept)
+    if moment is not None:
+        catalog.remember(_last, name, (moment, index))
+    if kept.used > _next_tidy:
+        _tidy(kept.used)
+    return index
+
+
+def _tidy(now: float) -> None:
+    """Unmaps the files of indexes that may have been dropped."""
+    global _next_tidy
+    _next_tidy = now + IDLE_SECONDS / 4
+    for name in [name for name, (_, index) in _last.items() if index.kept.used < now - IDLE_SECONDS]:
+        del _last[name]
+    for index_id in [index_id for index_id, kept in _kept.items() if kept.used < now - IDLE_SECONDS]:
+        del _kept[index_id]

@@ -1,0 +1,57 @@
+"""pgvec.indexes and prewarm."""
+
+from __future__ import annotations
+
+import json
+import mmap
+from typing import Any
+
+from pgvec_py.server import catalog, changelog, spi
+from pgvec_py.server.index import open_index
+
+STATES = ("stale", "unbuilt", "ready")  # an index is in the first that any of its tables is
+
+
+def describe() -> list[dict[str, Any]]:
+    return [
+        _describe(entry)
+        for entry in catalog.entries("i.id = i.root ORDER BY i.name")
+        if catalog.owns(entry.table.owner)
+    ]
+
+
+def _describe(entry: catalog.Entry) -> dict[str, Any]:
+    leaves, spec = entry.leaves(), entry.spec
+    sql = "SELECT header, rows FROM pgvec._segments WHERE index_id = ANY ($1) AND rows > 0 ORDER BY rows DESC"
+    stored = spi.read(sql, "int8[]", [leaf.id for leaf in leaves if leaf.state == "ready"])
+    headers, rows = [json.loads(row["header"]) for row in stored], sum(row["rows"] for row in stored)
+    largest = headers[0] if headers else {"method": "flat", "reason": "no rows are in segments yet"}
+    return {
+        **vars(spec),
+        "name": entry.name,
+        "schema": spi.value(spi.read("SELECT (parse_ident($1))[1]", "text", entry.schema)),
+        "table_name": entry.rel,
+        "column_name": entry.table.column["name"],
+        "chosen_method": largest["method"] if headers or spec.method == "auto" else spec.method,
+        "reason": largest["reason"],
+        "dims": spec.dims or None,
+        "options": json.dumps(spec.options),
+        "state": min((part.state for part in (entry, *leaves)), key=STATES.index),
+        "rows": rows,
+        "dead_rows": sum(header["values"]["rows"] for header in headers) - rows,
+        "pending": sum(changelog.count(leaf.id, leaf.unread, 2**62)[0] for leaf in leaves),
+        "segments": len(headers),
+        "bytes": sum(header["size"] for header in headers),
+        "finger": "plain_curve" in largest,
+    }
+
+
+def prewarm(name: str) -> int:
+    catalog.find_owned(name)
+    size = 0
+    for segment in (s.segment for s in open_index(name).selections if hasattr(s.segment, "file")):
+        for start in range(0, len(segment.data), 16 << 20):
+            segment.data[start : start + (16 << 20) : mmap.PAGESIZE].tobytes()
+            spi.allow_cancel()
+        size += len(segment.data)
+    return size

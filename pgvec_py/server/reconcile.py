@@ -1,0 +1,185 @@
+"""Makes the registry agree with the triggers, after any DDL that concerns an indexed table.
+
+Once all of an index's triggers exist and are enabled, it is registered and built; this is also how a restore brings it
+back. While one is disabled or missing it is stale, and searches scan the table. When the last is gone, so is the index.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import plpy
+
+from pgvec_py.core.errors import BAD_TABLE, DUPLICATE_OBJECT, NOT_SUPPORTED, STILL_NEEDED, PgvecError
+from pgvec_py.core.options import Spec
+from pgvec_py.server import catalog, changelog, cleaning, spi, triggers, upkeep
+from pgvec_py.server.catalog import Entry
+from pgvec_py.server.triggers import Trigger
+
+_busy = False
+
+
+@contextmanager
+def own_ddl() -> Iterator[None]:
+    """DDL in this block does not come back here through the event triggers."""
+    global _busy
+    before, _busy = _busy, True
+    try:
+        yield
+    finally:
+        _busy = before
+
+
+def after_ddl(rels: list[str], event: str) -> None:
+    if _busy:
+        return
+    numbers = [int(rel) for rel in rels]
+    if event == "table_rewrite":
+        return _rewritten(numbers)
+    reconcile(numbers, dropping=event == "sql_drop")
+
+
+def _rewritten(rels: list[int]) -> None:
+    """A rewrite computes generated columns anew, and fires no row trigger. The end of the command builds again."""
+    for entry in catalog.entries("i.rel = ANY ($1) AND i.state = 'ready' AND c.relkind = 'r'", "regclass[]", rels):
+        table = entry.table
+        if any(column["generated"] for column in (table.column, *table.keys)) and catalog.owns(table.owner):
+            upkeep.publish(entry, entry.unread, "stale")
+
+
+def check_table(rel: int) -> None:
+    """Refuses tables whose rows can change with no trigger fired."""
+    sql = """SELECT oid::regclass::text AS name, relkind, relpersistence,
+            relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) AS inherited
+        FROM pg_class c WHERE oid = $1"""
+    found = spi.read(sql, "oid", rel)[0]
+    name = found["name"]
+    if found["relkind"] not in "rp":
+        raise PgvecError(NOT_SUPPORTED, f"{name} is not a table", "pgvec indexes plain and partitioned tables.")
+    if found["relpersistence"] != "p":
+        raise PgvecError(
+            NOT_SUPPORTED, f"{name} cannot be both indexed and temporary or unlogged", "Use a logged table."
+        )
+    if found["inherited"]:
+        raise PgvecError(NOT_SUPPORTED, f"{name} cannot be both indexed and inherited from", "Use partitioning.")
+
+
+def reconcile(rels: list[int], *, dropping: bool = False, build: bool = True) -> None:
+    with own_ddl():
+        found = triggers.read(rels)
+        known = {
+            row["id"] for row in spi.read("SELECT id FROM pgvec._indexes WHERE rel = ANY ($1)", "regclass[]", rels)
+        }
+        roots = {index_id: _root(index_id, group) for index_id, group in found.items()}
+        for index_id in known - found.keys():
+            _unregister(index_id)
+        for index_id in sorted(found, key=lambda i: (i != roots[i], i)):
+            _settle(index_id, roots[index_id], found[index_id], dropping, build)
+
+
+def _root(index_id: int, group: list[Trigger]) -> int:
+    if not any(trigger.cloned for trigger in group):
+        return index_id
+    sql = """SELECT t.tgrelid::int8 FROM pg_partition_ancestors($1) WITH ORDINALITY a (rel, place)
+        JOIN pg_trigger t ON t.tgrelid = a.rel
+        WHERE t.tgparentid = 0 AND t.tgname = (parse_ident($2))[1] ORDER BY place LIMIT 1"""
+    name = next(trigger.name for trigger in group if trigger.cloned)
+    return catalog.index_id(spi.value(spi.read(sql, "regclass text", group[0].rel, name)), group[0].tag)
+
+
+def _unregister(index_id: int) -> None:
+    for row in spi.write("DELETE FROM pgvec._indexes WHERE id = $1 RETURNING unread", "int8", index_id):
+        cleaning.forget(index_id, row["unread"])
+
+
+def _settle(index_id: int, root: int, group: list[Trigger], dropping: bool, build: bool) -> None:
+    entry = next(iter(catalog.entries("i.id = $1", "int8", index_id)), None)
+    events = {trigger.event: trigger for trigger in group}
+    if entry and (entry.root != root or _lost_column(entry)):  # a detached partition, or DROP COLUMN ... CASCADE
+        for trigger in group:
+            if not trigger.cloned:
+                trigger.drop()
+        return _unregister(index_id)
+    if root != index_id and not dropping:
+        check_table(group[0].rel)
+        if not catalog.entries("i.id = $1", "int8", root):
+            return
+        if "truncate" not in events:
+            group[0].add_truncate()
+        for spare in [trigger for trigger in group if trigger.event == "truncate"][:-1]:
+            spare.drop()
+        group = triggers.read([group[0].rel])[index_id]
+        events = {trigger.event: trigger for trigger in group}
+
+    if len(events) < len(triggers.EVENTS) or any(trigger.enabled == "D" for trigger in group):
+        if entry and entry.state != "stale":
+            upkeep.publish(entry, entry.unread, "stale")
+        return
+    if dropping:
+        return _check_key(entry) if entry else None
+    check_table(group[0].rel)
+    for trigger in group:
+        if trigger.enabled != "A":  # so that it fires for logical replication too
+            trigger.alter("ALTER TABLE ONLY {table} ENABLE ALWAYS TRIGGER {trigger}")
+    if entry is None or entry.state == "stale":
+        entry = _register(index_id, root, events)
+        if entry.relkind == "p":
+            upkeep.publish(entry, entry.unread, "ready")
+        elif build and upkeep.can_build(entry):
+            upkeep.rebuild(entry, strict=True)
+        elif build:
+            plpy.notice(
+                f"pgvec: {entry.table.name} cannot be indexed in this transaction's snapshot; searches will scan it",
+                hint="Run pgvec.optimize after the commit.",
+            )
+    _check_name(entry)
+
+
+def _register(index_id: int, root: int, events: dict[str | None, Trigger]) -> Entry:
+    first = events["insert"]
+    try:
+        given = json.loads(first.definition)
+        spec = Spec(given["method"], given["metric"], given["dims"], given["recall"], given["options"])
+        spec.check()
+        columns = [first.columns()[0], *events["delete"].columns()]
+        name = given["name"] + "" if root == index_id and len(columns) > 1 else None
+    except (KeyError, TypeError, IndexError):
+        raise PgvecError(BAD_TABLE, f"trigger {first.name} on {first.table} is not one that pgvec made") from None
+    sql = """
+        INSERT INTO pgvec._indexes VALUES ($1, $2, $3, $4, $5, $6, $7, 'unbuilt', pg_current_xact_id(),
+            gen_random_uuid(),
+            pg_current_xact_id(), clock_timestamp(), $8)
+        ON CONFLICT (id) DO UPDATE SET state = 'unbuilt', since = excluded.since, version = excluded.version,
+            columns = $6
+    """
+    values = index_id, root, first.rel, name, first.definition, columns, spec.dims, changelog.EVERYTHING
+    spi.write(sql, "int8 int8 regclass text text int2[] int4 text", *values)
+    return catalog.entries("i.id = $1", "int8", index_id)[0]
+
+
+def _lost_column(entry: Entry) -> bool:
+    sql = "SELECT FROM pg_attribute WHERE attrelid = $1 AND attnum = ANY ($2) AND attisdropped"
+    return bool(len(spi.read(sql, "oid int2[]", entry.rel, entry.columns)))
+
+
+def _check_key(entry: Entry) -> None:
+    """Only after a drop: a parallel restore may make the triggers before the key."""
+    sql = """SELECT FROM pg_index WHERE indrelid = $1 AND indisprimary AND indimmediate
+        AND (indkey::int2[])[:indnkeyatts - 1] <@ $2"""
+    if not len(spi.read(sql, "oid int2[]", entry.rel, entry.columns[1:])):
+        name = json.loads(entry.definition)["name"]
+        raise PgvecError(
+            STILL_NEEDED,
+            f"index {name} depends on the primary key of {entry.table.name}",
+            "Drop it first with pgvec.drop_index, and create it again once the table has its new key.",
+        )
+
+
+def _check_name(entry: Entry) -> None:
+    if (
+        entry.name
+        and sum(other.schema == entry.schema for other in catalog.entries("i.name = $1", "text", entry.name)) > 1
+    ):
+        raise PgvecError(DUPLICATE_OBJECT, f"index {entry.name} already exists in schema {entry.schema}")

@@ -1,0 +1,143 @@
+"""The arguments that the searching functions share, checked; and running a query with them."""
+
+from __future__ import annotations
+
+import json
+
+from pgvec_py.core import vectors
+from pgvec_py.core.errors import BAD_PARAMETER, OVER_LIMIT, WRONG_OBJECT_TYPE, WRONG_TYPE, PgvecError
+from pgvec_py.core.methods import METHODS
+from pgvec_py.core.options import MAX_K, check_k, check_options, check_recall
+from pgvec_py.runtime import keys as key_blocks
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.pending import FAULTY
+from pgvec_py.runtime.search import INFINITY, Plan, Searcher
+from pgvec_py.server import spi
+from pgvec_py.server.catalog import remember
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from pgvec_py.runtime.segment import Selection
+    from pgvec_py.server.filtering import Hits
+    from pgvec_py.server.index import Index
+    from pgvec_py.server.table import Table
+
+FIRST_IN_RADIUS = 16  # rows looked for at first, where all within a distance are wanted
+
+
+def check_key_type(table: Table, key_type: str | None) -> None:
+    if key_type is None:
+        raise PgvecError(
+            BAD_PARAMETER, "key_type is not NULL; expected a typed NULL", "Name the arguments, as in k => 10."
+        )
+    if key_type not in (table.key_type, "text", "any"):
+        raise PgvecError(
+            WRONG_TYPE,
+            f"the key of {table.name} is ({', '.join(key['type'] for key in table.keys)}), not {key_type}",
+            f"Pass key_type => NULL::{table.key_type}, or use pgvec.search_rows.",
+        )
+
+
+def check_params(filters: tuple[str | None, ...], params: list[Any] | None) -> None:
+    if params and all(text is None for text in filters):
+        raise PgvecError(BAD_PARAMETER, f"params has {len(params)} values, but there is no filter")
+
+
+def as_asked(table: Table, key_type: str | None, keys: list[Any]) -> tuple[list[Any] | None, list[Any] | None]:
+    """The keys in the field for integers or in the field for texts."""
+    return (None, keys) if table.text_keys or key_type == "text" else (keys, None)
+
+
+class Request:
+    def __init__(
+        self, index: Index, k: int | None, max_distance: float | None, recall: float | None, options: str | None
+    ) -> None:
+        if index.spec.metric not in METHODS["flat"].metrics:
+            raise PgvecError(WRONG_OBJECT_TYPE, f"{index.entry.name} is not a vector index")
+        self.index, self.unbounded = index, k is None and max_distance is not None
+        self.k = MAX_K + 1 if self.unbounded else check_k(k)
+        self.max_distance = INFINITY if max_distance is None else _number("max_distance", max_distance)
+        self.recall = index.spec.recall if recall is None else recall
+        check_recall(self.recall)
+        self.options, self._options_text = {} if options is None else json.loads(options), options
+        if options is not None:
+            methods = METHODS.values() if index.spec.method == "auto" else [METHODS[index.spec.method]]
+            names = [name for m in methods for name in (m.effort, "finger" * ("finger" in m.options)) if name]
+            check_options(self.options, dict.fromkeys(names))
+        if recall == 1:
+            self.options = {}
+        self._after, self._after_block = -INFINITY, b""
+        self.plans: list[Plan] = []  # each that was run
+        self.scored = self.scans = 0
+
+    def continue_after(self, distance: float | None, key: str | None) -> None:
+        if distance is None and key is not None:
+            raise PgvecError(BAD_PARAMETER, "after_id is given without after_distance; expected both")
+        self._after = -INFINITY if distance is None else _number("after_distance", distance)
+        keys = [] if key is None else self.index.table.parse_keys([key])
+        if key is not None and not keys:
+            raise PgvecError(BAD_PARAMETER, f"after_id is {key!r:.80}; expected an integer")
+        self._after_block = key_blocks.to_block(keys, self.index.table.text_keys)
+
+    def plan(self, selections: list[Selection], want: int) -> Plan:
+        key = id(selections), want, self.recall, self._options_text
+        plan = self.index.plans.get(key)
+        if plan is None:
+            plan = Plan(selections, want, self.recall, self.options)
+            if selections is self.index.selections or any(selections is kept for kept in self.index.matches.values()):
+                remember(self.index.plans, key, plan)  # which keeps the list, and so its id
+        return plan
+
+    def accepts(self, datum: bytes | None) -> bool:
+        """Whether a query can have results: it is neither NULL nor, under cosine, zero. Raises if it is faulty."""
+        if datum is None:
+            return False
+        status = library("search").load_query(self.index.searcher.query, datum) if self.index.spec.dims else FAULTY
+        if status == FAULTY:
+            vectors.check(datum, self.index.spec.dims, "the query")
+        return not status
+
+    def run(self, datum: bytes, selections: list[Selection], k: int) -> Hits:
+        searcher = self.index.searcher
+        library("search").load_query(searcher.query, datum)
+        hits = self.run_loaded(searcher, selections, k)
+        self.scored += searcher.query.scored
+        self.scans += searcher.query.scans
+        return hits
+
+    def run_loaded(self, searcher: Searcher, selections: list[Selection], k: int) -> Hits:
+        """A method finds the `want` nearest rows, so `want` grows until it covers earlier pages, or the whole
+        radius."""
+        text_keys, query = self.index.table.text_keys, searcher.query
+        query.max_distance, query.after_distance = self.max_distance, self._after
+        query.has_after_key = len(self._after_block)
+        query.after_key = key_blocks.handles(self._after_block, text_keys)[0] if self._after_block else 0
+        want = FIRST_IN_RADIUS if k > MAX_K else k
+        try:
+            while True:
+                plan = self.plan(selections, want)
+                self.plans.append(plan)
+                searcher.reserve(plan.nodes, max(1, min(k, plan.rows)))
+                count = library("search").run(query, plan.addresses)
+                within = count < k and self.max_distance < INFINITY  # then the radius ended the list
+                needed = query.skipped + (int(1.5 * count) + 1 if within else k)
+                if plan.exact or want >= min(needed, k + query.skipped):
+                    return key_blocks.from_handles(searcher.keys[:count], text_keys), searcher.distances[
+                        :count
+                    ].tolist()
+                want = max(needed, 2 * want if count < k else want + want // 8)
+                spi.allow_cancel()
+        finally:
+            query.max_distance, query.after_distance, query.has_after_key = INFINITY, -INFINITY, 0
+
+    def check_count(self, count: int) -> None:
+        if count > MAX_K:
+            raise PgvecError(OVER_LIMIT, f"more than {MAX_K} rows lie within max_distance {self.max_distance}")
+
+
+def _number(name: str, value: float) -> float:
+    if value != value:
+        raise PgvecError(BAD_PARAMETER, f"{name} is NaN; expected a number")
+    return value

@@ -1,0 +1,132 @@
+"""search, search_rows and explain."""
+
+from __future__ import annotations
+
+import json
+from array import array
+from time import perf_counter
+
+from pgvec_py.core.errors import WRONG_TYPE, PgvecError
+from pgvec_py.runtime import keys as key_blocks
+from pgvec_py.runtime.library import library
+from pgvec_py.server import catalog, filtering
+from pgvec_py.server.condition import condition_for
+from pgvec_py.server.index import open_index
+from pgvec_py.server.request import Request, as_asked, check_key_type, check_params
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from pgvec_py.server.index import Index
+
+_run_datum = library("search").run_datum.raw
+
+
+def search(
+    name: str,
+    datum: bytes | None,
+    key_type: str | None,
+    k: int | None,
+    filter: str | None,
+    params: list[Any] | None,
+    max_distance: float | None,
+    after_distance: float | None,
+    after_id: str | None,
+    recall: float | None,
+    options: str | None,
+) -> tuple[Any, Any, list[int]]:
+    index = open_index(name)
+    plain = max_distance is None and after_distance is None and after_id is None and datum is not None
+    arguments = key_type, k, filter, repr(params) if params else None, recall, options
+    # Arguments that were checked before, and came down to one plan, go straight to the kernel.
+    plan = index.shortcuts.get(arguments) if plain else None
+    if plan is not None:
+        searcher = index.searcher
+        query = searcher.reserve(plan.nodes, min(plan.want, plan.rows) or 1)
+        count = _run_datum(query.address, plan.address, plan.size, datum, len(datum))  # type: ignore[arg-type]
+        if count >= 0:
+            keys = key_blocks.from_handles(searcher.keys[:count], index.table.text_keys)
+            return *as_asked(index.table, key_type, keys), searcher.distance_bits[:count].tolist()
+
+    check_key_type(index.table, key_type)
+    request = Request(index, k, max_distance, recall, options)
+    (keys, distances), how = _answer(index, request, datum, filter, params, after_distance, after_id)
+    if plain and how in ("none", "kept matches") and not index.unindexed and len(request.plans) == 1:
+        catalog.remember(index.shortcuts, arguments, request.plans[0])
+    return *as_asked(index.table, key_type, keys), distance_bits(distances)
+
+
+def distance_bits(distances: list[float]) -> list[int]:
+    return array("q", array("d", distances).tobytes()).tolist()
+
+
+def _answer(
+    index: Index,
+    request: Request,
+    datum: bytes | None,
+    filter: str | None,
+    params: list[Any] | None,
+    after_distance: float | None,
+    after_id: str | None,
+) -> tuple[filtering.Hits, str]:
+    check_params((filter,), params)
+    request.continue_after(after_distance, after_id)
+    condition = condition_for(index, filter)
+    if datum is None or not request.accepts(datum):
+        return ([], []), "none"
+    hits, how = filtering.nearest(index, condition, params, request.k, lambda rows, k: request.run(datum, rows, k))
+    request.check_count(len(hits[0]))
+    return hits, how
+
+
+def explain(
+    name: str,
+    datum: bytes | None,
+    k: int | None,
+    filter: str | None,
+    params: list[Any] | None,
+    max_distance: float | None,
+    after_distance: float | None,
+    after_id: str | None,
+    recall: float | None,
+    options: str | None,
+) -> str:
+    start = perf_counter()
+    catalog.find_owned(name)  # the counts would tell others about rows that they cannot see
+    index = open_index(name)
+    request = Request(index, k, max_distance, recall, options)
+    (keys, _), how = _answer(index, request, datum, filter, params, after_distance, after_id)
+    plan = request.plans[-1] if request.plans else None
+    searched = [(s, part) for s, part in zip(plan.selections, plan.parts, strict=True) if part.search] if plan else []
+    walked = len(searched) > request.scans
+    return json.dumps(
+        {
+            "strategy": "table scan"
+            if index.unindexed
+            else searched[0][0].segment.header["method"]
+            if walked
+            else "scan",
+            "filter": how,
+            "metric": index.spec.metric,
+            "exact": plan is None or plan.exact or not walked,
+            "effort": searched[0][1].effort if searched else None,
+            "finger": walked and "plain_curve" in searched[0][0].segment.header and request.options.get("finger", True),
+            "scored": request.scored,
+            "segments": len(index.files),
+            "pending": sum(s.count for s in index.selections if not hasattr(s.segment, "file")),
+            "rows": len(keys),
+            "milliseconds": round(1000 * (perf_counter() - start), 3),
+        }
+    )
+
+
+def row_statement(name: str, row_type: str) -> str:
+    """SQL that turns the three arrays of a pgvec._hits into rows of the table."""
+    table = open_index(name).table
+    if int(row_type) != int(table.column["row_type"]):
+        raise PgvecError(WRONG_TYPE, f"the first argument is not a row of {table.name}", f"Pass NULL::{table.name}.")
+    return f"""
+        SELECT (SELECT t.*::{table.name} FROM {table.name} t WHERE {table.has_key("t", "hit.k")}), pgvec._float(hit.d)
+        FROM ROWS FROM (pg_catalog.unnest({"$2" if table.text_keys else "$1"}), pg_catalog.unnest($3)) hit (k, d)
+    """

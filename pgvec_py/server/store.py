@@ -1,0 +1,111 @@
+"""Segments in tables, and their copies in cache files."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from pgvec_py.core.errors import CORRUPTED, PgvecError
+from pgvec_py.runtime.files import CacheFile, FileWriter
+from pgvec_py.runtime.segment import Segment, Selection
+from pgvec_py.server import spi
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+    from typing import Any
+
+    from pgvec_py.server.catalog import Entry
+
+CHUNK = 8112  # with its row's header and key, one page
+BATCH = 128 * CHUNK
+REBUILD = "Run pgvec.optimize(index, rebuild => true)."
+
+
+class Stored(Segment):
+    def __init__(self, folder: str, header_text: str) -> None:
+        header = json.loads(header_text)
+        self.id, self.header_text, self.file = header["id"], header_text, CacheFile(folder, header)
+        self.data = self.file.open() or _write_file(folder, header, self.file)
+        super().__init__(header, self.data)
+
+
+def read_chunks(header: dict[str, Any]) -> Iterator[bytes]:
+    sql = """SELECT string_agg(data, '') FROM (
+        SELECT data FROM pgvec._chunks WHERE segment = $1 AND number >= $2 AND number < $3 ORDER BY number) c"""
+    for start in range(0, header["size"], BATCH):
+        yield spi.value(spi.read(sql, "uuid int4 int4", header["id"], start // CHUNK, (start + BATCH) // CHUNK)) or b""
+
+
+def _write_file(folder: str, header: dict[str, Any], file: CacheFile) -> memoryview:
+    import fcntl
+    import time
+
+    with FileWriter(folder) as writer:
+        # After a failover every backend misses at once: one writes, and the others wait for it.
+        lock = os.open(folder, os.O_RDONLY)
+        try:
+            while (data := file.open()) is None:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    time.sleep(0.01)
+                    spi.allow_cancel()
+                    continue
+                if (data := file.open()) is not None:
+                    break
+                for chunk in read_chunks(header):
+                    writer.append(chunk)
+                if (writer.size, writer.checksum) != (header["size"], header["checksum"]):
+                    raise PgvecError(CORRUPTED, f"segment {header['id']} does not match its checksum", REBUILD)
+                writer.publish(file)
+                return file.open() or writer.view()
+        finally:
+            os.close(lock)
+    return data
+
+
+def load(entry: Entry, known: Iterable[Any] = ()) -> list[Selection]:
+    """The live rows of each segment, largest first. Segments in `known` are not mapped again."""
+    mapped = {segment.header_text: segment for segment in known if segment.file.intact()}
+    sql = "SELECT header, rows, live FROM pgvec._segments WHERE index_id = $1 AND rows > 0 ORDER BY rows DESC, id"
+    return [
+        Selection(mapped.get(row["header"]) or Stored(entry.folder, row["header"]), row["live"], row["rows"])
+        for row in spi.read(sql, "int8", entry.id)
+    ]
+
+
+def write_chunks(segment_id: str, read: Callable[[int, int], bytes], start: int) -> int:
+    """Stores a batch of a segment's bytes from `start`, a multiple of BATCH, and returns where the next one starts."""
+    sql = f"""INSERT INTO pgvec._chunks SELECT $1, $2 + i, substr($3, i * {CHUNK} + 1, {CHUNK})
+        FROM generate_series(0, (length($3) - 1) / {CHUNK}) i"""
+    spi.write(sql, "uuid int4 bytea", segment_id, start // CHUNK, read(start, BATCH))
+    return start + BATCH
+
+
+def save(entry: Entry, header: dict[str, Any], rows: int, live: Any = None) -> None:
+    sql = """INSERT INTO pgvec._segments VALUES ($1, $2, $3, $4, $5)
+        ON CONFLICT (id) DO UPDATE SET header = $3, rows = $4, live = $5"""
+    spi.write(sql, "uuid int8 text int4 bytea", header["id"], entry.id, json.dumps(header), rows, live and bytes(live))
+
+
+def delete(segment_ids: list[str]) -> None:
+    sql = """WITH gone AS (DELETE FROM pgvec._segments WHERE id = ANY ($1))
+        DELETE FROM pgvec._chunks WHERE segment = ANY ($1)"""
+    if segment_ids:
+        spi.write(sql, "uuid[]", segment_ids)
+
+
+def segment_ids(index_id: int) -> list[str]:
+    return [row["id"] for row in spi.read("SELECT id::text FROM pgvec._segments WHERE index_id = $1", "int8", index_id)]
+
+
+def sweep(entry: Entry, selections: list[Selection]) -> None:
+    """Removes the cache files that a committed version has left behind. A later version's files are younger than it."""
+    kept = {selection.segment.file.path for selection in selections}
+    try:
+        for file in list(os.scandir(entry.folder)):
+            if file.path not in kept and file.is_file() and file.stat().st_ctime < entry.written:
+                os.unlink(file.path)
+    except FileNotFoundError:  # no files yet, or another backend is sweeping
+        pass

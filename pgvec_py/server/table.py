@@ -1,0 +1,165 @@
+"""A user's table: how its keys and its indexed column are spelled in SQL, and reading it as its owner.
+
+A key is an int where the primary key is one integer column, and otherwise its text; that of a composite key is the text
+of a text[]. Every expression here names its schema, since some run under the caller's search_path.
+"""
+
+from __future__ import annotations
+
+import plpy
+
+from pgvec_py.server import spi, sqlstate
+from pgvec_py.server.backend import as_owner
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+    from typing import Any
+
+INTEGERS = ("smallint", "integer", "bigint")
+PLAIN_TEXT = (*INTEGERS, "uuid", "text", "character varying", "bpchar", "numeric")  # no setting changes their output
+ARRAYS = ("real[]", "double precision[]")
+BATCH_BYTES = 4 << 20
+
+_COLUMNS = """
+    SELECT c.oid::regclass::text AS table, c.relowner AS owner, c.relkind = 'p' AS partitioned, c.reltype AS row_type,
+        a.attname AS name, a.attgenerated AS generated, format_type(t.oid, -1) AS type, t.typname AS type_name,
+        a.atttypmod AS modifier,
+        coalesce((SELECT min(o.oprnamespace::regnamespace::text) FROM pg_operator o WHERE o.oprname = '='
+            AND o.oprleft = t.oid AND o.oprright = t.oid AND o.oprnamespace = t.typnamespace), 'pg_catalog') AS equality
+    FROM pg_class c, unnest($2) WITH ORDINALITY u (number, place), pg_attribute a, LATERAL (
+        WITH RECURSIVE base AS (
+            SELECT oid, typname, typnamespace, typbasetype FROM pg_type WHERE oid = a.atttypid
+            UNION ALL SELECT p.oid, p.typname, p.typnamespace, p.typbasetype FROM pg_type p
+                JOIN base ON p.oid = base.typbasetype
+        ) SELECT * FROM base WHERE typbasetype = 0) t
+    WHERE c.oid = $1 AND a.attrelid = c.oid AND a.attnum = u.number ORDER BY u.place
+"""
+
+
+def _qualified(column: dict[str, Any]) -> str:
+    return column["type"] if "." in column["type"] else f"pg_catalog.{spi.quote(column['type_name'])}"
+
+
+class Table:
+    def __init__(self, oid: int, columns: Sequence[int]) -> None:
+        """`columns` are the numbers of the indexed column and then of the key's."""
+        self.column, *self.keys = spi.read(_COLUMNS, "oid int2[]", oid, columns)
+        self.oid, self.name, self.owner = oid, self.column["table"], int(self.column["owner"])
+        self.partitioned: bool = self.column["partitioned"]
+        single = self.keys[0]["type"] if len(self.keys) == 1 else None
+        self.text_keys = single not in INTEGERS
+        self.key_type = "bigint" if not self.text_keys else "uuid" if single == "uuid" else "text"
+        self.key_array = "text[]" if self.text_keys else "int8[]"
+        self._plans: dict[str, Any] = {}
+
+    def key_text(self, row: str) -> str:
+        parts = [
+            f"{'pg_catalog.concat' if key['type'] in PLAIN_TEXT else 'pgvec._key_text'}({row}.{spi.quote(key['name'])})"
+            ' COLLATE pg_catalog."C"'
+            for key in self.keys
+        ]
+        return parts[0] if len(parts) == 1 else f"pg_catalog.concat(ARRAY[{', '.join(parts)}])"
+
+    def key(self, row: str) -> str:
+        return self.key_text(row) if self.text_keys else f"{row}.{spi.quote(self.keys[0]['name'])}::bigint"
+
+    def has_key(self, row: str, key: str) -> str:
+        """A condition, served by the primary key, that `row` has the key that the expression `key` gives."""
+        if not self.text_keys:
+            return f"{row}.{spi.quote(self.keys[0]['name'])} OPERATOR(pg_catalog.=) {key}"
+        conditions = []
+        for place, column in enumerate(self.keys, 1):
+            part = key if len(self.keys) == 1 else f"({key}::pg_catalog.text[])[{place}]"
+            conditions.append(
+                f"{row}.{spi.quote(column['name'])} OPERATOR({column['equality']}.=) {part}::{_qualified(column)}"
+            )
+        # Equal keys can be spelled differently, as 1.0 and 1.00 are, and each spelling is logged by itself.
+        return " AND ".join([*conditions, f"{self.key_text(row)} OPERATOR(pg_catalog.=) {key}"])
+
+    def key_block(self, row: str, condition: str = "true") -> str:
+        """An aggregate of the keys of the rows that meet `condition`; see `to_block`."""
+        if self.text_keys:
+            text = f"pg_catalog.convert_to({self.key_text(row)}, 'UTF8')"
+            return f"pg_catalog.string_agg({text}, pg_catalog.decode('00', 'hex')) FILTER (WHERE {condition})"
+        return f"pgvec._raw(pg_catalog.array_agg({self.key(row)}) FILTER (WHERE {condition}))"
+
+    def to_block(self, aggregated: bytes | None) -> bytes:
+        return b"" if aggregated is None else aggregated + b"\0" if self.text_keys else aggregated[20:]
+
+    def vector(self, row: str) -> str:
+        """The indexed column as an array."""
+        return (f"{row}.{spi.quote(self.column['name'])}::{'double precision[]' if self.column['type'] =="
+f" ARRAYS[1] else 'real[]'}")
+
+    def datum(self, row: str) -> str:
+        """The indexed column as the bytes that kernels take."""
+        return f"pgvec._raw({self.vector(row)})"
+
+    def plan(self, sql: str, types: str = "") -> Any:
+        """A plan that lives as long as this description of the table."""
+        return self._plans.get(sql) or self._plans.setdefault(sql, spi.prepare(sql, types))
+
+    def admit(self) -> Any:
+        """Locks the table and checks the caller's rights, both as a SELECT of the key and the column does."""
+        plan = self._plans.get("admit")
+        if plan is None:
+            names = ", ".join(spi.quote(column["name"]) for column in (self.column, *self.keys))
+            plan = self._plans["admit"] = spi.prepare(
+                f"SELECT pg_catalog.row_security_active({self.oid}::pg_catalog.oid) AS guarded"
+                f" WHERE NOT EXISTS (SELECT FROM (SELECT {names} FROM {self.name} WHERE false OFFSET 0) t)"
+            )
+        return plan.execute()[0]
+
+    def _select(self) -> str:
+        return f"SELECT {self.key('t')} AS k, {self.datum('t')} AS v FROM"
+
+    def _select_all(self) -> str:
+        return f"{self._select()} {self.name} t WHERE t.{spi.quote(self.column['name'])} IS NOT NULL"
+
+    def describe(self, key: object) -> str:
+        """A row's value, for an error message."""
+        return f"column {self.column['name']} of {self.name}" + ("" if key is None else f" at key {key!s:.200}")
+
+    def first(self) -> tuple[Any, bytes] | None:
+        with as_owner(self.owner):
+            return next(((row["k"], row["v"]) for row in plpy.execute(f"{self._select_all()} LIMIT 1")), None)
+
+    def scan(self, row_bytes: int) -> Iterator[tuple[list[Any], list[bytes]]]:
+        """The keys and datums of all rows that have one, in batches."""
+        with as_owner(self.owner):
+            cursor = plpy.cursor(self._select_all())
+        while True:
+            with as_owner(self.owner):
+                rows = cursor.fetch(max(16, min(4096, BATCH_BYTES // max(1, row_bytes))))
+            if not len(rows):
+                return cursor.close()
+            yield [row["k"] for row in rows], [row["v"] for row in rows]
+
+    def fetch(self, keys: Sequence[Any], row_bytes: int) -> Iterator[tuple[list[Any], list[bytes]]]:
+        """As `scan`, for the rows with these distinct keys."""
+        step = max(16, min(4096, BATCH_BYTES // max(1, row_bytes)))
+        for start in range(0, len(keys), step):
+            with as_owner(self.owner):
+                rows = [row for row in self._look_up(keys[start : start + step]) if row["v"] is not None]
+            yield [row["k"] for row in rows], [row["v"] for row in rows]
+
+    def _look_up(self, keys: Sequence[Any]) -> Any:
+        # OFFSET keeps it a look-up for each key, even if the plan was made while the table was empty.
+        sql = (f"SELECT r.* FROM unnest($1) u (k), LATERAL ({self._select()} {self.name} t"
+f" WHERE {self.has_key('t', 'u.k')} OFFSET 0) r")
+        try:
+            return self.plan(sql, self.key_array).execute([keys])
+        except plpy.SPIError as failure:
+            # Anyone can log a key, and one that does not parse must not break the index.
+            if not self.text_keys or not sqlstate(failure).startswith("22"):
+                raise
+        half = len(keys) // 2
+        return [*self._look_up(keys[:half]), *self._look_up(keys[half:])] if half else []
+
+    def parse_keys(self, texts: Sequence[str]) -> list[Any]:
+        """The distinct keys among logged texts."""
+        if self.text_keys:
+            return list(dict.fromkeys(texts))
+        numbers = (int(text) for text in texts if len(text) <= 20 and text.removeprefix("-").isdecimal())
+        return [number for number in dict.fromkeys(numbers) if -(2**63) <= number < 2**63]

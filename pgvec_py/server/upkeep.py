@@ -1,0 +1,201 @@
+"""Flushes, merges and rebuilds. Each holds its index's registry row locked, and ends by giving it a new version.
+
+The log is always emptied before the table is read. A change that commits in between is then both in the new segment
+and still in the log, which is harmless; the other way round it would be in neither.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+
+import plpy
+
+from pgvec_py.core import merging, vectors
+from pgvec_py.core.errors import NOT_READY, SERIALIZATION_FAILURE, PgvecError
+from pgvec_py.runtime import keys as key_blocks
+from pgvec_py.server import backend, catalog, changelog, spi, sqlstate, store
+from pgvec_py.server.catalog import Entry
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pgvec_py.runtime.segment import Selection
+
+OWN_ROWS_SHARE = 12  # a statement may rebuild this many rows for each that it wrote
+CHUNK_SHARE = 24 << 20  # bytes of a finished merge that one flush stores
+MOST_TAKEN = 1_000_000  # log rows held in memory
+
+
+def flush_rows(dims: int) -> int:
+    """Every search scans the pending rows, so they are flushed once they fill about a megabyte."""
+    return max(128, min(1024, 2**18 // max(1, dims)))
+
+
+def base_share(dims: int) -> int:
+    """The rows that any writer may be made to rebuild: some tenths of a second."""
+    return max(2 * flush_rows(dims), 2**21 // (dims + 128))
+
+
+def lock(index_id: int, *, wait: bool) -> Entry | None:
+    sql = "SELECT FROM pgvec._indexes WHERE id = $1 FOR NO KEY UPDATE"
+    try:
+        if not len(spi.read(sql if wait else f"{sql} SKIP LOCKED", "int8", index_id)):
+            return None
+    except plpy.SPIError as failure:
+        if wait or sqlstate(failure) != SERIALIZATION_FAILURE:
+            raise
+        return None
+    return next(iter(catalog.entries("i.id = $1", "int8", index_id)), None)
+
+
+def publish(entry: Entry, unread: str, state: str) -> None:
+    sql = """UPDATE pgvec._indexes SET version = gen_random_uuid(), writer = pg_current_xact_id(),
+        written = clock_timestamp(), unread = $2, state = $3 WHERE id = $1"""
+    spi.write(sql, "int8 text text", entry.id, unread, state)
+
+
+def my_xid() -> int:
+    return int(spi.value(spi.read("SELECT pg_current_xact_id()::text")))
+
+
+def maintain(rel: str, definition: str, truncated: bool) -> None:
+    """What the triggers call, at the end of a statement."""
+    index_id = catalog.index_id(int(rel), json.loads(definition)["tag"])
+    if truncated:
+        entry = lock(index_id, wait=True)
+        if entry is None and backend.isolation() > backend.READ_COMMITTED:
+            raise PgvecError(SERIALIZATION_FAILURE, "the table was indexed after this transaction began")
+        if entry and entry.state == "ready" and entry.relkind != "p":
+            rebuild(entry, strict=False)
+        return
+    # Reading the log makes serializable writers conflict, so they look seldom.
+    if backend.isolation() == backend.SERIALIZABLE and os.urandom(1)[0] % 16:
+        return
+    for entry in catalog.entries("i.id = $1", "int8", index_id):
+        threshold = flush_rows(entry.dims)
+        if changelog.count(entry.id, entry.unread, threshold)[0] == threshold and (
+            locked := lock(index_id, wait=False)
+        ):
+            if locked.state == "ready":
+                flush(locked)
+            else:  # whatever builds it will read the whole table
+                publish(locked, changelog.clear(locked.id, locked.unread), locked.state)
+
+
+def flush(entry: Entry) -> None:
+    """Turns dirty rows into a segment, and merges as much as this transaction's share of the work allows."""
+    from pgvec_py.server import background, building
+
+    dirty, own = changelog.count(entry.id, entry.unread, 2**62)
+    budget, part = max(base_share(entry.dims), OWN_ROWS_SHARE * own), building.part_rows(entry.spec)
+    selections = store.load(entry)
+    if entry.writer != my_xid():
+        store.sweep(entry, selections)
+    live = sum(selection.count for selection in selections)
+    if dirty * merging.RATIO >= live and live + dirty <= budget:
+        return rebuild(entry, strict=False)
+
+    selections, jobs = background.advance(entry, selections, max(CHUNK_SHARE, 4 * entry.dims * budget))
+    claimed = {name for job in jobs for name in job.sources}
+    unread, emptied, left = entry.unread, False, budget
+    while not emptied and left > 0:
+        texts, unread, emptied = changelog.take(entry.id, unread, min(left, part, MOST_TAKEN))
+        keys = entry.table.parse_keys(texts)
+        left -= len(texts)
+        free = [s for s in _mask(entry, selections, keys) if s.segment.id not in claimed]
+        merged = _due(free, len(keys), min(budget, part)) if emptied or left <= 0 else []
+        with building.Builder(entry) as builder:
+            builder.add_rows(entry.table.fetch(keys, 4 * entry.dims))
+            for selection in merged:
+                builder.add_selection(selection)
+        store.delete([selection.segment.id for selection in merged])
+        selections = store.load(entry, (selection.segment for selection in selections))
+
+    sources = _due([s for s in selections if s.segment.id not in claimed], 0, part)
+    if sources and len(jobs) < background.MAX_JOBS:
+        background.start(entry, sources, building.samples(entry))
+    publish(entry, unread, "ready")
+
+
+def _due(selections: list[Selection], incoming: int, limit: int) -> list[Selection]:
+    sizes = [(selection.count, selection.segment.struct.rows) for selection in selections]
+    return [selections[place] for place in merging.due(sizes, incoming, limit)]
+
+
+def _mask(entry: Entry, selections: list[Selection], keys: list[object]) -> list[Selection]:
+    """Stores that the segments' rows with these keys are dead, and returns the segments that still have rows."""
+    block = key_blocks.to_block(keys, entry.table.text_keys)
+    handles, left = key_blocks.handles(block, entry.table.text_keys), []
+    for before in selections:
+        after = before.without(handles)
+        if not after.count:
+            store.delete([after.segment.id])
+            continue
+        if after is not before:
+            store.save(entry, after.segment.header, after.count, after.rows)
+        left.append(after)
+    return left
+
+
+def fix_dims(entry: Entry) -> None:
+    """Gives an index with no length yet that of its table's first vector."""
+    first = None if entry.dims else entry.table.first()
+    if first:
+        sql = "UPDATE pgvec._indexes SET dims = CASE dims WHEN 0 THEN $2 ELSE dims END WHERE id = $1 RETURNING dims"
+        dims = vectors.check(first[1], None, entry.table.describe(first[0]))
+        entry.dims = spi.value(spi.write(sql, "int8 int4", entry.root, dims))
+
+
+def rebuild(entry: Entry, *, strict: bool) -> None:
+    from pgvec_py.server import background
+
+    background.cancel(entry)
+    unread, old = changelog.clear(entry.id, entry.unread), store.segment_ids(entry.id)
+    if spi.value(spi.read("SELECT pg_relation_size($1)", "regclass", entry.rel)):
+        from pgvec_py.server import building
+
+        fix_dims(entry)
+        building.build_all(entry, strict=strict)
+    store.delete(old)
+    publish(entry, unread, "ready")
+
+
+def can_build(entry: Entry) -> bool:
+    """A snapshot taken before the triggers were there misses rows that no log has."""
+    if backend.isolation() == backend.READ_COMMITTED or entry.since != my_xid():
+        return True
+    return not spi.value(spi.read("SELECT pg_relation_size($1)", "regclass", entry.rel))
+
+
+def optimize(name: str, force: bool | None) -> None:
+    from pgvec_py.server import building, cleaning
+
+    root = catalog.find_owned(name)
+    for leaf in root.leaves():
+        entry = lock(leaf.id, wait=True)
+        if entry is None:
+            continue
+        if entry.state == "stale":
+            raise PgvecError(
+                NOT_READY,
+                f"index {root.name} is stale: one of its triggers on {entry.table.name} is disabled or missing",
+                "Enable the triggers, which rebuilds it; or drop it and create it again.",
+            )
+        if not can_build(entry):
+            raise PgvecError(
+                NOT_READY, f"index {root.name} cannot be built in this transaction's snapshot", "Commit first."
+            )
+        sql = """SELECT count(*) AS parts, coalesce(sum(rows), 0) AS rows, count(*) FILTER (WHERE live IS NOT
+            NULL OR rows = 0) AS worn
+            FROM pgvec._segments WHERE index_id = $1"""
+        found = spi.read(sql, "int8", entry.id)[0]
+        scattered = found["parts"] > -(-found["rows"] // building.part_rows(entry.spec))
+        if (
+            force
+            or entry.state != "ready"
+            or found["worn"]
+            or scattered
+            or changelog.count(entry.id, entry.unread, 1)[0]
+        ):
+            rebuild(entry, strict=True)
+    cleaning.sweep()

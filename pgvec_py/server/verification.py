@@ -1,0 +1,114 @@
+"""pgvec.check: compares the chunks, the cache files and the table with each other."""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from pgvec_py.core import vectors
+from pgvec_py.core.errors import PgvecError
+from pgvec_py.runtime import keys as key_blocks
+from pgvec_py.runtime.files import CacheFile
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.memory import allocate, bitmap
+from pgvec_py.runtime.pending import FAULTY, decode
+from pgvec_py.runtime.segment import Selection
+from pgvec_py.runtime.workers import signals_blocked
+from pgvec_py.server import catalog, spi, store
+from pgvec_py.server.index import Index, Kept
+
+with signals_blocked():
+    import numpy as np
+
+MAX_FAULTS = 1000
+Fault = tuple[str, str]
+
+
+def check(name: str) -> Iterator[Fault]:
+    root = catalog.find_owned(name)
+    faults = [fault for leaf in root.leaves() for fault in _storage(leaf)]
+    yield from faults
+    if not any(kind == "corrupt segment" for kind, _ in faults):
+        index = Index(root, Kept())
+        for leaf in root.leaves():
+            if leaf.rel in index.by_table:
+                selections = index.by_table[leaf.rel]
+                yield from (fault for fault, _ in zip(_rows(leaf, selections), range(MAX_FAULTS), strict=False))
+                yield from (fault for selection in selections for fault in _graph(selection.segment))
+
+
+def _storage(leaf: catalog.Entry) -> Iterator[Fault]:
+    if leaf.state == "stale":
+        yield "stale", f"a trigger on {leaf.table.name} is disabled or missing, so searches scan the table"
+    for row in spi.read("SELECT header FROM pgvec._segments WHERE index_id = $1 AND rows > 0", "int8", leaf.id):
+        header = json.loads(row["header"])
+        if _checksum(store.read_chunks(header)) != (header["size"], header["checksum"]):
+            yield "corrupt segment", f"the chunks of {header['id']} do not match its checksum. {store.REBUILD}"
+        file = CacheFile(leaf.folder, header)
+        data = file.open()
+        if (
+            data
+            and _checksum(data[i : i + store.BATCH] for i in range(0, len(data), store.BATCH))[1] != header["checksum"]
+        ):
+            os.utime(file.path)  # every backend now sees that it was changed, and has it written anew
+            yield "corrupt cache file", f"the file of {header['id']} did not match its checksum, and has been discarded"
+
+
+def _checksum(parts: Iterator[Any]) -> tuple[int, int]:
+    size = checksum = 0
+    for part in parts:
+        size, checksum = size + len(part), zlib.crc32(part, checksum)
+        spi.allow_cancel()
+    return size, checksum
+
+
+def _rows(leaf: catalog.Entry, selections: list[Selection]) -> Iterator[Fault]:
+    table, spec = leaf.table, leaf.spec
+    unmatched = [np.unpackbits(np.frombuffer(s.bits(), np.uint8), bitorder="little").astype(bool) for s in selections]
+    for keys, datums in table.scan(4 * spec.dims):
+        wanted = np.empty((len(keys), spec.dims), np.float32)
+        status = decode(spec, datums, wanted)
+        for place in (place for place, fault in enumerate(status) if fault == FAULTY):
+            try:
+                vectors.check(datums[place], spec.dims, table.describe(keys[place]))
+            except PgvecError as fault:
+                yield "faulty vector", str(fault)
+        keys = [key for key, fault in zip(keys, status, strict=True) if not fault]
+        block = key_blocks.to_block(keys, table.text_keys)
+        copies, wrong = np.zeros(len(keys), int), np.zeros(len(keys), bool)
+        for selection, left in zip(selections, unmatched, strict=True):
+            if not selection.count:
+                continue
+            struct, arrays = selection.segment.struct, selection.segment.arrays
+            rows = np.empty(len(keys), np.int32)
+            library("rows").find_rows(struct, key_blocks.handles(block, table.text_keys), rows)
+            here = np.flatnonzero((rows >= 0) & left[rows])
+            left[rows[here]] = False
+            nodes = rows[here]
+            later = nodes >= struct.nodes
+            nodes[later] = np.frombuffer(arrays.get("extra_nodes", b""), np.int32)[nodes[later] - struct.nodes]
+            stored = np.frombuffer(arrays["vectors"], np.float32).reshape(-1, spec.dims)[nodes]
+            copies[here] += 1
+            # Another processor may round a unit vector differently.
+            wrong[here] |= ~np.isclose(stored, wanted[here], rtol=1e-6 * (spec.metric == "cosine"), atol=0).all(1)
+        for kind, places in (("missing row", copies == 0), ("repeated row", copies > 1), ("wrong vector", wrong)):
+            yield from ((kind, table.describe(keys[place])) for place in np.flatnonzero(places))
+    for selection, left in zip(selections, unmatched, strict=True):
+        for handles, _ in Selection(selection.segment, np.packbits(left, bitorder="little").tobytes()).blocks():
+            yield from (("extra row", table.describe(key)) for key in key_blocks.from_handles(handles, table.text_keys))
+
+
+def _graph(segment: Any) -> Iterator[Fault]:
+    if "links" in segment.arrays and segment.header["method"] == "hnsw":
+        nodes, entry = segment.struct.nodes, segment.arrays["upper_nodes"].cast("i")[0]
+        reached = library("hnsw_build").flood(
+            segment.arrays["links"], segment.own.degree, entry, bitmap(nodes), allocate(nodes, "i")
+        )
+        if reached < nodes:
+            yield (
+                "unreachable nodes",
+                f"{nodes - reached} nodes of segment {segment.id} have no path from its entry point",
+            )

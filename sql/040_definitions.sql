@@ -1,0 +1,90 @@
+CREATE OR REPLACE FUNCTION pgvec.create_index(
+    table_name regclass, column_name text, method text DEFAULT 'auto', metric text DEFAULT 'cosine',
+    name text DEFAULT NULL, dims integer DEFAULT NULL, recall float8 DEFAULT 0.95, options jsonb DEFAULT NULL,
+    build boolean DEFAULT true, if_not_exists boolean DEFAULT false
+) RETURNS text LANGUAGE plpython3u AS $python$
+    definitions.create_index(table_name, column_name, method, metric, name, dims, recall, options, build, if_not_exists)
+$python$;
+COMMENT ON FUNCTION pgvec.create_index IS 'Indexes a column, and returns the index''s name';
+
+CREATE OR REPLACE FUNCTION pgvec.drop_index(index text, if_exists boolean DEFAULT false) RETURNS void
+LANGUAGE plpython3u AS $python$ definitions.drop_index(index, if_exists) $python$;
+COMMENT ON FUNCTION pgvec.drop_index IS 'Removes an index';
+
+CREATE OR REPLACE FUNCTION pgvec.optimize(index text, rebuild boolean DEFAULT false) RETURNS void
+LANGUAGE plpython3u AS $python$ upkeep.optimize(index, rebuild) $python$;
+COMMENT ON FUNCTION pgvec.optimize IS 'Builds an index, or merges it whole; blocks neither readers nor writers';
+
+CREATE OR REPLACE FUNCTION pgvec._reconcile(tables oid[], event text) RETURNS void
+STRICT LANGUAGE plpython3u AS $python$ reconcile.after_ddl(tables, event) $python$;
+
+-- Those tables, their parents and their partitions, if any has to do with an index. Most DDL stops here, short of Python.
+CREATE OR REPLACE FUNCTION pgvec._concerned(tables oid[]) RETURNS oid[]
+STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND refobjid = 'pgvec._upkeep'::regproc)
+        AND NOT EXISTS (SELECT FROM pgvec._indexes)
+    THEN
+        RETURN NULL;
+    END IF;
+    RETURN (
+        WITH RECURSIVE
+            below(rel) AS (SELECT unnest(tables) UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = rel),
+            above(rel) AS (SELECT unnest(tables) UNION SELECT inhparent FROM pg_inherits JOIN above ON inhrelid = rel),
+            family(rel) AS (
+                TABLE below UNION TABLE above
+                UNION SELECT p.rel::oid FROM above JOIN pgvec._indexes r ON r.rel = above.rel::regclass
+                    JOIN pgvec._indexes p ON p.root = r.id
+                    WHERE NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = p.rel)
+                        OR NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = p.rel AND tgparentid <> 0)
+            )
+        SELECT array_agg(rel) FROM family f
+        WHERE EXISTS (SELECT FROM pg_trigger WHERE tgrelid = f.rel AND tgfoid = 'pgvec._upkeep'::regproc)
+            OR EXISTS (SELECT FROM pgvec._indexes i WHERE i.rel = f.rel::regclass)
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION pgvec._after_ddl() RETURNS event_trigger
+SET search_path = pg_catalog, pg_temp LANGUAGE plpgsql AS $$
+DECLARE
+    tables oid[];
+BEGIN
+    IF TG_EVENT = 'table_rewrite' THEN
+        tables := ARRAY[pg_event_trigger_table_rewrite_oid()];
+    ELSIF TG_EVENT = 'sql_drop' THEN
+        IF EXISTS (SELECT FROM pg_event_trigger_dropped_objects() WHERE schema_name = 'pgvec') THEN
+            RETURN;
+        END IF;
+        SELECT array_agg(coalesce(c.oid, d.objid)) INTO tables
+        FROM pg_event_trigger_dropped_objects() d
+        LEFT JOIN pg_namespace n ON d.classid <> 'pg_class'::regclass AND n.nspname = d.address_names[1]
+        LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = d.address_names[2]
+        WHERE d.object_type IN ('table', 'foreign table', 'table column', 'trigger', 'table constraint');
+    ELSE
+        SELECT array_agg(coalesce(t.tgrelid, d.objid)) INTO tables
+        FROM pg_event_trigger_ddl_commands() d
+        LEFT JOIN pg_trigger t ON d.classid = 'pg_trigger'::regclass AND t.oid = d.objid
+        WHERE d.classid IN ('pg_class'::regclass, 'pg_trigger'::regclass);
+        IF EXISTS (
+            SELECT FROM pg_event_trigger_ddl_commands() d
+            JOIN pg_trigger t ON d.classid = 'pg_trigger'::regclass AND t.oid = d.objid
+            JOIN pg_class c ON c.oid = t.tgrelid
+            WHERE t.tgfoid = 'pgvec._upkeep'::regproc AND NOT pg_has_role(c.relowner, 'USAGE')
+        ) THEN
+            RAISE insufficient_privilege USING MESSAGE = 'pgvec: only the owner of a table may index it';
+        END IF;
+    END IF;
+    PERFORM pgvec._reconcile(pgvec._concerned(tables), TG_EVENT);
+END $$;
+
+DROP EVENT TRIGGER IF EXISTS pgvec_ddl;
+DROP EVENT TRIGGER IF EXISTS pgvec_drop;
+DROP EVENT TRIGGER IF EXISTS pgvec_rewrite;
+CREATE EVENT TRIGGER pgvec_ddl ON ddl_command_end WHEN TAG IN (
+    'CREATE TRIGGER', 'ALTER TABLE', 'ALTER FOREIGN TABLE', 'CREATE TABLE', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA'
+) EXECUTE FUNCTION pgvec._after_ddl();
+CREATE EVENT TRIGGER pgvec_drop ON sql_drop EXECUTE FUNCTION pgvec._after_ddl();
+CREATE EVENT TRIGGER pgvec_rewrite ON table_rewrite EXECUTE FUNCTION pgvec._after_ddl();
+ALTER EVENT TRIGGER pgvec_ddl ENABLE ALWAYS;
+ALTER EVENT TRIGGER pgvec_drop ENABLE ALWAYS;
+ALTER EVENT TRIGGER pgvec_rewrite ENABLE ALWAYS;

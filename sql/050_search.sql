@@ -1,0 +1,122 @@
+-- The functions that search are STABLE, which keeps them in the caller's snapshot, and run with the caller's rights and
+-- search_path, which a filter needs. `key_type` is the type of key that is asked for.
+
+CREATE OR REPLACE FUNCTION pgvec._search(
+    index text, query bytea, key_type text, k integer, filter text, params text[], max_distance float8,
+    after_distance float8, after_id text, recall float8, options jsonb
+) RETURNS pgvec._hits STABLE LANGUAGE plpython3u AS $python$
+    search.search(index, query, key_type, k, filter, params, max_distance, after_distance, after_id, recall, options)
+$python$;
+
+CREATE OR REPLACE FUNCTION pgvec._search_batch(
+    index text, queries bytea, key_type text, k integer, filter text, params text[], max_distance float8,
+    recall float8, options jsonb
+) RETURNS SETOF pgvec._pairs STABLE ROWS 100 LANGUAGE plpython3u AS $python$
+    bulk.search_batch(index, queries, key_type, k, filter, params, max_distance, recall, options)
+$python$;
+
+CREATE OR REPLACE FUNCTION pgvec._neighbors(
+    index text, key_type text, k integer, filter text, params text[], max_distance float8, recall float8,
+    options jsonb, source_filter text, same text[]
+) RETURNS SETOF pgvec._pairs STABLE ROWS 10000 LANGUAGE plpython3u AS $python$
+    bulk.neighbors(index, key_type, k, filter, params, max_distance, recall, options, source_filter, same)
+$python$;
+
+CREATE OR REPLACE FUNCTION pgvec._explain(
+    index text, query bytea, k integer, filter text, params text[], max_distance float8,
+    after_distance float8, after_id text, recall float8, options jsonb
+) RETURNS jsonb STABLE LANGUAGE plpython3u AS $python$
+    search.explain(index, query, k, filter, params, max_distance, after_distance, after_id, recall, options)
+$python$;
+
+CREATE OR REPLACE FUNCTION pgvec._row_statement(index text, row_type oid) RETURNS text
+STABLE LANGUAGE plpython3u AS $python$ search.row_statement(index, row_type) $python$;
+
+-- The ways to ask for a type of key. PL/Python takes no polymorphic types, so each is an overload; see below.
+CREATE OR REPLACE VIEW pgvec._key_types (argument, type, asked, hits, sources) AS VALUES
+    ('', 'bigint', '''bigint''', 'pg_catalog.unnest(h.ids)', 'pg_catalog.unnest(h.source_ids)'),
+    ('key_type bigint,', 'bigint', 'CASE WHEN key_type IS NULL THEN ''bigint'' END',
+        'pg_catalog.unnest(h.ids)', 'pg_catalog.unnest(h.source_ids)'),
+    ('key_type uuid,', 'uuid', 'CASE WHEN key_type IS NULL THEN ''uuid'' END',
+        'pg_catalog.unnest(h.keys)::pg_catalog.uuid', 'pg_catalog.unnest(h.source_keys)::pg_catalog.uuid'),
+    ('key_type text,', 'text', 'CASE WHEN key_type IS NULL THEN ''text'' END',
+        'pg_catalog.unnest(h.keys)', 'pg_catalog.unnest(h.source_keys)');
+
+-- A query comes as any type, and as text so that a bare literal has one. The planner inlines the SQL wrappers.
+DO $do$
+DECLARE
+    key record;
+    query text;
+    which constant text := 'k integer DEFAULT 10, filter text DEFAULT NULL, params text[] DEFAULT NULL,
+        max_distance float8 DEFAULT NULL';
+    page constant text := 'after_distance float8 DEFAULT NULL, after_id %s DEFAULT NULL';
+    effort constant text := 'recall float8 DEFAULT NULL, options jsonb DEFAULT NULL';
+BEGIN
+    FOREACH query IN ARRAY ARRAY['anycompatible', 'text'] LOOP
+        FOR key IN TABLE pgvec._key_types LOOP
+            EXECUTE format($f$
+                CREATE OR REPLACE FUNCTION pgvec.search(index text, query %s, %s %s, %s, %s)
+                RETURNS TABLE (id %s, distance float8) STABLE ROWS 10 LANGUAGE sql AS $$
+                    SELECT %s, pgvec._float(pg_catalog.unnest(h.distances))
+                    FROM pgvec._search(index, pgvec._datum(query), %s, k, filter, params, max_distance,
+                        after_distance, after_id::pg_catalog.text, recall, options) h
+                $$ $f$, query, key.argument, which, format(page, key.type), effort, key.type, key.hits, key.asked);
+            EXECUTE format($f$
+                CREATE OR REPLACE FUNCTION pgvec.search_batch(index text, queries %s, %s %s, %s)
+                RETURNS TABLE (query_no integer, id %s, distance float8) STABLE LANGUAGE sql AS $$
+                    SELECT pg_catalog.unnest(h.source_ids)::integer, %s, pgvec._float(pg_catalog.unnest(h.distances))
+                    FROM pgvec._search_batch(index, pgvec._datum(queries), %s, k, filter, params, max_distance,
+                        recall, options) h
+                $$ $f$, query, key.argument, which, effort, key.type, key.hits, key.asked);
+        END LOOP;
+
+        EXECUTE format($f$
+            CREATE OR REPLACE FUNCTION pgvec.search_rows(row_type anyelement, index text, query %s, %s, %s, %s)
+            RETURNS TABLE (item anyelement, distance float8) STABLE ROWS 10 LANGUAGE plpgsql AS $$
+            DECLARE
+                h constant pgvec._hits := pgvec._search(index, pgvec._datum(query), 'any', k, filter, params,
+                    max_distance, after_distance, after_id, recall, options);
+            BEGIN
+                RETURN QUERY EXECUTE pgvec._row_statement(index, pg_catalog.pg_typeof(row_type))
+                    USING h.ids, h.keys, h.distances;
+            END $$ $f$, query, which, format(page, 'text'), effort);
+        EXECUTE format($f$
+            CREATE OR REPLACE FUNCTION pgvec.explain(index text, query %s, %s, %s, %s)
+            RETURNS jsonb STABLE LANGUAGE sql AS $$
+                SELECT pgvec._explain(index, pgvec._datum(query), k, filter, params, max_distance,
+                    after_distance, after_id, recall, options)
+            $$ $f$, query, which, format(page, 'text'), effort);
+    END LOOP;
+
+    FOR key IN TABLE pgvec._key_types LOOP
+        EXECUTE format($f$
+            CREATE OR REPLACE FUNCTION pgvec.neighbors(index text, %s %s, %s, source_filter text DEFAULT NULL,
+                same text[] DEFAULT NULL, unique_pairs boolean DEFAULT false)
+            RETURNS TABLE (id %4$s, neighbor_id %4$s, distance float8, rank integer) STABLE LANGUAGE sql AS $$
+                WITH pair (a, b, d, r) AS NOT MATERIALIZED (
+                    SELECT %s, %s, pgvec._float(pg_catalog.unnest(h.distances)), pg_catalog.unnest(h.ranks)
+                    FROM pgvec._neighbors(index, %s, k, filter, params, max_distance, recall, options,
+                        source_filter, same) h
+                )
+                SELECT * FROM pair WHERE unique_pairs IS NOT TRUE
+                UNION ALL (
+                    SELECT DISTINCT ON (least(a, b), greatest(a, b))
+                        CASE WHEN source_filter IS NULL THEN least(a, b) ELSE a END,
+                        CASE WHEN source_filter IS NULL THEN greatest(a, b) ELSE b END, d, r
+                    FROM pair WHERE unique_pairs ORDER BY least(a, b), greatest(a, b), r, a
+                )
+            $$ $f$, key.argument, which, effort, key.type, key.sources, key.hits, key.asked);
+    END LOOP;
+
+    FOR key IN
+        SELECT p.oid::regprocedure AS function, c.comment FROM pg_proc p JOIN (VALUES
+            ('search', 'The k nearest rows, as keys and distances'),
+            ('search_rows', 'The k nearest rows, whole'),
+            ('search_batch', 'The k nearest rows to each row of a 2-D array'),
+            ('neighbors', 'The k nearest other rows to each row'),
+            ('explain', 'Runs a search, and tells how')
+        ) c (name, comment) ON p.proname = c.name AND p.pronamespace = 'pgvec'::regnamespace
+    LOOP
+        EXECUTE format('COMMENT ON FUNCTION %s IS %L', key.function, key.comment);
+    END LOOP;
+END $do$;

@@ -1,0 +1,58 @@
+CREATE OR REPLACE FUNCTION pgvec._describe() RETURNS TABLE (
+    name text, schema text, table_name regclass, column_name text, method text, chosen_method text, reason text,
+    metric text, dims integer, recall float8, options jsonb, state text, rows bigint, dead_rows bigint, pending bigint,
+    segments integer, bytes bigint, finger boolean
+) STABLE ROWS 10 LANGUAGE plpython3u AS $python$ inspection.describe() $python$;
+
+CREATE OR REPLACE VIEW pgvec.indexes AS SELECT * FROM pgvec._describe();
+COMMENT ON VIEW pgvec.indexes IS 'The indexes on tables that the current role owns';
+
+CREATE OR REPLACE FUNCTION pgvec._progress() RETURNS TABLE (pid integer, index text, phase text, done bigint, total bigint)
+ROWS 1 LANGUAGE plpython3u AS $python$ progress.report() $python$;
+
+CREATE OR REPLACE VIEW pgvec.progress AS SELECT * FROM pgvec._progress();
+COMMENT ON VIEW pgvec.progress IS 'The builds now running on tables that the current role owns';
+
+GRANT SELECT ON pgvec.indexes, pgvec.progress TO PUBLIC;
+
+CREATE OR REPLACE FUNCTION pgvec.check(index text) RETURNS TABLE (fault text, detail text)
+STABLE LANGUAGE plpython3u AS $python$ verification.check(index) $python$;
+COMMENT ON FUNCTION pgvec.check IS 'Compares an index with its table, and returns a row for each fault';
+
+CREATE OR REPLACE FUNCTION pgvec.prewarm(index text) RETURNS bigint
+STABLE LANGUAGE plpython3u AS $python$ inspection.prewarm(index) $python$;
+COMMENT ON FUNCTION pgvec.prewarm IS 'Reads an index into memory for the whole server, and returns its size in bytes';
+
+CREATE OR REPLACE FUNCTION pgvec.hnsw_edges(index text)
+RETURNS TABLE (segment integer, level integer, id text, neighbor_id text)
+STABLE LANGUAGE plpython3u AS $python$ structures.hnsw_edges(index) $python$;
+COMMENT ON FUNCTION pgvec.hnsw_edges IS 'The links of an index''s graphs';
+
+CREATE OR REPLACE FUNCTION pgvec._measure_recall(index text, queries bytea, k integer)
+RETURNS TABLE (effort integer, recall float8, scanned float8, milliseconds float8, is_default boolean)
+STABLE LANGUAGE plpython3u AS $python$ tuning.measure_recall(index, queries, k) $python$;
+
+CREATE OR REPLACE FUNCTION pgvec._tune(index text, queries bytea) RETURNS void
+LANGUAGE plpython3u AS $python$ tuning.tune(index, queries) $python$;
+
+DO $do$
+DECLARE
+    queries text;
+    curve constant text := 'TABLE (effort integer, recall float8, scanned float8, milliseconds float8, is_default boolean)';
+BEGIN
+    FOREACH queries IN ARRAY ARRAY['anycompatible', 'text DEFAULT NULL'] LOOP
+        EXECUTE format($f$
+            CREATE OR REPLACE FUNCTION pgvec.measure_recall(index text, queries %1$s, k integer DEFAULT 10)
+            RETURNS %2$s STABLE LANGUAGE sql AS $$
+                SELECT * FROM pgvec._measure_recall(index, pgvec._datum(queries), k)
+            $$;
+            COMMENT ON FUNCTION pgvec.measure_recall(text, %3$s, integer) IS 'Recall and time at each effort';
+            CREATE OR REPLACE FUNCTION pgvec.tune(index text, queries %1$s, k integer DEFAULT 10)
+            RETURNS %2$s LANGUAGE sql AS $$
+                SELECT pgvec._tune(index, pgvec._datum(queries));
+                SELECT * FROM pgvec._measure_recall(index, pgvec._datum(queries), k)
+            $$;
+            COMMENT ON FUNCTION pgvec.tune(text, %3$s, integer) IS 'Calibrates an index on these queries from now on'
+        $f$, queries, curve, split_part(queries, ' ', 1));
+    END LOOP;
+END $do$;
