@@ -21,7 +21,9 @@ __all__ = [
     "check",
     "copy_vectors",
     "create_index",
+    "create_vectorizer",
     "drop_index",
+    "drop_vectorizer",
     "explain",
     "indexes",
     "measure_recall",
@@ -36,6 +38,7 @@ __all__ = [
     "search_text",
     "searcher",
     "tune",
+    "vectorize",
 ]
 
 Matrices = tuple[NDArray[Any], NDArray[np.float64]]
@@ -268,3 +271,28 @@ def tune(conn: Connection[Any], index: str, queries: ArrayLike | None = None) ->
 def indexes(conn: Connection[Any]) -> list[Record]:
     """The rows of the view `pgvec.indexes`."""
     return _records(conn, ("SELECT * FROM pgvec.indexes ORDER BY schema, name", []))
+
+
+def create_vectorizer(
+    conn: Connection[Any],
+    name: str,
+    table: str | None = None,
+    column: str | None = None,
+    *,
+    weighting: str | None = None,
+    dims: int | None = None,
+    options: dict[str, Any] | None = None,
+) -> None:
+    """Make a vectorizer, fitted to `column` of `table`. The weighting "tf" needs no table."""
+    optional = {"table_name": table, "column_name": column, "weighting": weighting, "dims": dims, "options": options}
+    _records(conn, call("create_vectorizer", {"name": name}, optional))
+
+
+def drop_vectorizer(conn: Connection[Any], name: str) -> None:
+    _records(conn, call("drop_vectorizer", {"name": name}, {}))
+
+
+def vectorize(conn: Connection[Any], name: str, text: str) -> NDArray[np.float32] | None:
+    """The vector that a vectorizer gives for `text`, or None where no feature is left."""
+    vector = _rows(conn, call("vectorize", {"name": name, "text": text}, {}))[0][0]
+    return None if vector is None else np.array(vector, np.float32)

@@ -15,7 +15,7 @@ KEY_TYPES: dict[type, str] = {int: "bigint", UUID: "uuid", str: "text"}
 # Overloads are chosen by argument type, and psycopg picks an integer's type by its size, so each value is cast.
 ARGUMENT_TYPES = {
     **dict.fromkeys(("index", "text_index", "text", "filter", "source_filter"), "text"),
-    **dict.fromkeys(("column_name", "method", "metric", "name"), "text"),
+    **dict.fromkeys(("column_name", "method", "metric", "name", "weighting"), "text"),
     **dict.fromkeys(("max_distance", "after_distance", "recall", "weight"), "float8"),
     **dict.fromkeys(("build", "if_not_exists", "if_exists", "rebuild", "unique_pairs"), "boolean"),
     **dict.fromkeys(("query", "queries"), "real[]"),

@@ -13,7 +13,7 @@ from psycopg import Connection, Cursor, errors, sql
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.rows import tuple_row
 
-from pgvec_py.client.arrays import array_header, cell, numbers
+from pgvec_py.client.arrays import MAX_DIMS, array_header, cell, numbers
 
 HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 TRAILER = b"\xff\xff"
@@ -59,8 +59,8 @@ class VectorFields:
         self.name = target.name
         self.rows = vectors if isinstance(vectors, list | tuple) else numbers(vectors, 2)
         self.dims = next((len(numbers(row, 1)) for row in self.rows if row is not None), 1)
-        if not 1 <= self.dims <= 16_000:
-            raise ValueError(f"a vector has 1 to 16,000 dimensions, not {self.dims:,}")
+        if not 1 <= self.dims <= MAX_DIMS:
+            raise ValueError(f"a vector has 1 to {MAX_DIMS:,} dimensions, not {self.dims:,}")
         self.element = np.dtype(VECTOR_TYPES[target.type])
         self.is_array = target.type.startswith("_")
         self.head = (

@@ -1,0 +1,128 @@
+"""`VectorIndex` and `TextIndex`: pgvec's indexes as part of a table's definition."""
+
+import json
+from typing import Any
+
+from sqlalchemy import Column, Connection, Table, event, exc
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.schema import ExecutableDDLElement, SchemaItem
+from sqlalchemy.sql.compiler import DDLCompiler
+
+from pgvec_py.sqlalchemy.quoting import index_literal, literal, text_literal
+
+
+class SearchIndex(SchemaItem):
+    """What the two kinds share. It is no `Index`, for which SQLAlchemy and Alembic would emit CREATE INDEX."""
+
+    table: Table
+
+    def __init__(self, name: str, column: Any, settings: dict[str, Any]) -> None:
+        self.name = name
+        self._column = column
+        self._settings = {key: value for key, value in settings.items() if value is not None}
+        if not isinstance(column, str):
+            self._column = column = column.__clause_element__() if hasattr(column, "__clause_element__") else column
+            if isinstance(column.table, Table):
+                self._set_parent_with_dispatch(column.table)
+
+    def _set_parent(self, parent: Any, **kw: Any) -> None:
+        self.table = parent
+        self.column_of(parent)
+        # The listener is also the record that the table has this index, and follows it through to_metadata().
+        # Nothing listens for a drop: the index goes with its table.
+        if self not in indexes_of(parent):
+            event.listen(parent, "after_create", self, propagate=True)
+
+    def __call__(self, table: Table, connection: Connection, **kw: Any) -> None:
+        if connection.dialect.name == "postgresql":
+            connection.execute(self._create_statement(table, False))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, {getattr(self._column, 'name', self._column)!r})"
+
+    def column_of(self, table: Table) -> Column[Any]:
+        key = self._column if isinstance(self._column, str) else self._column.key
+        if key not in table.c:
+            raise exc.ArgumentError(f"{self!r}: table {table.name!r} has no column {key!r}")
+        return table.c[key]
+
+    def settings_for(self, table: Table) -> dict[str, Any]:
+        """The named arguments of `pgvec.create_index`, but for the name."""
+        dims = getattr(self.column_of(table).type, "dim", None)  # pgvector-python's types call it `dim` too
+        return {**self._settings, "dims": dims} if dims and "dims" not in self._settings else dict(self._settings)
+
+    def _create_statement(self, table: Table, checkfirst: bool) -> "CreateSearchIndex":
+        settings = self.settings_for(table) | ({"if_not_exists": True} if checkfirst else {})
+        return CreateSearchIndex(self.name, table, self.column_of(table).name, settings)
+
+    def create(self, connection: Connection, checkfirst: bool = False) -> None:
+        """Create the index on a table that exists already. `create_all` does it for a new one."""
+        connection.execute(self._create_statement(self.table, checkfirst))
+
+    def drop(self, connection: Connection, checkfirst: bool = False) -> None:
+        connection.execute(DropSearchIndex(self.name, self.table, checkfirst))
+
+
+class VectorIndex(SearchIndex):
+    """An index for `nearest`, `hybrid` and `neighbors`. What is left out has `pgvec.create_index`'s default."""
+
+    def __init__(
+        self,
+        name: str,
+        column: Any,
+        *,
+        method: str | None = None,
+        metric: str | None = None,
+        dims: int | None = None,
+        recall: float | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        settings = {"method": method, "metric": metric, "dims": dims, "recall": recall, "options": options}
+        super().__init__(name, column, settings)
+
+
+class TextIndex(SearchIndex):
+    """A BM25 index on a text column, for `search_text` and `hybrid`."""
+
+    def __init__(self, name: str, column: Any, *, options: dict[str, Any] | None = None) -> None:
+        super().__init__(name, column, {"method": "bm25", "options": options})
+
+
+def indexes_of(table: Table) -> list[SearchIndex]:
+    return [listener for listener in table.dispatch.after_create if isinstance(listener, SearchIndex)]
+
+
+def index_name(column: Column[Any]) -> str:
+    """The index that the table declares on `column`, or else the name that `pgvec.create_index` gives by default."""
+    names = [index.name for index in indexes_of(column.table) if index.column_of(column.table) is column]
+    if len(names) > 1:
+        raise exc.ArgumentError(f"{column} has the indexes {', '.join(names)}: choose one with index=")
+    return names[0] if names else f"{column.table.name}_{column.name}_pgvec"
+
+
+class CreateSearchIndex(ExecutableDDLElement):
+    def __init__(self, name: str, table: Table, column: str, settings: dict[str, Any]) -> None:
+        self.name, self.table, self.column, self.settings = name, table, column, settings
+
+
+class DropSearchIndex(ExecutableDDLElement):
+    def __init__(self, name: str, table: Table, if_exists: bool) -> None:
+        self.name, self.table, self.if_exists = name, table, if_exists
+
+
+@compiles(CreateSearchIndex)
+def _render_create(element: CreateSearchIndex, compiler: DDLCompiler, **kw: Any) -> str:
+    def constant(value: Any) -> str:
+        if isinstance(value, int | float):
+            return json.dumps(value)
+        return text_literal(compiler.preparer, value if isinstance(value, str) else json.dumps(value))
+
+    named = [f"{key} => {constant(value)}" for key, value in {"name": element.name, **element.settings}.items()]
+    table = literal(compiler.preparer.format_table(element.table))
+    return f"SELECT pgvec.create_index({table}, {constant(element.column)}, {', '.join(named)})"
+
+
+@compiles(DropSearchIndex)
+def _render_drop(element: DropSearchIndex, compiler: DDLCompiler, **kw: Any) -> str:
+    name = index_literal(compiler.preparer, element.table, element.name)
+    return f"SELECT pgvec.drop_index({name}{', if_exists => true' if element.if_exists else ''})"

@@ -1,0 +1,28 @@
+"""SQL as a string inside SQL: pgvec's functions take names and conditions as text."""
+
+import secrets
+
+from sqlalchemy import Table
+from sqlalchemy.sql.compiler import IdentifierPreparer
+
+# schema_translate_map puts its names in after compiling, when nothing can be escaped any more. A quote that
+# nobody can guess is safe whatever they hold.
+_QUOTE = f"$q{secrets.token_hex(8)}"
+
+
+def literal(rendered: str) -> str:
+    """A string constant holding `rendered`, in which the compiler has already escaped percent signs."""
+    if "__[SCHEMA_" not in rendered and "\\" not in rendered:
+        return "'" + rendered.replace("'", "''") + "'"
+    quote = f"{_QUOTE}_{rendered.count(_QUOTE)}$"  # a search inside a filter has a quote of its own
+    return quote + rendered + quote
+
+
+def text_literal(preparer: IdentifierPreparer, text: str) -> str:
+    return literal(text.replace("%", "%%") if preparer._double_percents else text)
+
+
+def index_literal(preparer: IdentifierPreparer, table: Table, name: str) -> str:
+    """An index's name, with the schema of its table."""
+    schema = preparer.schema_for_object(table)
+    return literal((preparer.quote_schema(schema) + "." if schema else "") + preparer.quote(name))
