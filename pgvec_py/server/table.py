@@ -89,8 +89,8 @@ class Table:
 
     def vector(self, row: str) -> str:
         """The indexed column as an array."""
-        return (f"{row}.{spi.quote(self.column['name'])}::{'double precision[]' if self.column['type'] =="
-f" ARRAYS[1] else 'real[]'}")
+        array = "double precision[]" if self.column["type"] == ARRAYS[1] else "real[]"
+        return f"{row}.{spi.quote(self.column['name'])}::{array}"
 
     def datum(self, row: str) -> str:
         """The indexed column as the bytes that kernels take."""
@@ -146,8 +146,10 @@ f" ARRAYS[1] else 'real[]'}")
 
     def _look_up(self, keys: Sequence[Any]) -> Any:
         # OFFSET keeps it a look-up for each key, even if the plan was made while the table was empty.
-        sql = (f"SELECT r.* FROM unnest($1) u (k), LATERAL ({self._select()} {self.name} t"
-f" WHERE {self.has_key('t', 'u.k')} OFFSET 0) r")
+        sql = (
+            f"SELECT r.* FROM unnest($1) u (k), LATERAL ({self._select()} {self.name} t"
+            f" WHERE {self.has_key('t', 'u.k')} OFFSET 0) r"
+        )
         try:
             return self.plan(sql, self.key_array).execute([keys])
         except plpy.SPIError as failure:
