@@ -100,3 +100,9 @@ class Draft(ExitStack):
         text = self._keys if self.text_keys else b""
         keys = np.frombuffer(key_blocks.starts(bytes(text)) if self.text_keys else self._keys, np.int64)
         self.out.add_keys(keys[np.concatenate([self._first_rows[order], self._extra_rows[by_node]])], text)
+
+
+def new_draft(spec: Spec, text_keys: bool, folder: str, workers: Workers) -> Draft:
+    """A text method collects other rows than vectors, so its module has a class of draft in place of `build`."""
+    kind = import_module(f"pgvec_py.build.{spec.method}").TextDraft if spec.of_text else Draft
+    return kind(spec, text_keys, folder, workers)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pgvec_py.build.draft import Draft
+from pgvec_py.build.draft import new_draft
 from pgvec_py.core.options import Spec
 from pgvec_py.runtime.files import CacheFile
 from pgvec_py.runtime.segment import Segment, Selection
@@ -27,7 +27,7 @@ def merge(folder: Path) -> None:
         os.stat(folder / "job.json")
         os.stat(job["server"])
 
-    with Draft(spec, job["text_keys"], str(folder), Workers(still_wanted)) as draft:
+    with new_draft(spec, job["text_keys"], str(folder), Workers(still_wanted)) as draft:
         if (folder / "samples").exists():
             draft.samples = np.fromfile(folder / "samples", np.float32).reshape(-1, spec.dims)
         for header, rows in job["sources"]:

@@ -24,9 +24,14 @@ class Method:
         self.row_bytes = row_bytes  # private memory that a build needs for each row
 
 
+TEXT_METHODS = {"bm25": Method((), kernel=("postings", "Postings"), options=("language", "k1", "b"), row_bytes=200)}
 METHODS = {
     "flat": Method(METRICS, kernel=None, row_bytes=100),
     "hnsw": Method(
         METRICS, kernel=("hnsw", "Graph"), options=("m", "ef_construction", "finger"), effort="ef", row_bytes=300
     ),
 }
+
+
+def method_named(name: str) -> Method:
+    return METHODS.get(name) or TEXT_METHODS[name]

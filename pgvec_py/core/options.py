@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pgvec_py.core.errors import BAD_PARAMETER, OVER_LIMIT, PgvecError
-from pgvec_py.core.methods import METHODS, METRICS
+from pgvec_py.core.methods import METHODS, METRICS, TEXT_METHODS
 from pgvec_py.core.vectors import check_dims
 
 TYPE_CHECKING = False  # importing `typing` would slow every connection's first search
@@ -13,12 +13,16 @@ if TYPE_CHECKING:
 
 MAX_K = 1_000_000
 MAX_EFFORT = 100_000_000
+TEXT_WIDTH = 512
 
 # What each option takes: a type, a range of whole numbers, or a tuple of words.
 OPTIONS: dict[str, Any] = {
     "m": range(2, 65),
     "ef_construction": range(4, 1001),
     "finger": bool,
+    "language": str,
+    "k1": float,
+    "b": float,
     "ef": range(1, MAX_EFFORT + 1),
 }
 
@@ -32,8 +36,20 @@ class Spec:
     def but(self, **changes: Any) -> Spec:
         return Spec(**vars(self) | changes)
 
+    @property
+    def of_text(self) -> bool:
+        return self.method in TEXT_METHODS
+
+    @property
+    def width(self) -> int:
+        """The size of a row, in dimensions, for sizing batches and shares of work."""
+        return TEXT_WIDTH if self.of_text else self.dims
+
     def check(self) -> None:
-        check_choice("method", self.method, ("auto", *METHODS))
+        check_choice("method", self.method, ("auto", *METHODS, *TEXT_METHODS))
+        if self.of_text:
+            check_options(self.options, TEXT_METHODS[self.method].options)
+            return check_bm25(self.options)
         check_choice("metric", self.metric, METRICS)
         check_recall(self.recall)
         check_dims(self.dims, "the index")
@@ -71,6 +87,12 @@ def check_options(options: object, names: Collection[str], kinds: dict[str, Any]
         elif type(value) is not kind and (kind, type(value)) != (float, int):
             expected = {bool: "true or false", float: "a number", str: "a string"}[kind]
             raise PgvecError(BAD_PARAMETER, f"option {name} is {value!r:.80}; expected {expected}")
+
+
+def check_bm25(options: dict[str, Any]) -> None:
+    for name, most in (("k1", 1000), ("b", 1)):
+        if not 0 <= options.get(name, 0) <= most:
+            raise PgvecError(BAD_PARAMETER, f"option {name} is {options[name]!r:.80}; expected 0 to {most}")
 
 
 def check_recall(recall: float | None) -> None:

@@ -39,7 +39,7 @@ class Scanned:
 
 class Pending:
     def __init__(self, spec: Spec, text_keys: bool) -> None:
-        self.spec, self.text_keys, self.row_bytes = spec, text_keys, 4 * spec.dims
+        self.spec, self.text_keys, self.row_bytes = spec, text_keys, 4 * spec.width
         self.struct = library("layout").Segment(dims=spec.dims)
         self.arrays: dict[str, Any] = {"vectors": b"", "keys": b"", "key_text": b""}
         self._room = self._text_size = 0
@@ -62,18 +62,16 @@ class Pending:
 
     def add(self, keys: Sequence[Any], datums: Sequence[bytes]) -> None:
         """Appends rows whose keys are not here. A faulty vector, which only a disabled trigger lets in, is left out."""
-        struct, row_size = self.struct, self.row_bytes
+        struct = self.struct
         first = indexed = struct.rows
-        if not keys or not row_size:
+        if not keys or not self.row_bytes:
             return
         if first + len(keys) > self._room:
             self._room = 2 * first + len(keys)
-            self._grow("vectors", self._room * row_size)
             self._grow("keys", self._room * 8)
             struct.set(key_slots=allocate(2 * self._room, "i"))
             indexed = 0
-        status = decode(self.spec, datums, self.arrays["vectors"][first * row_size :])
-        kept = [key for key, fault in zip(keys, status, strict=True) if not fault]
+        kept = self._store(keys, datums)
         block = key_blocks.to_block(kept, self.text_keys)
         if self.text_keys:
             end = self._text_size + len(block)
@@ -84,6 +82,13 @@ class Pending:
         self.arrays["keys"][8 * first : 8 * first + len(block)] = block
         struct.rows = struct.nodes = first + len(kept)
         library("rows").index_keys(struct, indexed)
+
+    def _store(self, keys: Sequence[Any], datums: Sequence[bytes]) -> Sequence[Any]:
+        """Appends the values, and returns the keys of those that it kept."""
+        if len(self.arrays["vectors"]) < self._room * self.row_bytes:
+            self._grow("vectors", self._room * self.row_bytes)
+        status = decode(self.spec, datums, self.arrays["vectors"][self.struct.rows * self.row_bytes :])
+        return [key for key, fault in zip(keys, status, strict=True) if not fault]
 
     def _grow(self, name: str, size: int) -> None:
         larger = allocate(size)

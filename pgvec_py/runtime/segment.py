@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pgvec_py.core.errors import NOT_READY, PgvecError
-from pgvec_py.core.methods import METHODS
+from pgvec_py.core.methods import method_named
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate, bitmap
 
@@ -28,7 +28,7 @@ class Segment:
                 f"a segment has format {header['format']}; this version of pgvec reads format {FORMAT}",
                 "Install the newer pgvec, or run pgvec.optimize(index, rebuild => true).",
             )
-        self.header, self.method = header, METHODS[header["method"]]
+        self.header, self.method = header, method_named(header["method"])
         self.arrays = {name: data[start : start + size] for name, (start, size) in header["arrays"].items()}
         self.struct = self.fill(library("layout").Segment)
         self.own, self.search = None, 0

@@ -8,7 +8,7 @@ from typing import Any
 import plpy
 
 from pgvec_py.core import vectors
-from pgvec_py.core.methods import METHODS
+from pgvec_py.core.methods import method_named
 from pgvec_py.core.options import Spec
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.workers import Workers, signals_blocked
@@ -19,7 +19,7 @@ from pgvec_py.server.progress import Progress
 with signals_blocked():  # NumPy's linear algebra starts threads as it loads
     import numpy as np
 
-    from pgvec_py.build.draft import Draft
+    from pgvec_py.build.draft import Draft, new_draft
 
 LEAST_PART = 10_000
 MOST_PART = 100_000_000  # the kernels number nodes in 30 bits
@@ -27,7 +27,7 @@ MOST_PART = 100_000_000  # the kernels number nodes in 30 bits
 
 def part_rows(spec: Spec) -> int:
     """How many rows can be built together within maintenance_work_mem."""
-    row_bytes = METHODS["hnsw" if spec.method == "auto" else spec.method].row_bytes + 12 * max(
+    row_bytes = method_named("hnsw" if spec.method == "auto" else spec.method).row_bytes + 12 * max(
         0, spec.options.get("m", 0) - 16
     )
     return max(LEAST_PART, min(MOST_PART, backend.maintenance_memory() // row_bytes))
@@ -72,7 +72,7 @@ class Builder:
             self._finish()
         if self._draft is None:
             self._draft, self._stored = (
-                Draft(self.spec, self.entry.table.text_keys, self.entry.folder, self._workers),
+                new_draft(self.spec, self.entry.table.text_keys, self.entry.folder, self._workers),
                 0,
             )
             self._workers.begin("reading rows", 0)
@@ -110,7 +110,7 @@ class Builder:
 def build_all(entry: Entry, *, strict: bool) -> None:
     """Builds segments of the whole table."""
     with Builder(entry, strict=strict) as builder:
-        builder.add_rows(entry.table.scan(4 * entry.dims))
+        builder.add_rows(entry.table.scan(4 * entry.spec.width))
     if strict and builder.parts > 1:
         plpy.notice(
             f"pgvec: {entry.table.name} was indexed in {builder.parts} parts, to stay within maintenance_work_mem",

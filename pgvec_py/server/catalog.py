@@ -10,6 +10,7 @@ from pgvec_py.core.errors import NO_PRIVILEGE, NO_SUCH_OBJECT, NULL_NOT_ALLOWED,
 from pgvec_py.core.options import Spec
 from pgvec_py.server import spi, sqlstate
 from pgvec_py.server.backend import DATA_FOLDER, DATABASE, user
+from pgvec_py.server.kinds import kind_of
 from pgvec_py.server.table import Table
 
 TYPE_CHECKING = False
@@ -71,7 +72,8 @@ class Entry:
     def table(self) -> Table:
         shape, table = _tables.get(self.id) or ("", None)
         if table is None or shape != self.shape:
-            table = remember(_tables, self.id, (self.shape, Table(self.rel, self.columns)))[1]
+            table = Table(self.rel, self.columns, kind_of(self.rel, json.loads(self.definition)))
+            remember(_tables, self.id, (self.shape, table))
         return table
 
     @property

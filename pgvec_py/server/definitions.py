@@ -7,7 +7,6 @@ import secrets
 
 import plpy
 
-from pgvec_py.core import vectors
 from pgvec_py.core.errors import (
     BAD_PARAMETER,
     BAD_TABLE,
@@ -16,15 +15,14 @@ from pgvec_py.core.errors import (
     NO_SUCH_OBJECT,
     NOT_SUPPORTED,
     NULL_NOT_ALLOWED,
-    WRONG_TYPE,
     PgvecError,
 )
 from pgvec_py.core.options import Spec
 from pgvec_py.server import backend, catalog, cleaning, reconcile, spi, triggers
-from pgvec_py.server.table import ARRAYS, Table
+from pgvec_py.server.kinds import kind_of
+from pgvec_py.server.table import Table
 
 MAX_NAME_BYTES = 63
-PGVECTOR_TYPES = ("vector", "halfvec")
 
 
 def create_index(
@@ -46,7 +44,7 @@ def create_index(
     spec = Spec(method, metric, dims or 0, recall, json.loads(options or "{}"))
     spec.check()
     table, bare_name, schema = _open(
-        int(spi.value(spi.run("SELECT $1::pg_catalog.oid", "regclass", table_name))), column
+        int(spi.value(spi.run("SELECT $1::pg_catalog.oid", "regclass", table_name))), column, spec
     )
 
     if name is None:
@@ -58,7 +56,7 @@ def create_index(
     qualified = f"{schema}.{spi.quote(name)}"
     spi.read("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", "text", qualified)  # two tables, one name
     if catalog.look_up(qualified) is None:
-        spec.dims = _length(table, dims)
+        table.kind.settle(table, spec)
         triggers_of = {"name": name, "tag": secrets.randbelow(2**31 - 1) + 1, **vars(spec)}
         with reconcile.own_ddl():
             triggers.create(table, triggers_of)
@@ -86,7 +84,7 @@ def _family(rel: int) -> list[int]:
     ]
 
 
-def _open(rel: int, column: str) -> tuple[Table, str, str]:
+def _open(rel: int, column: str, spec: Spec) -> tuple[Table, str, str]:
     """Checks and locks a table. Also returns its bare name, and its schema quoted."""
     sql = """
         SELECT c.oid::regclass::text AS name, c.relname, c.relnamespace::regnamespace::text AS schema, c.relowner::int8,
@@ -107,29 +105,11 @@ def _open(rel: int, column: str) -> tuple[Table, str, str]:
             raise PgvecError(BAD_TABLE, f"{name} has no primary key", "Add one: searches return it.")
         if not row["indimmediate"]:
             raise PgvecError(NOT_SUPPORTED, f"the primary key of {name} is deferrable; expected one that is not")
-        table = Table(rel, [row["column"], *row["key"]])
+        table = Table(rel, [row["column"], *row["key"]], kind_of(rel, vars(spec)))
         if table.column["generated"] == "v":
             raise PgvecError(NOT_SUPPORTED, f"column {column} is virtual; expected a stored column")
         return table, row["relname"], row["schema"]
     raise PgvecError(NO_SUCH_OBJECT, f"table {rel} does not exist")
-
-
-def _length(table: Table, dims: int | None) -> int:
-    """From the argument, the column's type or its first vector; 0 if there is none of those."""
-    column = table.column
-    if column["type"] not in ARRAYS and column["type_name"] not in PGVECTOR_TYPES:
-        raise PgvecError(
-            WRONG_TYPE,
-            (
-                f"column {column['name']} has type {column['type']}; expected real[], double precision[], vector or"
-                f" halfvec"
-            ),
-        )
-    declared = max(0, column["modifier"])
-    if declared and dims and declared != dims:
-        raise PgvecError(BAD_PARAMETER, f"dims is {dims}; column {column['name']} is declared with {declared}")
-    first = None if dims or declared else table.first()
-    return dims or declared or (vectors.check(first[1], None, table.describe(first[0])) if first else 0)
 
 
 def drop_index(name: str | None, if_exists: bool | None) -> None:

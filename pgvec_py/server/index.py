@@ -62,8 +62,8 @@ class Index:
         self.selections = [selection for selections in self.by_table.values() for selection in selections]
         self.files = [s.segment.file for s in self.selections if hasattr(s.segment, "file")]
         if kept.searcher is None or len(kept.searcher.vector) != self.spec.dims:
-            kept.searcher = Searcher(self.spec.metric, self.spec.dims, self.table.text_keys)
-        self.searcher = kept.searcher
+            kept.searcher = self.table.kind.searcher(self.spec, self.table.text_keys)
+        self.searcher: Searcher = kept.searcher
 
     def _attached_since(self, rel: int) -> Table:
         """A partition that SELECT reads, though it was attached after the snapshot."""
@@ -72,7 +72,7 @@ class Index:
             " AND attname = name ORDER BY place"
         )
         names = [column["name"] for column in (self.table.column, *self.table.keys)]
-        return Table(rel, [row["attnum"] for row in spi.read(sql, "oid name[]", rel, names)])
+        return Table(rel, [row["attnum"] for row in spi.read(sql, "oid name[]", rel, names)], self.table.kind)
 
     def layers(self) -> Iterator[list[Selection]]:
         """All the rows, in portions that fit in memory."""

@@ -54,8 +54,8 @@ class Request:
     def __init__(
         self, index: Index, k: int | None, max_distance: float | None, recall: float | None, options: str | None
     ) -> None:
-        if index.spec.metric not in METHODS["flat"].metrics:
-            raise PgvecError(WRONG_OBJECT_TYPE, f"{index.entry.name} is not a vector index")
+        if index.spec.of_text:
+            raise PgvecError(WRONG_OBJECT_TYPE, f"{index.entry.name} is not a vector index", "Use pgvec.search_text.")
         self.index, self.unbounded = index, k is None and max_distance is not None
         self.k = MAX_K + 1 if self.unbounded else check_k(k)
         self.max_distance = INFINITY if max_distance is None else _number("max_distance", max_distance)

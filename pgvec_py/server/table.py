@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 INTEGERS = ("smallint", "integer", "bigint")
 PLAIN_TEXT = (*INTEGERS, "uuid", "text", "character varying", "bpchar", "numeric")  # no setting changes their output
-ARRAYS = ("real[]", "double precision[]")
 BATCH_BYTES = 4 << 20
 
 _COLUMNS = """
@@ -42,8 +41,9 @@ def _qualified(column: dict[str, Any]) -> str:
 
 
 class Table:
-    def __init__(self, oid: int, columns: Sequence[int]) -> None:
-        """`columns` are the numbers of the indexed column and then of the key's."""
+    def __init__(self, oid: int, columns: Sequence[int], kind: Any) -> None:
+        """`columns` are the numbers of the indexed column and then of the key's. `kind` is from `kinds.kind_of`."""
+        self.kind = kind
         self.column, *self.keys = spi.read(_COLUMNS, "oid int2[]", oid, columns)
         self.oid, self.name, self.owner = oid, self.column["table"], int(self.column["owner"])
         self.partitioned: bool = self.column["partitioned"]
@@ -87,15 +87,6 @@ class Table:
     def to_block(self, aggregated: bytes | None) -> bytes:
         return b"" if aggregated is None else aggregated + b"\0" if self.text_keys else aggregated[20:]
 
-    def vector(self, row: str) -> str:
-        """The indexed column as an array."""
-        array = "double precision[]" if self.column["type"] == ARRAYS[1] else "real[]"
-        return f"{row}.{spi.quote(self.column['name'])}::{array}"
-
-    def datum(self, row: str) -> str:
-        """The indexed column as the bytes that kernels take."""
-        return f"pgvec._raw({self.vector(row)})"
-
     def plan(self, sql: str, types: str = "") -> Any:
         """A plan that lives as long as this description of the table."""
         return self._plans.get(sql) or self._plans.setdefault(sql, spi.prepare(sql, types))
@@ -112,7 +103,7 @@ class Table:
         return plan.execute()[0]
 
     def _select(self) -> str:
-        return f"SELECT {self.key('t')} AS k, {self.datum('t')} AS v FROM"
+        return f"SELECT {self.key('t')} AS k, {self.kind.datum(self, 't')} AS v FROM"
 
     def _select_all(self) -> str:
         return f"{self._select()} {self.name} t WHERE t.{spi.quote(self.column['name'])} IS NOT NULL"

@@ -25,13 +25,13 @@ def create(table: Table, definition: dict[str, Any]) -> None:
         return f"pgvec._note({row}.tableoid, {tag}, {key})"
 
     old_key, new_key = table.key_text("OLD"), table.key_text("NEW")
-    checked = f"pgvec._checked({new_key}, {table.vector('NEW')}, NEW.tableoid, {tag}, {definition['dims']})"
-    old, new = note("OLD", old_key), note("NEW", checked)
+    old, new = note("OLD", old_key), note("NEW", table.kind.checked(table, new_key, definition))
+    before, after = table.kind.compared(table, "OLD"), table.kind.compared(table, "NEW")
     # `Trigger.columns` counts on the indexed column coming first in the condition for INSERT.
     conditions = {
         "insert": f"CASE WHEN NEW.{column} IS NULL THEN false ELSE {new} END",
         "update": f"""CASE WHEN {table.key("OLD")} <> {table.key("NEW")} THEN {old}::integer + {new}::integer > 0
-            WHEN {table.datum("OLD")} IS DISTINCT FROM {table.datum("NEW")} THEN {new} ELSE false END""",
+            WHEN {before} IS DISTINCT FROM {after} THEN {new} ELSE false END""",
         "delete": old,
     }
     for event, condition in conditions.items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from time import perf_counter
 from typing import Any
 
-from pgvec_py.core.errors import BAD_PARAMETER, NOT_READY, OVER_LIMIT, PgvecError
+from pgvec_py.core.errors import BAD_PARAMETER, NOT_READY, OVER_LIMIT, WRONG_OBJECT_TYPE, PgvecError
 from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import Spec
 from pgvec_py.runtime.search import NO_FINGER, Plan
@@ -26,6 +26,8 @@ MAX_MEASURED_K = 10_000
 
 
 def _queries(spec: Spec, datum: bytes | None) -> Any:
+    if spec.of_text:
+        raise PgvecError(WRONG_OBJECT_TYPE, "a text index is exact, so it has nothing to tune")
     if datum is None:
         return None
     decoded, numbers = decode_queries(spec, datum)

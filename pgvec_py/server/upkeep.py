@@ -11,7 +11,7 @@ import os
 
 import plpy
 
-from pgvec_py.core import merging, vectors
+from pgvec_py.core import merging
 from pgvec_py.core.errors import NOT_READY, SERIALIZATION_FAILURE, PgvecError
 from pgvec_py.runtime import keys as key_blocks
 from pgvec_py.server import backend, catalog, changelog, spi, sqlstate, store
@@ -72,7 +72,7 @@ def maintain(rel: str, definition: str, truncated: bool) -> None:
     if backend.isolation() == backend.SERIALIZABLE and os.urandom(1)[0] % 16:
         return
     for entry in catalog.entries("i.id = $1", "int8", index_id):
-        threshold = flush_rows(entry.dims)
+        threshold = flush_rows(entry.spec.width)
         if changelog.count(entry.id, entry.unread, threshold)[0] == threshold and (
             locked := lock(index_id, wait=False)
         ):
@@ -87,7 +87,7 @@ def flush(entry: Entry) -> None:
     from pgvec_py.server import background, building
 
     dirty, own = changelog.count(entry.id, entry.unread, 2**62)
-    budget, part = max(base_share(entry.dims), OWN_ROWS_SHARE * own), building.part_rows(entry.spec)
+    budget, part = max(base_share(entry.spec.width), OWN_ROWS_SHARE * own), building.part_rows(entry.spec)
     selections = store.load(entry)
     if entry.writer != my_xid():
         store.sweep(entry, selections)
@@ -95,7 +95,7 @@ def flush(entry: Entry) -> None:
     if dirty * merging.RATIO >= live and live + dirty <= budget:
         return rebuild(entry, strict=False)
 
-    selections, jobs = background.advance(entry, selections, max(CHUNK_SHARE, 4 * entry.dims * budget))
+    selections, jobs = background.advance(entry, selections, max(CHUNK_SHARE, 4 * entry.spec.width * budget))
     claimed = {name for job in jobs for name in job.sources}
     unread, emptied, left = entry.unread, False, budget
     while not emptied and left > 0:
@@ -105,7 +105,7 @@ def flush(entry: Entry) -> None:
         free = [s for s in _mask(entry, selections, keys) if s.segment.id not in claimed]
         merged = _due(free, len(keys), min(budget, part)) if emptied or left <= 0 else []
         with building.Builder(entry) as builder:
-            builder.add_rows(entry.table.fetch(keys, 4 * entry.dims))
+            builder.add_rows(entry.table.fetch(keys, 4 * entry.spec.width))
             for selection in merged:
                 builder.add_selection(selection)
         store.delete([selection.segment.id for selection in merged])
@@ -139,10 +139,8 @@ def _mask(entry: Entry, selections: list[Selection], keys: list[object]) -> list
 
 def fix_dims(entry: Entry) -> None:
     """Gives an index with no length yet that of its table's first vector."""
-    first = None if entry.dims else entry.table.first()
-    if first:
+    if not entry.dims and (dims := entry.table.kind.first_length(entry.table)):
         sql = "UPDATE pgvec._indexes SET dims = CASE dims WHEN 0 THEN $2 ELSE dims END WHERE id = $1 RETURNING dims"
-        dims = vectors.check(first[1], None, entry.table.describe(first[0]))
         entry.dims = spi.value(spi.write(sql, "int8 int4", entry.root, dims))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from pgvec_py.core import vectors
 from pgvec_py.core.errors import PgvecError
+from pgvec_py.core.options import Spec
 from pgvec_py.runtime import keys as key_blocks
 from pgvec_py.runtime.files import CacheFile
 from pgvec_py.runtime.library import library
@@ -19,6 +20,7 @@ from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.workers import signals_blocked
 from pgvec_py.server import catalog, spi, store
 from pgvec_py.server.index import Index, Kept
+from pgvec_py.server.table import Table
 
 with signals_blocked():
     import numpy as np
@@ -65,36 +67,50 @@ def _checksum(parts: Iterator[Any]) -> tuple[int, int]:
     return size, checksum
 
 
-def _rows(leaf: catalog.Entry, selections: list[Selection]) -> Iterator[Fault]:
-    table, spec = leaf.table, leaf.spec
-    unmatched = [np.unpackbits(np.frombuffer(s.bits(), np.uint8), bitorder="little").astype(bool) for s in selections]
-    for keys, datums in table.scan(4 * spec.dims):
-        wanted = np.empty((len(keys), spec.dims), np.float32)
-        status = decode(spec, datums, wanted)
+class VectorBatch:
+    """Rows of the table. `keys` are those that the index should have."""
+
+    def __init__(self, table: Table, spec: Spec, keys: list[Any], datums: list[bytes]) -> None:
+        self._spec, self._wanted = spec, np.empty((len(keys), spec.dims), np.float32)
+        status = decode(spec, datums, self._wanted)
+        self.keys = [key for key, fault in zip(keys, status, strict=True) if not fault]
+        self.faults: list[Fault] = []
         for place in (place for place, fault in enumerate(status) if fault == FAULTY):
             try:
                 vectors.check(datums[place], spec.dims, table.describe(keys[place]))
             except PgvecError as fault:
-                yield "faulty vector", str(fault)
-        keys = [key for key, fault in zip(keys, status, strict=True) if not fault]
+                self.faults.append(("faulty vector", str(fault)))
+
+    difference = "wrong vector"
+
+    def differs(self, places: Any, segment: Any, rows: Any) -> Any:
+        """Whether each of these rows of the batch is unlike that row of the segment."""
+        nodes, first, arrays = rows.copy(), segment.struct.nodes, segment.arrays
+        nodes[rows >= first] = np.frombuffer(arrays.get("extra_nodes", b""), np.int32)[rows[rows >= first] - first]
+        stored = np.frombuffer(arrays["vectors"], np.float32).reshape(-1, self._spec.dims)[nodes]
+        # Another processor may round a unit vector differently.
+        return ~np.isclose(stored, self._wanted[places], rtol=1e-6 * (self._spec.metric == "cosine"), atol=0).all(1)
+
+
+def _rows(leaf: catalog.Entry, selections: list[Selection]) -> Iterator[Fault]:
+    table, spec = leaf.table, leaf.spec
+    unmatched = [np.unpackbits(np.frombuffer(s.bits(), np.uint8), bitorder="little").astype(bool) for s in selections]
+    for keys, datums in table.scan(4 * spec.width):
+        batch = table.kind.batch(table, spec, keys, datums)
+        yield from batch.faults
+        keys = batch.keys
         block = key_blocks.to_block(keys, table.text_keys)
         copies, wrong = np.zeros(len(keys), int), np.zeros(len(keys), bool)
         for selection, left in zip(selections, unmatched, strict=True):
             if not selection.count:
                 continue
-            struct, arrays = selection.segment.struct, selection.segment.arrays
             rows = np.empty(len(keys), np.int32)
-            library("rows").find_rows(struct, key_blocks.handles(block, table.text_keys), rows)
+            library("rows").find_rows(selection.segment.struct, key_blocks.handles(block, table.text_keys), rows)
             here = np.flatnonzero((rows >= 0) & left[rows])
             left[rows[here]] = False
-            nodes = rows[here]
-            later = nodes >= struct.nodes
-            nodes[later] = np.frombuffer(arrays.get("extra_nodes", b""), np.int32)[nodes[later] - struct.nodes]
-            stored = np.frombuffer(arrays["vectors"], np.float32).reshape(-1, spec.dims)[nodes]
             copies[here] += 1
-            # Another processor may round a unit vector differently.
-            wrong[here] |= ~np.isclose(stored, wanted[here], rtol=1e-6 * (spec.metric == "cosine"), atol=0).all(1)
-        for kind, places in (("missing row", copies == 0), ("repeated row", copies > 1), ("wrong vector", wrong)):
+            wrong[here] |= batch.differs(here, selection.segment, rows[here])
+        for kind, places in (("missing row", copies == 0), ("repeated row", copies > 1), (batch.difference, wrong)):
             yield from ((kind, table.describe(keys[place])) for place in np.flatnonzero(places))
     for selection, left in zip(selections, unmatched, strict=True):
         for handles, _ in Selection(selection.segment, np.packbits(left, bitorder="little").tobytes()).blocks():

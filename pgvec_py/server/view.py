@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 
 from pgvec_py.runtime import keys as key_blocks
-from pgvec_py.runtime.pending import Pending
 from pgvec_py.server import changelog, store
 
 TYPE_CHECKING = False
@@ -72,7 +71,7 @@ class View:
         self.selections = self.stored[:]
         if entry.writer != snapshot.me:
             store.sweep(entry, self.stored)
-        self.pending = Pending(entry.spec, entry.table.text_keys)
+        self.pending = entry.table.kind.pending(entry.spec, entry.table.text_keys)
         self._unread, self._seen, self._newest, self._own = json.loads(entry.unread), set(), 0, None
 
     def _refresh(self, table: Table, keys: list[Any]) -> None:
@@ -87,7 +86,7 @@ class View:
 
 def stream(table: Table, spec: Spec) -> Iterator[Selection]:
     """The table's rows, a batch at a time, for when its segments cannot be used."""
-    for keys, datums in table.scan(Pending(spec, table.text_keys).row_bytes):
-        batch = Pending(spec, table.text_keys)
+    for keys, datums in table.scan(4 * spec.width):
+        batch = table.kind.pending(spec, table.text_keys)
         batch.add(keys, datums)
         yield batch.selection()
