@@ -192,8 +192,9 @@ def _compare(context: AutogenContext, upgrade: ops.UpgradeOps, schemas: set[str 
             if included(found, VectorIndex(name, reflected.c[found.column]), reflected=True):
                 drops.append(found.reverse())
 
-    for op in (*drops, *wanted.values()):
-        log.info("Detected %s pgvec index %r", "removed" if op in drops else "added", op.name)
+    for change, operations in (("removed", drops), ("added", wanted.values())):
+        for operation in operations:
+            log.info("Detected %s pgvec index %r", change, operation.name)
     # An index goes before its column does, and comes after it.
     extension = [CreateExtensionOp()] if wanted and not installed else []
     upgrade.ops[:] = [*extension, *drops, *upgrade.ops, *wanted.values()]

@@ -47,9 +47,10 @@ RELEVANCE: dict[str, Callable[[float], float]] = {
     "l2": lambda distance: 1 - distance / 2**0.5,
     "l1": lambda distance: 1 / (1 + distance),
 }
-STORED_METRIC = text("""
+STORED_METRICS = text("""
 SELECT metric FROM pgvec.indexes
-WHERE name = :index AND table_name = concat_ws('.', quote_ident(CAST(:schema AS text)), quote_ident(:table))::regclass
+WHERE column_name = 'embedding'
+    AND table_name = concat_ws('.', quote_ident(CAST(:schema AS text)), quote_ident(:table))::regclass
 """)
 
 
@@ -127,18 +128,17 @@ class PgvecVectorStore(VectorStore):
             Column("metadata", JSONB, nullable=False),
             Column("embedding", Vector(), nullable=False),
             Index(None, "metadata", postgresql_using="gin", postgresql_ops={"metadata": "jsonb_path_ops"}),
-            VectorIndex(f"{table}_vec", "embedding", metric=metric),
+            # Only the owner sees the stored metric. For other roles a wrong one fails by the index's name.
+            VectorIndex(f"{table}_{metric}", "embedding", metric=metric),
             schema=schema,
         )
         with self.engine.begin() as transaction:
             # Workers that start together must not both create the table.
             transaction.execute(select(func.pg_advisory_xact_lock(func.hashtext(f"pgvec {table}"))))
             self.table.create(transaction, checkfirst=True)
-            names = {"schema": schema, "table": table, "index": f"{table}_vec"}
-            stored = transaction.scalar(STORED_METRIC, names)
-        if stored != metric:
-            found = f"was made with metric {stored}, not {metric}" if stored else "exists, and is not a pgvec store"
-            raise ValueError(f"table {table!r} {found}")
+            stored = transaction.scalars(STORED_METRICS, {"schema": schema, "table": table}).all()
+        if stored and metric not in stored:
+            raise ValueError(f"table {table!r} was made with metric {stored[0]}, not {metric}")
 
     @property
     def embeddings(self) -> Embeddings:

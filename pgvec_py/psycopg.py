@@ -111,6 +111,7 @@ def explain(
     conn: Connection[Any], index: str, query: ArrayLike, k: int | None = 10, **arguments: Unpack[Paging]
 ) -> Record:
     """Run a search and say how it went: its strategy, its effort and the distances computed."""
+    arguments["key_type"] = str  # the SQL function has one form for all keys
     return _rows(conn, _one_query("explain", index, query, k, arguments))[0][0]
 
 
@@ -244,9 +245,9 @@ def optimize(conn: Connection[Any], index: str, *, rebuild: bool = False) -> Non
     _records(conn, call("optimize", {"index": index}, {"rebuild": rebuild}))
 
 
-def prewarm(conn: Connection[Any], index: str) -> None:
-    """Bring the index into memory, so that the first search does not have to."""
-    _records(conn, call("prewarm", {"index": index}, {}))
+def prewarm(conn: Connection[Any], index: str) -> int:
+    """Bring the index into memory, so that the first search does not have to, and return its size in bytes."""
+    return _rows(conn, call("prewarm", {"index": index}, {}))[0][0]
 
 
 def check(conn: Connection[Any], index: str) -> list[Record]:
@@ -263,9 +264,9 @@ def measure_recall(conn: Connection[Any], index: str, queries: ArrayLike | None 
     return _records(conn, call("measure_recall", {"index": index}, {**_queries(queries), "k": k}))
 
 
-def tune(conn: Connection[Any], index: str, queries: ArrayLike | None = None) -> list[Record]:
+def tune(conn: Connection[Any], index: str, queries: ArrayLike | None = None, k: int = 10) -> list[Record]:
     """Measure as `measure_recall` does, and store the curve for later searches to choose their effort by."""
-    return _records(conn, call("tune", {"index": index}, _queries(queries)))
+    return _records(conn, call("tune", {"index": index}, {**_queries(queries), "k": k}))
 
 
 def indexes(conn: Connection[Any]) -> list[Record]:

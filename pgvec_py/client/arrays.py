@@ -34,7 +34,7 @@ def pack(values: NDArray[Any]) -> bytes:
     return array_header(values.shape) + cells.tobytes()
 
 
-def unpack(data: bytes) -> list[float]:
+def unpack(data: bytes | memoryview) -> list[float]:
     """The numbers in what `array_send` gives for a real[]."""
     axes, has_null = struct.unpack_from(">ii", data)
     if axes > 1 or has_null:

@@ -38,7 +38,7 @@ def _statement(function: str, required: tuple[str, ...], named: tuple[str, ...],
     arguments = [f"%s::{types[name]}" for name in required] + [f"{name} => %s::{types[name]}" for name in named]
     if params:
         arguments.append(f"params => ARRAY[{', '.join(['%s::text'] * params)}]")
-    if key is not int:
+    if key is not int and function != "explain":
         arguments.append(f"key_type => NULL::{KEY_TYPES[key]}")
     return f"SELECT * FROM pgvec.{function}({', '.join(arguments)})"
 

@@ -146,7 +146,7 @@ class _FilterCompiler(SQLCompiler):
 
 
 @cache
-def _compiler_class(base: type[SQLCompiler]) -> type[_FilterCompiler]:
+def _compiler_class(base: Any) -> type[_FilterCompiler]:
     return type("FilterCompiler", (_FilterCompiler, base), {})
 
 
@@ -168,7 +168,8 @@ class Filters:
         alone = list(froms) == [table]
         if alone and not conditions:
             return None
-        compiler = _compiler_class(self._outer.dialect.statement_compiler)(self._outer.dialect, None)
+        base: Any = self._outer.dialect.statement_compiler
+        compiler = _compiler_class(base)(self._outer.dialect, None)
         compiler.outer, compiler.outer_kw, compiler.values = self._outer, self._kw, self.params
         compiler.correlated, compiler.preparer = self._correlated, self._outer.preparer
         compiler._global_attributes = self._outer._global_attributes  # loader criteria, for subqueries

@@ -91,6 +91,11 @@ def _key_type(table: Any, dialect: Dialect) -> str:
     return "uuid" if not more and isinstance(impl, Uuid) and impl.native_uuid else "text"
 
 
+def _sql_type(compiler: SQLCompiler, type_: TypeEngine[Any]) -> str:
+    sql = compiler.dialect.type_compiler_instance.process(type_, identifier_preparer=compiler.preparer)
+    return sql.partition(" COLLATE ")[0]
+
+
 def _flatten(conditions: Iterable[Any]) -> Iterator[Any]:
     for condition in conditions:
         if isinstance(condition, BooleanClauseList) and condition.operator is operators.and_:
@@ -157,7 +162,7 @@ class _Scope:
 
 def _arguments(call: SearchCall, compiler: SQLCompiler, entry: Any, **kw: Any) -> list[str]:
     scope = _Scope(entry, call.function)
-    given, key_type = scope.arguments, _key_type(call.table, compiler.dialect)
+    given, keys, key_type = scope.arguments, list(call.clauses), _key_type(call.table, compiler.dialect)
 
     def value(element: ColumnElement[Any], sql_type: str) -> str:
         return f"CAST({compiler.process(element, **kw)} AS {sql_type})"
@@ -175,11 +180,12 @@ def _arguments(call: SearchCall, compiler: SQLCompiler, entry: Any, **kw: Any) -
 
     after = [given.pop(name) for name in list(given) if name.startswith("after_key_")]
     if after:
-        texts = [value(part, "text" if len(after) > 1 else key_type) for part in after]
-        named["after_id"] = f"ARRAY[{', '.join(texts)}]::text" if len(after) > 1 else texts[0]
+        # The server knows a key that is not an integer by a text that no session setting changes.
+        parts = [value(part, _sql_type(compiler, key.type)) for part, key in zip(after, keys, strict=True)]
+        parts = [f"pgvec._key_text({part})" if key_type == "text" else part for part in parts]
+        named["after_id"] = f"ARRAY[{', '.join(parts)}]::text" if len(parts) > 1 else parts[0]
 
     filters = Filters(compiler, entry["correlate_froms"] - entry["asfrom_froms"], **kw)
-    keys = list(call.clauses)
     source = [given.pop("source")] if "source" in given else []
     text = filters.render(scope.conditions, call.table, scope.froms, keys)
     if text:
@@ -226,10 +232,8 @@ def _render_call(call: SearchCall, compiler: SQLCompiler, enclosing_alias: Any =
         prefix, is_key, i = name.rpartition("key_")
         if is_key:
             text = f"{prefix}id" if len(keys) == 1 else f"({prefix}id::text[])[{int(i) + 1}]"
-            sql_type = compiler.dialect.type_compiler_instance.process(hit.type, identifier_preparer=compiler.preparer)
-            columns.append(
-                f"CAST({text} AS {sql_type.partition(' COLLATE ')[0]}) AS {name}" if as_text else f"{text} AS {name}"
-            )
+            key = f"CAST({text} AS {_sql_type(compiler, hit.type)})" if as_text else text
+            columns.append(f"{key} AS {name}")
         elif name != "position":
             columns.append(name)
         elif not sorts_as_server(keys):

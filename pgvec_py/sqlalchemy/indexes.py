@@ -10,6 +10,8 @@ from sqlalchemy.sql.compiler import DDLCompiler
 
 from pgvec_py.sqlalchemy.quoting import index_literal, literal, text_literal
 
+MAX_STEM_BYTES = 63 - len("_pgvec")
+
 
 class SearchIndex(SchemaItem):
     """What the two kinds share. It is no `Index`, for which SQLAlchemy and Alembic would emit CREATE INDEX."""
@@ -97,7 +99,8 @@ def index_name(column: Column[Any]) -> str:
     names = [index.name for index in indexes_of(column.table) if index.column_of(column.table) is column]
     if len(names) > 1:
         raise exc.ArgumentError(f"{column} has the indexes {', '.join(names)}: choose one with index=")
-    return names[0] if names else f"{column.table.name}_{column.name}_pgvec"
+    stem = f"{column.table.name}_{column.name}".encode()[:MAX_STEM_BYTES].decode(errors="ignore")
+    return names[0] if names else f"{stem}_pgvec"
 
 
 class CreateSearchIndex(ExecutableDDLElement):

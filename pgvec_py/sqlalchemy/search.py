@@ -93,7 +93,17 @@ class Search(Select[Any]):
 
     def _filter_by_zero(self) -> Any:
         """SQLAlchemy 2.0's filter_by() looks in what was joined last, which must not be the hits."""
-        return self._from_obj[0] if len(self._setup_joins) == 1 else super()._filter_by_zero()
+        return self._from_obj[0] if len(self._setup_joins) == 1 else super()._filter_by_zero()  # type: ignore[misc]
+
+    def distinct(self, *expr: Any) -> Self:
+        """SELECT DISTINCT can only be ordered by what it selects, which the hits' position is not."""
+        statement = super().distinct(*expr)
+        if not expr and [*self._order_by_clauses[:1]] == [self.hits.c.position]:
+            return statement.order_by(None).order_by(*self._best_first(), *self._order_by_clauses[1:])
+        return statement
+
+    def _best_first(self) -> list[ColumnElement[Any]]:
+        return [self.hits.c.score.desc() if "score" in self.hits.c else self.hits.c.distance, *self._source.keys]
 
     def _given(self, **values: Any) -> Self:
         return self.where(Arguments({name: _value(v, TYPES[name]) for name, v in values.items() if v is not None}))
@@ -170,7 +180,7 @@ def _template(kind: type[S], function: str, column: Any, *indexes: str) -> S:
     """The statement without its values. Building it costs about as much as the search, so it is kept."""
     source = _Source.of(column)
     hits = SearchCall(function, indexes, source.table, source.keys).hits(MEASURES[function])
-    statement = kind().select_from(source.entity)
+    statement: Any = kind().select_from(source.entity)
     statement.hits, statement._source = hits, source
     statement = statement.join(hits, _equal(source.keys, statement._keys("key")))
     if function == "neighbors":
@@ -180,8 +190,7 @@ def _template(kind: type[S], function: str, column: Any, *indexes: str) -> S:
         pairs = statement.add_columns(*own, *other, hits.c.distance, hits.c.rank)
         return pairs.order_by(*source.keys, hits.c.rank)
     measure = hits.c.distance if function == "search" else hits.c.score
-    best_first = measure if function == "search" else measure.desc()
-    order = [best_first, *source.keys] if sorts_as_server(source.keys) else [hits.c.position]
+    order = statement._best_first() if sorts_as_server(source.keys) else [hits.c.position]
     return statement.add_columns(source.entity, measure).order_by(*order)
 
 
