@@ -80,7 +80,7 @@ def find_indexes(connection: Connection, name: str) -> list[Record]:
     found = records(
         connection,
         """
-        SELECT *, format('%%I.%%I', schema, name) AS index, table_name::regclass::text AS table
+        SELECT indexes.*, format('%%I.%%I', schema, name) AS index, table_name::regclass::text AS table
         FROM pgvec.indexes, parse_ident(%(name)s) AS parts
         WHERE parts = ARRAY[schema, name]::text[] OR table_name = to_regclass(%(name)s)
            OR parts = ARRAY[name]::text[] AND schema = ANY (current_schemas(false))
@@ -89,7 +89,9 @@ def find_indexes(connection: Connection, name: str) -> list[Record]:
         {"name": name},
     )
     if not found:
-        raise click.ClickException(f"there is no pgvec index or indexed table named {name}: `pgvec status` lists them")
+        raise click.ClickException(
+            f"there is no pgvec index or indexed table named {name} among those that `pgvec status` shows this role"
+        )
     return found
 
 

@@ -23,7 +23,7 @@ def install(installation: Installation, report: Report = silent) -> None:
             needs += [] if linker else [f"llvmlite=={version('llvmlite')}"]
             _add_libraries(home, needs, python_version, report)
             changed = _mirror(scripts.PACKAGE, home / "pgvec_py")
-            report("Compiling the kernels for this processor")
+            report("Installing the kernels (compiling them takes a minute or two, the first time)")
             _add_kernels(home / "pgvec_py" / "compiled", linker)
             if python := installation.python():
                 # The server cannot write here, so each connection would otherwise compile what it imports.
