@@ -4,7 +4,7 @@ import gzip
 import re
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,23 +102,41 @@ def _fashion() -> tuple[Matrix, Matrix]:
     return images("train"), images("t10k")[:QUERIES]
 
 
+def _photos(longest: int, *, colour: bool) -> Iterator[NDArray[np.uint8]]:
+    import cv2
+
+    for path in sorted(p for package in PHOTOS for p in debian(package).rglob("*.jpg") if not p.is_symlink()):
+        image = cv2.imread(str(path), cv2.IMREAD_COLOR if colour else cv2.IMREAD_GRAYSCALE)
+        if image is not None:
+            shrink = min(1.0, longest / max(image.shape))
+            yield cv2.resize(image, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+
+
+def _held_out(parts: list[NDArray[np.uint8]], count: int) -> tuple[Matrix, Matrix]:
+    # Some wallpapers ship twice, and a query with a stored twin would be too easy.
+    rows = np.random.default_rng(0).permutation(np.unique(np.concatenate(parts), axis=0))[: QUERIES + count]
+    return rows[QUERIES:].astype(np.float32), rows[:QUERIES].astype(np.float32)
+
+
+def _patches() -> tuple[Matrix, Matrix]:
+    """Tiles of 8 x 8 colour pixels. Skies and edges make near neighbours lie at very unequal distances."""
+    parts = []
+    for image in _photos(256, colour=True):
+        down, across = image.shape[0] // 8, image.shape[1] // 8
+        parts.append(image[: 8 * down, : 8 * across].reshape(down, 8, across, 24).swapaxes(1, 2).reshape(-1, 192))
+    return _held_out(parts, 200_000)
+
+
 def _sift() -> tuple[Matrix, Matrix]:
     import cv2
 
     sift = cv2.SIFT.create(nfeatures=40_000, contrastThreshold=0.005)
     parts = []
-    for path in sorted(p for package in PHOTOS for p in debian(package).rglob("*.jpg") if not p.is_symlink()):
-        image = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
-        if image is None:
-            continue
-        shrink = min(1.0, 2560 / max(image.shape))
-        image = cv2.resize(image, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+    for image in _photos(2560, colour=False):
         features = sift.detectAndCompute(image, None)[1]
         if features is not None:
             parts.append(features.astype(np.uint8))
-    # Some wallpapers ship twice, and a query with a stored twin would be too easy.
-    rows = np.random.default_rng(0).permutation(np.unique(np.concatenate(parts), axis=0)).astype(np.float32)
-    return rows[QUERIES : QUERIES + 1_000_000], rows[:QUERIES]
+    return _held_out(parts, 1_000_000)
 
 
 SOURCES: dict[str, tuple[str, Callable[[], tuple[Matrix, Matrix]]]] = {
@@ -126,6 +144,7 @@ SOURCES: dict[str, tuple[str, Callable[[], tuple[Matrix, Matrix]]]] = {
     "fashion": ("l2", _fashion),
     "sift": ("l2", _sift),
     "wide": ("cosine", _wide),
+    "patches": ("l2", _patches),
 }
 
 

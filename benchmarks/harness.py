@@ -89,17 +89,36 @@ def build_peer(db: psycopg.Connection[Any], table: str, metric: str, using: str 
     return seconds(lambda: db.execute(sql))
 
 
-def ensure_indexes(db: psycopg.Connection[Any], data: Dataset) -> tuple[str, str]:
-    """The two tables, each with a default HNSW index, which an earlier run may have left."""
-    ours, peer = load_tables(db, data.name, data.rows)
-    sql = "SELECT FROM pgvec.indexes WHERE name = %s AND method = 'hnsw' AND options = '{}' AND pending = 0"
+def prewarm(db: psycopg.Connection[Any], *relations: str) -> None:
+    db.execute("CREATE EXTENSION IF NOT EXISTS pg_prewarm")
+    db.execute("SELECT pg_prewarm(name) FROM unnest(%s::text[]) name", [list(relations)])
+
+
+def ensure_ours(db: psycopg.Connection[Any], data: Dataset) -> str:
+    """Our table with a default HNSW index, which an earlier run may have left."""
+    ours = load_tables(db, data.name, data.rows)[0]
+    sql = "SELECT 1 FROM pgvec.indexes WHERE name = %s AND method = 'hnsw' AND options = '{}' AND pending = 0"
     if not db.execute(sql, [f"{ours}_idx"]).rowcount:
         build_ours(db, ours, data.metric)
-    if not db.execute("SELECT FROM pg_indexes WHERE indexname = %s AND indexdef ~ 'hnsw'", [f"{peer}_idx"]).rowcount:
+    return ours
+
+
+def ensure_indexes(db: psycopg.Connection[Any], data: Dataset) -> tuple[str, str]:
+    """Both tables likewise, in shared buffers."""
+    ours, peer = ensure_ours(db, data), load_tables(db, data.name, data.rows)[1]
+    if not db.execute("SELECT 1 FROM pg_indexes WHERE indexname = %s AND indexdef ~ 'hnsw'", [f"{peer}_idx"]).rowcount:
         build_peer(db, peer, data.metric)
-    db.execute("CREATE EXTENSION IF NOT EXISTS pg_prewarm")
-    db.execute("SELECT pg_prewarm(%s), pg_prewarm(%s), pg_prewarm(%s)", [ours, peer, f"{peer}_idx"])
+    prewarm(db, ours, peer, f"{peer}_idx")
     return ours, peer
+
+
+def load_queries(db: psycopg.Connection[Any], data: Dataset) -> None:
+    """The table `queries`, with each as a real[] and as a vector."""
+    db.execute("DROP TABLE IF EXISTS queries")
+    db.execute("CREATE TABLE queries (id int PRIMARY KEY, ours real[] STORAGE PLAIN, peer vector STORAGE PLAIN)")
+    copy_vectors(db, "queries", "ours", data.queries, {"id": range(len(data.queries))})
+    db.execute("UPDATE queries SET peer = ours")
+    db.execute("VACUUM FULL ANALYZE queries")
 
 
 def ask_peer(db: psycopg.Connection[Any], table: str, metric: str, k: int = 10, where: str = "true") -> Ask:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgvec_py.build.points import Ids, Matrix
+from pgvec_py.runtime.curve import LEVELLED_OFF
 from pgvec_py.runtime.search import Plan, Searcher
 from pgvec_py.runtime.segment import Segment, Selection
 from pgvec_py.runtime.workers import Workers
@@ -94,7 +95,12 @@ class Trial:
             bound = 1 - (1 - bound) * (STAND_IN_MISSES if self.hide else 1)
             if not points or bound > points[-1][1]:
                 points.append([int(effort), round(float(bound), 5), round(max(scored, 1.0), 1)])
+            elif reached > LEVELLED_OFF + 0.015 and effort > 8 * points[-1][0]:
+                break  # what is left hangs on the hidden nodes
             effort = max(effort + 1, effort * STEP)
+        if reached >= enough and points[-1][1] < LEVELLED_OFF:  # for want of queries, not of recall
+            more = (1 - points[-1][1]) / (1 - LEVELLED_OFF)
+            points.append([int(points[-1][0] * more) + 1, LEVELLED_OFF, points[-1][2] * more])
         return points
 
 

@@ -14,7 +14,7 @@ from pgvec_py.runtime.memory import bitmap
 
 M = 16
 EF_CONSTRUCTION = 64
-ALPHA = 1.0001
+ALPHA = 1.1  # above 1 keeps a few more links, which raises the recall of hard queries
 BATCH_SHARE = 0.1  # of the nodes already in; nodes of one batch cannot link to each other
 NO_IDS = np.empty(0, np.int32)
 

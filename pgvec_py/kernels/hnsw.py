@@ -64,6 +64,7 @@ def walk(
     width: int,
     room: int,
     stretch: float,
+    inner_stretch: float,
     ceiling: float,
     floor: int,
     finger: Finger,
@@ -71,7 +72,8 @@ def walk(
 ) -> int:
     """Best-first search of one level from `entry`. Returns the size of the beam, at most `room`, or 0 on giving up.
 
-    It expands every node within `stretch` times the score of the `width`-th allowed node. Past the first `floor` nodes
+    It expands every node within `stretch` times the score of the `width`-th allowed node, or within `inner_stretch`
+    times that of the node a quarter as far down the beam. Past the first `floor` nodes
     it also stops at `ceiling`. `names` turns an upper level's ids into nodes.
     """
     segment, beam, visited, touched, estimates = part.segment, q.beam, q.visited, q.touched, q.estimates
@@ -135,7 +137,7 @@ def walk(
                     while beam[edge] & BARRED:
                         edge -= 1
             if live == width:
-                bound = min(bound, max(unpack(beam[edge]) * stretch, unpack(beam[edge])))
+                bound = min(bound, max(unpack(beam[edge]) * stretch, unpack(beam[edge >> 2]) * inner_stretch))
             if size >= floor:
                 bound = min(bound, max(ceiling, unpack(beam[floor - 1])))
             if size > room:
@@ -158,7 +160,9 @@ def descend(q: Query, part: Part, graph: Graph, levels: int) -> int:
     entry = 0
     for level in range(levels):
         links = graph.upper_links[graph.upper_starts[level] * graph.upper_degree :]
-        walk(q, part, links, graph.upper_degree, graph.upper_nodes, entry, 1, 1, 1.0, np.inf, 1, graph.finger, False)
+        walk(
+            q, part, links, graph.upper_degree, graph.upper_nodes, entry, 1, 1, 1.0, 1.0, np.inf, 1, graph.finger, False
+        )
         entry = id_of(q.beam[0])
     return entry
 
@@ -173,6 +177,7 @@ def search(q: Query, part: Part) -> int:
     effort = max(part.effort, part.want)
     width = max(part.want, int(math.sqrt(part.want * effort)) if graph.growth else effort)
     stretch = (effort / width) ** graph.growth
+    inner_stretch = stretch * 3**graph.growth
     # Hits from earlier parts tell how far this one need look.
     ceiling = q.cutoff * (effort / part.want) ** graph.growth if q.count == q.k and graph.growth else np.inf
     thinning = segment.nodes / part.eligible
@@ -182,7 +187,20 @@ def search(q: Query, part: Part) -> int:
     entry = graph.upper_nodes[descend(q, part, graph, len(graph.upper_starts))]
     names = graph.upper_nodes[:0]
     size = walk(
-        q, part, graph.links, graph.degree, names, entry, width, room, stretch, ceiling, floor, graph.finger, screened
+        q,
+        part,
+        graph.links,
+        graph.degree,
+        names,
+        entry,
+        width,
+        room,
+        stretch,
+        inner_stretch,
+        ceiling,
+        floor,
+        graph.finger,
+        screened,
     )
     found = 0
     for i in range(size):

@@ -78,7 +78,20 @@ def _prune(q: Query, level: Level, owner: int, count: int) -> None:
 def _search(q: Query, level: Level, entry: int) -> int:
     part, width = level.part, level.width
     return walk(
-        q, part, level.links, level.room, level.names, entry, width, width, 1.0, np.inf, 1, level.graph.finger, False
+        q,
+        part,
+        level.links,
+        level.room,
+        level.names,
+        entry,
+        width,
+        width,
+        1.0,
+        1.0,
+        np.inf,
+        1,
+        level.graph.finger,
+        False,
     )
 
 

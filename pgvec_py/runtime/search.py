@@ -54,7 +54,9 @@ class Plan:
                     searched = INFINITY
                 else:
                     curve = segment.header.get("plain_curve" if flags & NO_FINGER else "") or segment.header["curve"]
-                    effort, scored = effort_for(curve, want, recall) or (0, INFINITY)
+                    # Few hits make a noisy curve, and a search that finds ten finds the first as often.
+                    choices = [(*(effort_for(curve, k, recall) or (0, INFINITY)), k) for k in {want, max(want, 10)}]
+                    effort, scored, part.want = min(choices, key=lambda choice: choice[1])
                     searched = scored * thinning * SCATTER_COST
                 if searched < eligible:
                     part.set(method=segment.own.address, search=segment.search, effort=effort or 0)

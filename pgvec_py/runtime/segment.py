@@ -31,7 +31,8 @@ class Segment:
         self.header, self.method = header, method_named(header["method"])
         self.arrays = {name: data[start : start + size] for name, (start, size) in header["arrays"].items()}
         self.struct = self.fill(library("layout").Segment)
-        self.own, self.search = None, 0
+        self.own: Any = None
+        self.search = 0
         if self.method.kernel:
             module, struct = self.method.kernel
             self.own, self.search = self.fill(getattr(library(module), struct)), library(module).search.address

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+from itertools import chain, islice
 
 import plpy
 
@@ -61,4 +62,9 @@ def entry(path: str, version: str) -> Callable[..., Any]:
         except FAILURES as failure:
             raise _report(failure) from None
 
-    return generate if function.__code__.co_flags & GENERATOR else call
+    def start(*args: Any) -> Iterator[Any]:
+        # PL/Python words an error in an iterator as its own, so what precedes the first row runs here.
+        rows = generate(*args)
+        return chain(list(islice(rows, 1)), rows)
+
+    return start if function.__code__.co_flags & GENERATOR else call
