@@ -80,6 +80,11 @@ class Draft(ExitStack):
         self._extra_points = np.searchsorted(self._first_rows, twins[self._extra_rows])
         return self.scratch.add("distinct", vectors, self._first_rows) if len(self._extra_rows) else vectors
 
+    def collected_keys(self) -> tuple[Any, bytes]:
+        """The keys in the order in which they came, as `Output.add_keys` takes them."""
+        text = bytes(self._keys) if self.text_keys else b""
+        return np.frombuffer(key_blocks.starts(text) if self.text_keys else self._keys, np.int64), text
+
     def points(self, *, coded: bool = True) -> Points:
         return Points(self.vectors, "l1" if self.spec.metric == "l1" else "l2", self.scratch, coded=coded)
 
@@ -97,8 +102,7 @@ class Draft(ExitStack):
         extra_nodes = node_of[self._extra_points]
         by_node = extra_nodes.argsort(kind="stable")
         self.out.add("extra_nodes", extra_nodes[by_node])
-        text = self._keys if self.text_keys else b""
-        keys = np.frombuffer(key_blocks.starts(bytes(text)) if self.text_keys else self._keys, np.int64)
+        keys, text = self.collected_keys()
         self.out.add_keys(keys[np.concatenate([self._first_rows[order], self._extra_rows[by_node]])], text)
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 MAX_K = 1_000_000
 MAX_EFFORT = 100_000_000
 TEXT_WIDTH = 512
+BM25_DEFAULTS: dict[str, Any] = {"language": "english", "k1": 1.2, "b": 0.75}
 
 # What each option takes: a type, a range of whole numbers, or a tuple of words.
 OPTIONS: dict[str, Any] = {

@@ -48,6 +48,8 @@ class Segment:
 class Selection:
     """Some rows of a segment: those whose bits are set in `rows`, or all of them."""
 
+    share: Any = None  # see `postings.Shares`
+
     def __init__(self, segment: Any, rows: Any = None, count: int | None = None) -> None:
         self.segment, self.rows = segment, rows
         self.count: int = segment.struct.rows if count is None else count

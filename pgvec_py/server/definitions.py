@@ -56,8 +56,9 @@ def create_index(
     qualified = f"{schema}.{spi.quote(name)}"
     spi.read("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", "text", qualified)  # two tables, one name
     if catalog.look_up(qualified) is None:
-        table.kind.settle(table, spec)
-        triggers_of = {"name": name, "tag": secrets.randbelow(2**31 - 1) + 1, **vars(spec)}
+        triggers_of = {"name": name, "tag": secrets.randbelow(2**31 - 1) + 1, **vars(spec)} | table.kind.settle(
+            table, spec
+        )
         with reconcile.own_ddl():
             triggers.create(table, triggers_of)
         cleaning.sweep()

@@ -21,8 +21,8 @@ PGVECTOR_TYPES = ("vector", "halfvec")
 
 
 class Vectors:
-    def settle(self, table: Table, spec: Spec) -> None:
-        """Checks the column, and completes the spec of a new index."""
+    def settle(self, table: Table, spec: Spec) -> dict[str, Any]:
+        """Checks the column, and returns what a new index's definition has beyond its spec."""
         column = table.column
         if column["type"] not in ARRAYS and column["type_name"] not in PGVECTOR_TYPES:
             raise PgvecError(
@@ -34,7 +34,7 @@ class Vectors:
         declared = max(0, column["modifier"])
         if declared and spec.dims and declared != spec.dims:
             raise PgvecError(BAD_PARAMETER, f"dims is {spec.dims}; column {column['name']} is declared with {declared}")
-        spec.dims = spec.dims or declared or self.first_length(table)
+        return {"dims": spec.dims or declared or self.first_length(table)}
 
     def first_length(self, table: Table) -> int:
         """Of the table's first vector; 0 if there is none."""

@@ -1,0 +1,83 @@
+"""Records of features and counts, in the form that kernels take."""
+
+from __future__ import annotations
+
+from array import array
+
+from pgvec_py.core.errors import BAD_DATA, PgvecError
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.memory import allocate
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+MALFORMED = -(2**62)
+ENTRY_BYTES = 8  # the least that a feature takes in a datum
+FIELDS = {"starts": "q", "sizes": "q", "counts": "d", "hashes": "q"}
+
+
+class Records:
+    """Each `read` replaces the last one's records, and returns the number of entries: distinct features of a record."""
+
+    def __init__(self) -> None:
+        self.struct, self.text = library("records").Records(), b""
+        self._read_datum = library("records").read_datum.raw
+        self._entries = self._records = -1
+
+    def _reserve(self, entries: int, records: int) -> None:
+        if entries > self._entries:
+            self._entries = entries = max(entries, 64, 2 * self._entries)
+            fields = {name: allocate(entries, code) for name, code in FIELDS.items()}
+            self.struct.set(slots=allocate(2 * entries, "i"), **fields)
+        if records > self._records:
+            self._records = records
+            self.struct.set(ends=allocate(records + 1, "q"))
+
+    def read_datum(self, datum: bytes, is_json: bool = False) -> int:
+        """The body of a jsonb object, or what pgvec._words gives."""
+        self.text = datum
+        self._reserve(len(datum) // ENTRY_BYTES, 1)
+        return self._checked(self._read_datum(self.struct.address, datum, len(datum), is_json))
+
+    def read_datums(self, datums: Sequence[bytes], is_json: bool = False) -> int:
+        self.text = b"".join(datums)
+        self._reserve(len(self.text) // ENTRY_BYTES, len(datums))
+        sizes = array("q", map(len, datums))
+        return self._checked(library("records").read_datums(self.struct, self.text, sizes, is_json))
+
+    def read_lists(self, lengths: Sequence[int], features: Sequence[Any], counts: Any) -> int:
+        """Record r has the next lengths[r] of `features`, each a str or bytes, and of `counts`, which are float64."""
+        try:
+            joined = "".join(features)
+            self.text = joined.encode()
+            plain = len(joined) == len(self.text)
+        except TypeError:
+            plain = False
+        if not plain:
+            if set(map(type, features)) != {bytes}:
+                features = [_encoded(feature) for feature in features]
+            self.text = b"".join(features)
+        self._reserve(len(features), len(lengths))
+        sizes = array("q", list(map(len, features)))
+        return self._checked(library("records").read_lists(self.struct, self.text, array("q", lengths), sizes, counts))
+
+    def feature(self, entry: int) -> bytes:
+        start = self.struct.held["starts"][entry]
+        return self.text[start : start + self.struct.held["sizes"][entry]]
+
+    def _checked(self, result: int) -> int:
+        if result == MALFORMED:
+            raise PgvecError(BAD_DATA, "the features are neither text nor a JSON object of {feature: count}")
+        if result < 0:
+            name, count = self.feature(-1 - result).decode(errors="replace"), self.struct.held["counts"][-1 - result]
+            found = "not a number" if count != count else f"{count:g}"
+            raise PgvecError(BAD_DATA, f"the count of feature {name!r:.80} is {found}; expected a finite number >= 0")
+        return result
+
+
+def _encoded(feature: object) -> bytes:
+    if not isinstance(feature, str | bytes):
+        raise PgvecError(BAD_DATA, f"a feature is {feature!r:.80}; expected a str or bytes")
+    return feature.encode() if isinstance(feature, str) else feature
