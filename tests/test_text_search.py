@@ -8,7 +8,6 @@ from collections import Counter
 import numpy as np
 import psycopg
 import pytest
-
 from support import call, clustered, ids, search, status
 
 pytestmark = pytest.mark.kernels
