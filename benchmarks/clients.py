@@ -43,7 +43,7 @@ def searches(url: str, db: psycopg.Connection[Any], data: Dataset) -> None:
 
     def our_orm(options: dict[str, int] | None) -> Ask:
         def ask(query: Any) -> list[Any]:
-            statement = nearest(our_model.v, query, index=index, options=options).limit(10)
+            statement: Any = nearest(our_model.v, query, index=index, options=options).limit(10)
             return [(row.id, distance) for row, distance in session.execute(statement)]
 
         return ask
