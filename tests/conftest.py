@@ -16,6 +16,7 @@ from pgvec_py.deploy.scripts import PACKAGE
 from pgvec_py.testing.plugin import fresh_database, with_database
 
 DEBIAN_PG_CONFIG = "/usr/lib/postgresql/15/bin/pg_config"
+CLIENT_TESTS = ("test_psycopg", "test_sqlalchemy", "test_langchain")
 SETTINGS = {
     "fsync": "off",
     "full_page_writes": "off",
@@ -31,12 +32,13 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """A test marked `container` runs against either server; one marked `container_only` needs the image."""
+    """Client tests and those marked `container` run against either server; one marked `container_only` needs the image."""
 
     def wanted(item):
         marks = {mark.name for mark in item.iter_markers()}
         if config.getoption("container"):
-            return marks & {"container", "container_only"} and "installation" not in item.fixturenames
+            chosen = marks & {"container", "container_only"} or item.path.name.startswith(CLIENT_TESTS)
+            return chosen and not {"installation", "debian", "new_cluster"} & set(item.fixturenames)
         return "container_only" not in marks
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])

@@ -14,7 +14,7 @@ import numpy as np
 import platformdirs
 import psycopg
 import pytest
-from conftest import open_folder
+from conftest import open_folder, running
 
 from pgvec_py import psycopg as client
 from pgvec_py.deploy import DeployError, embedded, host, scripts
@@ -148,6 +148,30 @@ def test_install_is_safe_under_a_running_server(debian, new_cluster, offline):
     assert any(debian.home.glob("pgvec_py/server/__pycache__/*.pyc"))
 
 
+def bare_copy(debian, root):
+    """The pg_config of a copy of Debian's PostgreSQL with no pgvec in it."""
+    with host.public_umask():
+        shutil.copytree(debian.bindir.parents[3], root, ignore=shutil.ignore_patterns("pgvec*"))
+    return root / "lib/postgresql/15/bin/pg_config"
+
+
+def run_main_job(cluster):
+    with cluster.connect() as connection:
+        connection.execute("CREATE EXTENSION pgvec CASCADE")
+        fill(connection)
+        return nearest(connection)
+
+
+def test_install_with_no_linker(debian):
+    with open_folder() as folder:
+        pg_config = bare_copy(debian, folder / "debian")
+        pgvec("install", "--pg-config", pg_config, env={**os.environ, "PATH": str(folder)})
+        installation = Installation.at(pg_config)
+        assert not any(installation.home.glob("pgvec_py/compiled/*.so"))
+        with running(installation) as cluster:
+            assert run_main_job(cluster) == NEAREST
+
+
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def outsider(request, installation):
     """Runs `pgvec` as an ordinary user who installed it, with no extras, outside the checkout and on Python 3.13."""
@@ -198,9 +222,7 @@ def test_the_main_job_outside_the_checkout(outsider):
 
 def test_install_into_a_server_with_another_python(outsider, debian, new_cluster):
     root = outsider.home / "debian"
-    with host.public_umask():
-        shutil.copytree(debian.bindir.parents[3], root, ignore=shutil.ignore_patterns("pgvec*"))
-    pg_config = root / "lib/postgresql/15/bin/pg_config"
+    pg_config = bare_copy(debian, root)
     if outsider.user:
         with pytest.raises(DeployError, match="run the command as root, or as the owner"):
             outsider("install", "--pg-config", pg_config)
@@ -212,7 +234,4 @@ def test_install_into_a_server_with_another_python(outsider, debian, new_cluster
 
     installation = Installation.at(pg_config)
     assert not Path(outsider.home, f"venv/lib/python{installation.python_version()}").exists()
-    with new_cluster(installation).connect() as connection:
-        connection.execute("CREATE EXTENSION pgvec CASCADE")
-        fill(connection)
-        assert nearest(connection) == NEAREST
+    assert run_main_job(new_cluster(installation)) == NEAREST

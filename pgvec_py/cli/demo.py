@@ -56,7 +56,7 @@ def docstrings() -> Iterator[tuple[str, str]]:
                 yield from walk(tree, ".".join(part for part in parts if part != "__init__"))
 
 
-@click.command()
+@click.command(short_help="Search Python's standard library by meaning.")
 @click.argument("questions", nargs=-1)
 @click.option("--url", metavar="URL", help="Make the table pgvec_demo here and keep it. By default a passing server.")
 @click.option("--limit", type=click.IntRange(1), help="Use only this many docstrings.")

@@ -114,7 +114,7 @@ def _table(index: Record) -> sql.SQL:
     return sql.SQL(index["table"].replace("%", "%%"))
 
 
-@click.command()
+@click.command(short_help="List the indexes, with their size and state.")
 @click.argument("index", required=False)
 @common.url_option
 @common.json_option
@@ -144,7 +144,7 @@ def _summary(row: Record) -> Record:
     }
 
 
-@click.command()
+@click.command(short_help="Plot recall against speed, and store the curve.")
 @click.argument("index")
 @click.option(
     "--queries",
@@ -190,7 +190,7 @@ def _plot(curve: list[Record]) -> list[Record]:
             "effort": point["effort"],
             "recall": f"{point['recall']:.3f}",
             "scanned": f"{point['scanned']:.1%}",
-            "queries a second": "█" * max(1, round(BAR_WIDTH * speed / max(speeds)))
+            "index look-ups a second, without SQL": "█" * max(1, round(BAR_WIDTH * speed / max(speeds)))
             + f" {speed:,.0f}"
             + (" ← default" if point["is_default"] else ""),
         }

@@ -37,7 +37,7 @@ def _encoding(context: click.Context, parameter: click.Parameter, name: str) -> 
     return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
 
 
-@click.command()
+@click.command(short_help="Load a file of vectors or texts, and index it.")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("table")
 @click.option("--column", metavar="NAME", help=f"The vectors' column. By default {', '.join(VECTOR_NAMES)}.")
