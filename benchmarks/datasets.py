@@ -27,6 +27,11 @@ class Dataset:
     queries: Matrix
     truth: NDArray[np.int64]  # the TRUTH nearest row numbers of each query, nearest first
 
+    def cut(self, count: int) -> "Dataset":
+        """The first rows and a few queries, for a quick run."""
+        rows, queries = self.rows[:count], self.queries[:50]
+        return Dataset(f"{self.name}_{len(rows)}", self.metric, rows, queries, exact(rows, queries))
+
     def distances(self, query: Matrix, ids: NDArray[np.int64]) -> NDArray[np.float64]:
         """Euclidean distances, which order the cosine sets too: their rows have unit length."""
         return np.linalg.norm(self.rows[ids].astype(np.float64) - query, axis=1)
@@ -68,6 +73,12 @@ def debian(package: str) -> Path:
 
 def wordnet_texts() -> tuple[list[str], list[str]]:
     """Every synset as "word: definition", and QUERIES of the example sentences."""
+    definitions, examples = wordnet_examples()
+    return definitions, [text for text, _ in examples]
+
+
+def wordnet_examples() -> tuple[list[str], list[tuple[str, int]]]:
+    """The same, with the number of each example's synset."""
     definitions, examples = [], []
     for part in ("noun", "verb", "adj", "adv"):
         for line in (debian("wordnet-base") / f"usr/share/wordnet/data.{part}").read_text().splitlines():
@@ -75,7 +86,7 @@ def wordnet_texts() -> tuple[list[str], list[str]]:
                 head, _, gloss = line.partition("|")
                 word = head.split()[4].replace("_", " ")
                 definitions.append(f"{word}: {gloss.split(chr(34))[0].strip(' ;')}")
-                examples += re.findall(r'"([^"]+)"', gloss)
+                examples += [(text, len(definitions) - 1) for text in re.findall(r'"([^"]+)"', gloss)]
     return definitions, [examples[i] for i in np.random.default_rng(0).permutation(len(examples))[:QUERIES]]
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pgvec_py.build.points import Ids, Matrix
 from pgvec_py.runtime.curve import LEVELLED_OFF
-from pgvec_py.runtime.search import Plan, Searcher
+from pgvec_py.runtime.search import ADAPT, SCATTER_COST, Plan, Searcher
 from pgvec_py.runtime.segment import Segment, Selection
 from pgvec_py.runtime.workers import Workers
 
@@ -28,8 +28,15 @@ class Trial:
     """Queries with their exact answers over some selections. Without `queries`, stored vectors stand in."""
 
     def __init__(
-        self, selections: Sequence[Selection], metric: str, workers: Workers, queries: Matrix | None, k: int
+        self,
+        selections: Sequence[Selection],
+        metric: str,
+        workers: Workers,
+        queries: Matrix | None,
+        k: int,
+        thorough: dict[str, int] | None = None,
     ) -> None:
+        """`thorough` are search options that find the exact answers sooner than a scan does."""
         self.selections, self.metric, self.workers, self.hide = selections, metric, workers, queries is None
         struct = selections[0].segment.struct
         if queries is None:
@@ -41,7 +48,7 @@ class Trial:
             self.vectors, self.picks = queries, np.arange(len(queries), dtype=np.int32)
         self.searchers = [Searcher(metric, struct.dims, bool(struct.key_text_length)) for _ in range(workers.threads)]
         workers.begin("calibrating", len(self.picks))
-        self.truth = self.run(Plan(selections, k, 1.0, {}), self.picks)[0]
+        self.truth = self.run(Plan(selections, k, 1.0, thorough or {}), self.picks)[0]
 
     def run(self, plan: Plan, picks: Ids) -> tuple[NDArray[np.float64], float]:
         """A row of distances for each query, padded with NaN, and the mean number of nodes scored."""
@@ -74,6 +81,14 @@ class Trial:
         power = 2 if self.metric == "l2" else 1
         return min(1.0, power * float(np.median(np.log10(far[usable] / near[usable])))) if usable.any() else 0.0
 
+    def typical(self, count: int) -> tuple[Matrix, NDArray[np.float64]]:
+        """At most `count` queries, and the squared distance to the tenth nearest of each. None under ip."""
+        tenth = self.truth[:, :10][:, -1]
+        usable = np.flatnonzero((tenth > 0) & (self.metric != "ip"))
+        usable = usable[:: len(usable) // count + 1]
+        vectors = np.frombuffer(self.vectors, np.float32).reshape(-1, self.selections[0].segment.struct.dims)
+        return vectors[self.picks[usable]], 2 * tenth[usable] if self.metric == "cosine" else tenth[usable] ** 2
+
     def curve(self, flags: int = 0) -> list[Any]:
         """See `runtime.curve`. The trial is of one whole segment."""
         return [[k, self.points(k, flags)] for k in KS]
@@ -82,11 +97,13 @@ class Trial:
         segment = self.selections[0].segment
         recalls = np.zeros(len(self.picks))
         points: list[list[float]] = []
-        effort, scored, reached = float(k), 0.0, 0.0
-        while reached < enough and scored < segment.struct.nodes / 2 and effort < 64 * segment.struct.nodes:
+        effort, scored, reached = float(segment.method.least_effort or k), 0.0, 0.0
+        step = STEP**2 if segment.method.least_effort else STEP  # their curves are smoother than a graph's
+        most = segment.struct.nodes * min(0.99, 1.25 / segment.header.get("node_cost", SCATTER_COST))
+        while reached < enough and scored < most and effort < 64 * segment.struct.nodes:
             # A query that has all its answers keeps them at greater efforts. A few stay in, to measure the work.
             which = (recalls < 1) | (np.arange(len(recalls)) % 16 == 0)
-            plan = Plan(self.selections, k, 1.0, {segment.method.effort: int(effort)}, flags)
+            plan = Plan(self.selections, k, 1.0, {segment.method.effort: int(effort)}, flags | ADAPT)
             recalls[which], scored = self.recalls(plan, which)
             reached = recalls.mean()
             # One imagined miss keeps the bound below 1, however lucky the sample.
@@ -97,7 +114,7 @@ class Trial:
                 points.append([int(effort), round(float(bound), 5), round(max(scored, 1.0), 1)])
             elif reached > LEVELLED_OFF + 0.015 and effort > 8 * points[-1][0]:
                 break  # what is left hangs on the hidden nodes
-            effort = max(effort + 1, effort * STEP)
+            effort = max(effort + 1, effort * step)
         if reached >= enough and points[-1][1] < LEVELLED_OFF:  # for want of queries, not of recall
             more = (1 - points[-1][1]) / (1 - LEVELLED_OFF)
             points.append([int(points[-1][0] * more) + 1, LEVELLED_OFF, points[-1][2] * more])

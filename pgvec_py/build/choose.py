@@ -1,14 +1,22 @@
 """Which method builds a segment."""
 
+from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import Spec
 
 SCANNED_BYTES = 1 << 20  # codes of this size are scanned about as fast as any structure is searched
+TREE_DIMS = 10  # up to here a k-d tree prunes well on any data
+LEAST_GRAPH = 16_384  # a graph this small is built whatever the memory setting
 
 
 def choose(spec: Spec, nodes: int, memory: int) -> tuple[str, str]:
     """The method for `nodes` distinct vectors within `memory` bytes, and the reason."""
     if spec.method != "auto":
         return spec.method, "named in create_index"
+    data = f"{nodes} vectors of {spec.dims} dimensions"
+    if spec.dims <= TREE_DIMS and nodes > max(256, 8 << spec.dims):
+        return "kdtree", f"a k-d tree searches {data} quickly and exactly"
     if nodes * max(spec.dims, 256) <= SCANNED_BYTES:
-        return "flat", f"{nodes} vectors of {spec.dims} dimensions are quickest to scan"
-    return "hnsw", f"a graph is the quickest search of {nodes} vectors of {spec.dims} dimensions"
+        return "flat", f"{data} are quickest to scan"
+    if nodes > max(LEAST_GRAPH, memory // METHODS["hnsw"].row_bytes):
+        return "ivf", f"a graph of {data} could not be built within maintenance_work_mem"
+    return "hnsw", f"a graph is the quickest search of {data}"

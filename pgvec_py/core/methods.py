@@ -15,12 +15,14 @@ class Method:
         kernel: tuple[str, str] | None,
         options: tuple[str, ...] = (),
         effort: str | None = None,
+        least_effort: int = 0,
         row_bytes: int,
     ) -> None:
         self.metrics = metrics
         self.kernel = kernel  # the module and its struct
         self.options = options  # to build
         self.effort = effort  # the search option that sets the effort; None for an exact method
+        self.least_effort = least_effort  # where calibration starts; 0 for k
         self.row_bytes = row_bytes  # private memory that a build needs for each row
 
 
@@ -29,6 +31,25 @@ METHODS = {
     "flat": Method(METRICS, kernel=None, row_bytes=100),
     "hnsw": Method(
         METRICS, kernel=("hnsw", "Graph"), options=("m", "ef_construction", "finger"), effort="ef", row_bytes=300
+    ),
+    "ivf": Method(METRICS, kernel=("ivf", "Lists"), options=("lists",), effort="nprobe", least_effort=1, row_bytes=110),
+    "lsh": Method(
+        ("l2", "cosine", "ip"),  # hyperplanes hash by angle, which says nothing of l1
+        kernel=("lsh", "Tables"),
+        options=("bits", "tables", "center"),
+        effort="probes",
+        least_effort=1,
+        row_bytes=140,
+    ),
+    "kdtree": Method(METRICS, kernel=("kdtree", "Tree"), options=("leaf_size",), row_bytes=120),
+    "balltree": Method(METRICS, kernel=("balltree", "Tree"), options=("leaf_size", "construction"), row_bytes=130),
+    "annoy": Method(
+        METRICS,
+        kernel=("annoy", "Forest"),
+        options=("trees", "leaf_size"),
+        effort="search_k",
+        least_effort=64,
+        row_bytes=140,
     ),
 }
 

@@ -24,7 +24,14 @@ OPTIONS: dict[str, Any] = {
     "language": str,
     "k1": float,
     "b": float,
-    "ef": range(1, MAX_EFFORT + 1),
+    "lists": range(1, 32769),
+    "bits": range(1, 25),
+    "tables": range(1, 257),
+    "center": bool,
+    "trees": range(1, 257),
+    "leaf_size": range(1, 65537),
+    "construction": ("split", "online", "bottom_up"),
+    **dict.fromkeys(("ef", "nprobe", "probes", "search_k"), range(1, MAX_EFFORT + 1)),
 }
 
 

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from pgvec_py.kernels.abi import OPTIONS, WORD, primitive
+from pgvec_py.kernels.abi import OPTIONS, WORD, make_array, primitive
 
 _FLAGS = os.environ.get("PGVEC_INTRINSICS", "").split()
 BYTES = 64 if "avx512_vnni" in _FLAGS else 32  # of a register
@@ -111,6 +111,19 @@ def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
 
 
 @primitive
+def view(_: Any, array: Any, dtype: Any) -> Any:
+    """The same memory as an array of `dtype`."""
+    result = types.Array(dtype.dtype, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        given = context.make_array(array)(context, builder, args[0])
+        length = builder.udiv(builder.mul(given.nitems, WORD(array.dtype.bitwidth)), WORD(dtype.dtype.bitwidth))
+        return make_array(context, builder, result, builder.ptrtoint(given.data, WORD), length)
+
+    return result(array, dtype), generate
+
+
+@primitive
 def bits_as(_: Any, value: Any, dtype: Any) -> Any:
     """The bits of a scalar as another type of the same size."""
     return dtype.dtype(value, dtype), lambda context, builder, _, args: builder.bitcast(
@@ -184,6 +197,13 @@ def fold(_: Any, vector: Any) -> Any:
     return Vector(vector.element, half)(vector), lambda context, builder, _, args: builder.add(
         _pick(builder, args[0], range(half)), _pick(builder, args[0], range(half, 2 * half))
     )
+
+
+@primitive
+def swap_lanes(_: Any, vector: Any, distance: Any) -> Any:
+    """Lane i takes lane i ^ distance; `distance` is a constant."""
+    lanes = [i ^ distance.literal_value for i in range(vector.lanes)]
+    return vector(vector, distance), lambda context, builder, _, args: _pick(builder, args[0], lanes)
 
 
 @primitive

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 INFINITY = float("inf")
 SCATTER_COST = 2.5  # of a node that a method scores, against one that a scan does
-NO_FINGER, NO_CODES = 1, 2  # Part.flags
+NO_FINGER, NO_CODES, ADAPT = 1, 2, 4  # Part.flags
 SLACK = 1024  # scratch entries beyond one for each node
 
 
@@ -46,8 +46,9 @@ class Plan:
             cost = eligible
             if segment.search and want < eligible:
                 thinning, effort = segment.struct.nodes / eligible, options.get(segment.method.effort)
+                node_cost = segment.header.get("node_cost", SCATTER_COST)
                 if not segment.method.effort:
-                    searched = segment.header["scored"] * thinning * SCATTER_COST
+                    searched = segment.header["scored"] * thinning * node_cost
                 elif effort:
                     searched = min(effort * thinning * 20, eligible - (thinning < 2))  # the expert's word stands
                 elif recall == 1:
@@ -57,7 +58,8 @@ class Plan:
                     # Few hits make a noisy curve, and a search that finds ten finds the first as often.
                     choices = [(*(effort_for(curve, k, recall) or (0, INFINITY)), k) for k in {want, max(want, 10)}]
                     effort, scored, part.want = min(choices, key=lambda choice: choice[1])
-                    searched = scored * thinning * SCATTER_COST
+                    part.flags |= ADAPT
+                    searched = scored * thinning * node_cost
                 if searched < eligible:
                     part.set(method=segment.own.address, search=segment.search, effort=effort or 0)
                     self.exact &= not segment.method.effort

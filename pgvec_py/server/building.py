@@ -27,7 +27,7 @@ MOST_PART = 100_000_000  # the kernels number nodes in 30 bits
 
 def part_rows(spec: Spec) -> int:
     """How many rows can be built together within maintenance_work_mem."""
-    row_bytes = method_named("hnsw" if spec.method == "auto" else spec.method).row_bytes + 12 * max(
+    row_bytes = method_named("ivf" if spec.method == "auto" else spec.method).row_bytes + 12 * max(
         0, spec.options.get("m", 0) - 16
     )
     return max(LEAST_PART, min(MOST_PART, backend.maintenance_memory() // row_bytes))

@@ -69,7 +69,7 @@ def measure_recall(name: str, datum: bytes | None, k: int | None) -> list[tuple[
 
     default = Plan(selections, k, index.spec.recall, {})
     measure(default, True)  # maps the pages that the queries need
-    rows, effort = [measure(default, True)], k
+    rows, effort = [measure(default, True)], getattr(selections[0].segment, "method", METHODS["flat"]).least_effort or k
     while not default.exact:
         plan = Plan(selections, k, 1.0, {method.effort: effort for method in METHODS.values() if method.effort})
         rows.append(measure(plan, False))
