@@ -32,7 +32,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Client tests and those marked `container` run against either server; one marked `container_only` needs the image."""
+    """Client tests and those marked `container` run against either server; `container_only` needs the image."""
 
     def wanted(item):
         marks = {mark.name for mark in item.iter_markers()}

@@ -140,7 +140,7 @@ def _summary(row: Record) -> Record:
         "on": f"{row['table_name']}({row['column_name']})",
         "method": row["chosen_method"] or row["method"],
         **{name: row[name] for name in ("metric", "dims", "state", "rows", "pending")},
-        "size": decimal(int(row["bytes"] or 0)),
+        "size": None if row["bytes"] is None else decimal(row["bytes"]),
     }
 
 

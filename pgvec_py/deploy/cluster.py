@@ -42,17 +42,20 @@ def machine_settings() -> dict[str, str | int]:
 
 
 class Cluster:
-    """The server listens on a Unix socket alone. The socket's folder is closed to other users: that is the lock."""
+    """By default it listens on a Unix socket alone. The socket's folder is closed to other users: that is the lock."""
 
     def __init__(self, installation: Installation, data: Path, settings: Settings | None = None) -> None:
         self.installation = installation
         self.data = data.resolve()
         self.settings = dict(settings or {})
+        self.port = int(self.settings.get("port", PORT))
         self.log = self.data / "server.log"
         self.socket_dir = _socket_dir(self.data)
 
     def url(self, database: str = "postgres", user: str = SUPERUSER) -> str:
-        return f"postgresql://{quote(user, safe='')}@/{quote(database, safe='')}?host={self.socket_dir}&port={PORT}"
+        return (
+            f"postgresql://{quote(user, safe='')}@/{quote(database, safe='')}?host={self.socket_dir}&port={self.port}"
+        )
 
     def connect(self, database: str = "postgres") -> psycopg.Connection[Any]:
         """An autocommit connection as the superuser."""
@@ -68,7 +71,7 @@ class Cluster:
             "PYTHONNOUSERSITE": "1",
             "PGDATA": str(self.data),
             "PGHOST": str(self.socket_dir),
-            "PGPORT": str(PORT),
+            "PGPORT": str(self.port),
             "PGUSER": SUPERUSER,
         }
         options = {"cwd": "/", "env": environment, **host.as_server(), **options}
@@ -112,7 +115,7 @@ class Cluster:
         self._claim_socket_dir()
         settings = {
             "listen_addresses": "",
-            "port": PORT,
+            "port": self.port,
             "unix_socket_directories": str(self.socket_dir),
             "unix_socket_permissions": "0700",
             **self.settings,
