@@ -23,7 +23,7 @@ CREATE OR REPLACE FUNCTION pgvec._concerned(tables oid[]) RETURNS oid[]
 STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND refobjid = 'pgvec._upkeep'::regproc)
-        AND NOT EXISTS (SELECT FROM pgvec._indexes)
+        AND NOT EXISTS (SELECT FROM pgvec._indexes) AND current_setting('transaction_isolation') = 'read committed'
     THEN
         RETURN NULL;
     END IF;

@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION pgvec._describe() RETURNS TABLE (
 ) STABLE ROWS 10 LANGUAGE plpython3u AS $python$ inspection.describe() $python$;
 
 CREATE OR REPLACE VIEW pgvec.indexes AS SELECT * FROM pgvec._describe();
-COMMENT ON VIEW pgvec.indexes IS 'The indexes on tables that the current role owns';
+COMMENT ON VIEW pgvec.indexes IS 'The indexes that the current role may search; only an owner sees the counts';
 
 CREATE OR REPLACE FUNCTION pgvec._progress() RETURNS TABLE (pid integer, index text, phase text, done bigint, total bigint)
 ROWS 1 LANGUAGE plpython3u AS $python$ progress.report() $python$;

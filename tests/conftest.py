@@ -15,6 +15,8 @@ from pgvec_py.deploy.installation import Installation, fetch
 from pgvec_py.deploy.scripts import PACKAGE
 from pgvec_py.testing.plugin import fresh_database, with_database
 
+pytest_plugins = ["operating"]
+
 DEBIAN_PG_CONFIG = "/usr/lib/postgresql/15/bin/pg_config"
 CLIENT_TESTS = ("test_psycopg", "test_sqlalchemy", "test_langchain")
 SETTINGS = {

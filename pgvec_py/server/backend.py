@@ -27,6 +27,7 @@ USER_SETTING, FROM_SESSION, SAVE, WARNING = 6, 13, 2, 19
 DATA_FOLDER = os.fsdecode(c_char_p.in_dll(_pg, "DataDir").value or b"")
 DATABASE = c_uint.in_dll(_pg, "MyDatabaseId").value
 user = _pg.GetUserId
+outer_user = _pg.GetOuterUserId  # outside any SECURITY DEFINER function
 
 
 def isolation() -> int:

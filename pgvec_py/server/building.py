@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import plpy
@@ -10,6 +11,7 @@ import plpy
 from pgvec_py.core import vectors
 from pgvec_py.core.methods import method_named
 from pgvec_py.core.options import Spec
+from pgvec_py.runtime.files import CacheFile
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.workers import Workers, signals_blocked
 from pgvec_py.server import backend, spi, store
@@ -46,6 +48,7 @@ class Builder:
         self._progress, self._workers, self._limit = Progress(entry), Workers(self._tick), part_rows(self.spec)
         self._draft: Draft | None = None
         self._stored = 0
+        self._files: list[str] = []
 
     def __enter__(self) -> Builder:
         return self
@@ -54,7 +57,10 @@ class Builder:
         try:
             if kind is None:
                 self._finish()
+                self._files.clear()
         finally:
+            for path in self._files:  # of a build that failed
+                Path(path).unlink(missing_ok=True)
             self._progress.end()
             if self._draft:
                 self._draft.close()
@@ -97,6 +103,7 @@ class Builder:
             if given := samples(self.entry):
                 draft.samples = np.frombuffer(given, np.float32).reshape(-1, self.spec.dims)
             header = draft.finish(backend.maintenance_memory())
+            self._files.append(CacheFile(self.entry.folder, header).path)
             self._workers.begin("storing", header["size"])
             while self._stored < header["size"]:
                 self._workers.done = self._stored = store.write_chunks(header["id"], draft.out.read, self._stored)

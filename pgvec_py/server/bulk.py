@@ -160,22 +160,28 @@ def search_batch(
     recall: float | None,
     options: str | None,
 ) -> Iterator[tuple[Any, ...]]:
-    index = open_index(name)
+    index = open_index(name, (filter, params))
     check_key_type(index.table, key_type)
     check_params((filter,), params)
-    batch, condition = _Batch(Request(index, k, max_distance, recall, options)), condition_for(index, filter)
+    request = Request(index, k, max_distance, recall, options)
+    condition = condition_for(index, index.local_filter if index.shards else filter)
     queries, numbers = decode_queries(index.spec, datum) if datum is not None else (b"", [])
-    if not numbers or not index.spec.dims:
-        return
-    block = condition.matches(condition.bind(params)) if condition else None
-    for start, (keys, bits, counts) in batch.search(block, queries, memoryview(array("i", range(len(numbers))))):
-        yield (
-            _repeated(numbers[start : start + len(counts)], counts),
-            None,
-            *as_asked(index.table, key_type, keys),
-            bits,
-            None,
-        )
+
+    def own_hits() -> Iterator[tuple[list[int], list[Any], list[int]]]:
+        if not numbers or not index.spec.dims or index.shards and not (index.selections or index.unindexed):
+            return
+        block = condition.matches(condition.bind(params)) if condition else None
+        picks = memoryview(array("i", range(len(numbers))))
+        for start, (keys, bits, counts) in _Batch(request).search(block, queries, picks):
+            yield _repeated(numbers[start : start + len(counts)], counts), keys, bits
+
+    hits = own_hits()
+    if index.shards and datum is not None and numbers:
+        from pgvec_py.server import shards
+
+        hits = shards.nearest_to_each(request, datum, filter, params, hits)
+    for sources, keys, bits in hits:
+        yield sources, None, *as_asked(index.table, key_type, keys), bits, None
 
 
 def neighbors(

@@ -85,8 +85,15 @@ class Entry:
     def folder(self) -> str:
         return f"{CACHE}/{DATABASE}/{self.id}"
 
-    def leaves(self) -> list[Entry]:
+    @property
+    def keyless(self) -> bool:
+        """Whether the named table has no primary key, as it cannot with foreign partitions. Its partitions have."""
+        return bool(json.loads(self.definition).get("keyless"))
+
+    def leaves(self, among: list[int] | None = None) -> list[Entry]:
         """The entries of the tables that hold the rows."""
+        if among is not None:
+            return entries("i.id = ANY ($1)", "int8[]", [index_id(rel, self.id % 2**31) for rel in among])
         return (
             [self]
             if self.relkind != "p"
@@ -151,5 +158,5 @@ def find_owned(name: str | None) -> Entry:
     """Also locks the table, before any row of pgvec's: DDL takes the two in that order."""
     entry = find(name)
     require_owner(entry.table.owner, entry.table.name)
-    entry.table.admit()
+    entry.table.lock()
     return find(name)

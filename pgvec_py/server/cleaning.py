@@ -3,29 +3,66 @@
 from __future__ import annotations
 
 import shutil
+import time
+from contextlib import suppress
 from pathlib import Path
 
-from pgvec_py.server import backend, catalog, changelog, spi, store
+from pgvec_py.server import backend, catalog, changelog, progress, spi, store
+
+SWEEP_SECONDS = 60
+
+# Steps from one index's rows to the next's, so the time does not depend on how many rows they have.
+_ORPHANS = """
+    WITH RECURSIVE found (id) AS (
+        SELECT min(index_id) FROM pgvec._changes
+        UNION ALL SELECT (SELECT min(index_id) FROM pgvec._changes WHERE index_id > f.id)
+        FROM found f WHERE f.id IS NOT NULL
+    ) SELECT id FROM found f WHERE id IS NOT NULL AND NOT EXISTS (SELECT FROM pgvec._indexes i WHERE i.id = f.id)
+    UNION SELECT id FROM pgvec._indexes i WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = i.rel)
+"""
 
 
-def forget(index_id: int, unread: str = changelog.EVERYTHING) -> None:
-    """Deletes all that is stored for an index on one table, but its registry row. A rollback needs no file back."""
+def forget(index_id: int) -> None:
+    """Deletes all that is stored for an index on one table. A rollback needs no file back."""
+    unread = spi.value(spi.write("DELETE FROM pgvec._indexes WHERE id = $1 RETURNING unread", "int8", index_id))
     store.delete(store.segment_ids(index_id))
-    changelog.clear(index_id, unread)
+    changelog.clear(index_id, unread or changelog.EVERYTHING)
     shutil.rmtree(Path(catalog.CACHE, str(backend.DATABASE), str(index_id)), ignore_errors=True)
 
 
 def sweep() -> None:
-    """Removes the cache folders of dropped databases, and of indexes whose creation was rolled back or crashed."""
-    databases = {str(row["oid"]) for row in spi.read("SELECT oid FROM pg_database")}
-    current = backend.isolation() == backend.READ_COMMITTED  # an older snapshot would miss new ones
-    gone = [folder for folder in Path(catalog.CACHE).glob("[0-9]*") if folder.name not in databases]
-    sql = """SELECT FROM pgvec._indexes WHERE id = $1 UNION ALL
-        SELECT FROM pg_locks WHERE relation = ($1 >> 31)::oid AND mode = 'ShareRowExclusiveLock'
-            AND pid <> pg_backend_pid()"""
+    """Also deletes what a drop left because its snapshot did not see it, and keys that were logged for no index."""
+    _sweep_files()
+    sql = "SELECT pg_try_advisory_xact_lock(hashtextextended('pgvec sweep', 0))"
+    if backend.isolation() == backend.READ_COMMITTED:
+        orphans = spi.read(_ORPHANS)
+        for row in orphans if len(orphans) and spi.value(spi.read(sql)) else ():
+            forget(row["id"])
+
+
+def sweep_files_now_and_then() -> None:
+    """Nothing tells a standby of a dropped index, or any server of a dropped database. A folder's time is the clock."""
+    folder = Path(catalog.CACHE, str(backend.DATABASE))
+    with suppress(FileNotFoundError):
+        if abs(time.time() - folder.stat().st_mtime) > SWEEP_SECONDS and _sweep_files():
+            folder.touch()
+
+
+def _sweep_files() -> bool:
+    """Removes the cache folders of dropped databases, and of indexes that were dropped or never committed."""
+    if backend.isolation() != backend.READ_COMMITTED:  # an older snapshot would miss new ones
+        return False
+    # Listed first, so that a folder made meanwhile is not judged by an earlier look at the catalogs.
+    databases = list(Path(catalog.CACHE).glob("[0-9]*"))
+    indexes = list(Path(catalog.CACHE, str(backend.DATABASE)).glob("[0-9]*"))
+    known = {str(row["oid"]) for row in spi.read("SELECT oid FROM pg_database")}
+    gone = [folder for folder in databases if folder.name not in known]
     known = {str(row["id"]) for row in spi.read("SELECT id FROM pgvec._indexes")}
-    for folder in Path(catalog.CACHE, str(backend.DATABASE)).glob("[0-9]*"):
-        if folder.name not in known and not len(spi.read(sql, "int8", folder.name)):
-            gone.append(folder)
-    for folder in gone if current else ():
+    sql = """SELECT FROM pg_locks WHERE relation = ($1 >> 31)::oid AND pid <> pg_backend_pid()
+        AND mode IN ('ShareRowExclusiveLock', 'AccessExclusiveLock')
+        UNION ALL SELECT FROM pgvec._indexes WHERE id = $1"""
+    gone += [folder for folder in indexes if folder.name not in known and not len(spi.read(sql, "int8", folder.name))]
+    for folder in gone:
         shutil.rmtree(folder, ignore_errors=True)
+    progress.report()
+    return True

@@ -43,7 +43,7 @@ def create_index(
         raise PgvecError(BAD_PARAMETER, f"dims is {dims}; expected at least 1")
     spec = Spec(method, metric, dims or 0, recall, json.loads(options or "{}"))
     spec.check()
-    table, bare_name, schema = _open(
+    table, bare_name, schema, keyless = _open(
         int(spi.value(spi.run("SELECT $1::pg_catalog.oid", "regclass", table_name))), column, spec
     )
 
@@ -56,13 +56,12 @@ def create_index(
     qualified = f"{schema}.{spi.quote(name)}"
     spi.read("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", "text", qualified)  # two tables, one name
     if catalog.look_up(qualified) is None:
-        triggers_of = {"name": name, "tag": secrets.randbelow(2**31 - 1) + 1, **vars(spec)} | table.kind.settle(
-            table, spec
-        )
+        settled = table.kind.settle(table, spec) | ({"keyless": True} if keyless else {})
+        triggers_of = {"name": name, "tag": secrets.randbelow(2**31 - 1) + 1, **vars(spec), **settled}
         with reconcile.own_ddl():
             triggers.create(table, triggers_of)
         cleaning.sweep()
-        reconcile.reconcile(_family(table.oid), build=build is not False)
+        reconcile.reconcile(_family(table.oid), build=build is not False, new=True)
     elif if_not_exists:
         plpy.notice(f"pgvec: index {qualified} already exists, skipping")
     else:
@@ -85,12 +84,12 @@ def _family(rel: int) -> list[int]:
     ]
 
 
-def _open(rel: int, column: str, spec: Spec) -> tuple[Table, str, str]:
-    """Checks and locks a table. Also returns its bare name, and its schema quoted."""
+def _open(rel: int, column: str, spec: Spec) -> tuple[Table, str, str, bool]:
+    """Checks and locks a table. Also returns its bare name, its quoted schema, and whether it is keyless."""
     sql = """
         SELECT c.oid::regclass::text AS name, c.relname, c.relnamespace::regnamespace::text AS schema, c.relowner::int8,
             (SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND attname::text = $2 AND attnum > 0) AS column,
-            (i.indkey::int2[])[:i.indnkeyatts - 1] AS key, i.indimmediate
+            (i.indkey::int2[])[:i.indnkeyatts - 1] AS key, i.indimmediate, c.relkind
         FROM pg_class c LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisprimary WHERE c.oid = $1
     """
     for row in spi.read(sql, "oid text", rel, column):
@@ -102,15 +101,39 @@ def _open(rel: int, column: str, spec: Spec) -> tuple[Table, str, str]:
         name = row["name"]
         if row["column"] is None:
             raise PgvecError(NO_SUCH_COLUMN, f"column {column!r:.80} of {name} does not exist")
-        if row["key"] is None:
+        key = row["key"] or row["relkind"] == "p" and _key_of_partitions(rel, column, spec)
+        if not key:
             raise PgvecError(BAD_TABLE, f"{name} has no primary key", "Add one: searches return it.")
-        if not row["indimmediate"]:
+        if row["indimmediate"] is False:
             raise PgvecError(NOT_SUPPORTED, f"the primary key of {name} is deferrable; expected one that is not")
-        table = Table(rel, [row["column"], *row["key"]], kind_of(rel, vars(spec)))
+        table = Table(rel, [row["column"], *key], kind_of(rel, vars(spec)))
         if table.column["generated"] == "v":
             raise PgvecError(NOT_SUPPORTED, f"column {column} is virtual; expected a stored column")
-        return table, row["relname"], row["schema"]
+        return table, row["relname"], row["schema"], row["key"] is None
     raise PgvecError(NO_SUCH_OBJECT, f"table {rel} does not exist")
+
+
+def _key_of_partitions(rel: int, column: str, spec: Spec) -> list[int]:
+    """A table with foreign partitions can have no primary key. The shards also give `spec` its length."""
+    from pgvec_py.server import pruning, shards
+
+    files = pruning.leaf_files(rel)
+    sql = """SELECT ARRAY(SELECT attname FROM unnest((indkey::int2[])[:indnkeyatts - 1]) WITH ORDINALITY u (n, place)
+            JOIN pg_attribute ON attrelid = indrelid AND attnum = n ORDER BY place)
+        FROM pg_index WHERE indrelid = ANY ($1) AND indisprimary ORDER BY indrelid LIMIT 1"""
+    key = spi.value(spi.read(sql, "oid[]", list(files)))
+    foreign = [leaf for leaf, file in files.items() if file is None]
+    if foreign and spec.of_text:
+        raise PgvecError(NOT_SUPPORTED, "a text index cannot have foreign partitions")
+    for shard, its_key, dims in shards.survey(foreign, column, spec.metric) if foreign else ():
+        key, spec.dims = key or its_key, spec.dims or dims
+        if its_key != key:
+            raise shard.error(BAD_TABLE, f"its key is ({', '.join(its_key)}); expected ({', '.join(key)})")
+        if dims not in (0, spec.dims):
+            raise shard.error(BAD_TABLE, f"its vectors have {dims} dimensions; expected {spec.dims}")
+    sql = """SELECT attnum FROM unnest($2) WITH ORDINALITY u (name, place)
+        JOIN pg_attribute ON attrelid = $1 AND attname = name ORDER BY place"""
+    return [row["attnum"] for row in spi.read(sql, "oid name[]", rel, key or [])]
 
 
 def drop_index(name: str | None, if_exists: bool | None) -> None:

@@ -16,13 +16,12 @@ if TYPE_CHECKING:
 
     from pgvec_py.runtime.segment import Selection
 
+    Scope = tuple[str | None, list[Any] | None]  # a filter and its parameters
+
 IDLE_SECONDS = 600  # after which a backend lets go of an index that it has not searched
 
 # TRUNCATE and rewrites are not MVCC: a snapshot that still sees the old file finds the new one's rows, or none.
 _NOW = f"SELECT {changelog.SNAPSHOT}, pg_relation_filenode($1)::int8 AS file"
-_PARTITIONS = """
-    SELECT relid::oid::int8 AS rel, pg_relation_filenode(relid)::int8 AS file FROM pg_partition_tree($1) WHERE isleaf
-"""
 
 
 class Kept:
@@ -30,6 +29,7 @@ class Kept:
 
     def __init__(self) -> None:
         self.views: dict[int, View] = {}
+        self.opened: dict[int, float] = {}  # when each partition last was
         self.searcher: Searcher | None = None
         self.conditions: dict[Any, Any] = {}
         self.used = 0.0
@@ -38,7 +38,11 @@ class Kept:
 class Index:
     """An index as one role sees it in one snapshot. Its rows never change, so a filter may safely search again."""
 
-    def __init__(self, entry: catalog.Entry, kept: Kept) -> None:
+    shards: Any = ()  # the foreign partitions to ask
+    local_filter: str | None = None  # for the other partitions, where there are shards
+
+    def __init__(self, entry: catalog.Entry, kept: Kept, files: dict[int, int] | None = None) -> None:
+        """`files` has the current file of each partition to open."""
         self.entry, self.kept, self.table, self.spec = entry, kept, entry.table, entry.spec
         self.guarded: bool = self.table.admit()["guarded"]  # by row-level security
         self.by_table: dict[int, list[Selection]] = {}
@@ -48,13 +52,15 @@ class Index:
         self.matches: dict[Any, Any] = {}  # of filters that depend on nothing but the rows
 
         now = spi.read(_NOW, "regclass", entry.rel)[0]
-        snapshot, files = changelog.Snapshot(now), {entry.rel: now["file"]}
+        snapshot = changelog.Snapshot(now)
         if self.table.partitioned:
-            files = {row["rel"]: row["file"] for row in spi.read(_PARTITIONS, "regclass", entry.rel)}
-        leaves = {leaf.rel: leaf for leaf in entry.leaves()}
-        kept.views = {rel: kept.views.get(rel) or View() for rel in files}
-        for rel, view in kept.views.items():
-            leaf = leaves.get(rel)
+            self.narrowed: dict[Any, Index] = {}  # see `pruning`
+            files = files or {}
+            leaves = {leaf.rel: leaf for leaf in entry.leaves(list(files))} if files else {}
+        else:
+            files, leaves = {entry.rel: now["file"]}, {entry.rel: entry}
+        for rel in files:
+            leaf, view = leaves.get(rel), kept.views.get(rel) or kept.views.setdefault(rel, View())
             if leaf and leaf.state == "ready" and leaf.file == files[rel] and view.update(leaf, snapshot):
                 self.by_table[rel] = view.selections
             else:
@@ -88,8 +94,18 @@ _last: dict[str, tuple[object, Index]] = {}
 _next_tidy = 0.0
 
 
-def open_index(name: str) -> Index:
-    """While nothing has been committed since the last call, this runs no SQL at all."""
+def open_index(name: str, scope: Scope | None = None) -> Index:
+    """Partitions outside `scope` stay closed. A caller that gives one must also ask the index's `shards`."""
+    index = open_root(name)
+    if not index.table.partitioned:
+        return index
+    from pgvec_py.server import pruning
+
+    return pruning.narrow(index, scope)
+
+
+def open_root(name: str) -> Index:
+    """Opens no partition. While nothing has been committed since the last call, this runs no SQL at all."""
     moment = backend.moment()
     last = _last.get(name)
     if last is not None and last[0] == moment:

@@ -6,17 +6,20 @@ import json
 import mmap
 from typing import Any
 
-from pgvec_py.server import catalog, changelog, spi
+from pgvec_py.server import backend, catalog, changelog, spi
 from pgvec_py.server.index import open_index
 
 STATES = ("stale", "unbuilt", "ready")  # an index is in the first that any of its tables is
+OWNERS_ONLY = ("chosen_method", "reason", "rows", "dead_rows", "pending", "segments", "bytes", "finger")
 
 
 def describe() -> list[dict[str, Any]]:
+    """A role that may only search an index sees its definition, and nothing that depends on the rows."""
+    readable = "(SELECT bool_and(has_column_privilege($1, c.oid, n, 'SELECT')) FROM unnest(i.columns) n)"
+    condition = f"i.id = i.root AND (pg_has_role($1, c.relowner, 'USAGE') OR {readable}) ORDER BY i.name"
     return [
-        _describe(entry)
-        for entry in catalog.entries("i.id = i.root ORDER BY i.name")
-        if catalog.owns(entry.table.owner)
+        _describe(entry) | ({} if catalog.owns(entry.table.owner) else dict.fromkeys(OWNERS_ONLY))
+        for entry in catalog.entries(condition, "oid", backend.user())
     ]
 
 
@@ -47,9 +50,10 @@ def _describe(entry: catalog.Entry) -> dict[str, Any]:
 
 
 def prewarm(name: str) -> int:
-    catalog.find_owned(name)
-    size = 0
-    for segment in (s.segment for s in open_index(name).selections if hasattr(s.segment, "file")):
+    entry, size = catalog.find_owned(name), 0
+    with backend.as_owner(entry.table.owner):
+        index = open_index(f"{entry.schema}.{spi.quote(entry.name)}", (None, None))
+    for segment in (s.segment for s in index.selections if hasattr(s.segment, "file")):
         for start in range(0, len(segment.data), 16 << 20):
             segment.data[start : start + (16 << 20) : mmap.PAGESIZE].tobytes()
             spi.allow_cancel()

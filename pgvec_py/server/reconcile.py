@@ -12,9 +12,16 @@ from contextlib import contextmanager
 
 import plpy
 
-from pgvec_py.core.errors import BAD_TABLE, DUPLICATE_OBJECT, NOT_SUPPORTED, STILL_NEEDED, PgvecError
+from pgvec_py.core.errors import (
+    BAD_TABLE,
+    DUPLICATE_OBJECT,
+    NOT_SUPPORTED,
+    SERIALIZATION_FAILURE,
+    STILL_NEEDED,
+    PgvecError,
+)
 from pgvec_py.core.options import Spec
-from pgvec_py.server import catalog, changelog, cleaning, spi, triggers, upkeep
+from pgvec_py.server import backend, catalog, changelog, cleaning, spi, triggers, upkeep
 from pgvec_py.server.catalog import Entry
 from pgvec_py.server.triggers import Trigger
 
@@ -66,7 +73,8 @@ def check_table(rel: int) -> None:
         raise PgvecError(NOT_SUPPORTED, f"{name} cannot be both indexed and inherited from", "Use partitioning.")
 
 
-def reconcile(rels: list[int], *, dropping: bool = False, build: bool = True) -> None:
+def reconcile(rels: list[int], *, dropping: bool = False, build: bool = True, new: bool = False) -> None:
+    """`new` is for create_index, as against a restore."""
     with own_ddl():
         found = triggers.read(rels)
         known = {
@@ -74,9 +82,17 @@ def reconcile(rels: list[int], *, dropping: bool = False, build: bool = True) ->
         }
         roots = {index_id: _root(index_id, group) for index_id, group in found.items()}
         for index_id in known - found.keys():
-            _unregister(index_id)
+            cleaning.forget(index_id)
         for index_id in sorted(found, key=lambda i: (i != roots[i], i)):
-            _settle(index_id, roots[index_id], found[index_id], dropping, build)
+            if index_id not in known:
+                _refuse_old_snapshot(index_id)
+            if found[index_id][0].kind == "f":
+                _settle_shard(found[index_id])
+                continue
+            entry = _settle(index_id, roots[index_id], found[index_id], dropping, build)
+            # A parallel restore may make the triggers before the key, so a key is looked for only when it may be gone.
+            if entry and (dropping or entry.keyless and index_id not in known and (new or roots[index_id] in known)):
+                _check_key(entry)
 
 
 def _root(index_id: int, group: list[Trigger]) -> int:
@@ -86,26 +102,48 @@ def _root(index_id: int, group: list[Trigger]) -> int:
         JOIN pg_trigger t ON t.tgrelid = a.rel
         WHERE t.tgparentid = 0 AND t.tgname = (parse_ident($2))[1] ORDER BY place LIMIT 1"""
     name = next(trigger.name for trigger in group if trigger.cloned)
-    return catalog.index_id(spi.value(spi.read(sql, "regclass text", group[0].rel, name)), group[0].tag)
+    root = spi.value(spi.read(sql, "regclass text", group[0].rel, name))
+    if root is None:
+        raise PgvecError(SERIALIZATION_FAILURE, "the table was indexed after this transaction began")
+    return catalog.index_id(root, group[0].tag)
 
 
-def _unregister(index_id: int) -> None:
-    for row in spi.write("DELETE FROM pgvec._indexes WHERE id = $1 RETURNING unread", "int8", index_id):
-        cleaning.forget(index_id, row["unread"])
+def _refuse_old_snapshot(index_id: int) -> None:
+    """DDL acts on an index that was made after its snapshot too. A conflict with a row that it cannot see fails."""
+    if backend.isolation() > backend.READ_COMMITTED:
+        sql = """INSERT INTO pgvec._indexes
+            VALUES ($1, 0, 0, NULL, '', '{}', 0, 'stale', '0', gen_random_uuid(), '0', now(), '')
+            ON CONFLICT DO NOTHING"""
+        spi.write(sql, "int8", index_id)
+        spi.write("DELETE FROM pgvec._indexes WHERE id = $1", "int8", index_id)
 
 
-def _settle(index_id: int, root: int, group: list[Trigger], dropping: bool, build: bool) -> None:
+def _settle_shard(group: list[Trigger]) -> None:
+    """A shard logs its own changes, so the triggers that PostgreSQL clones to its foreign table stay off."""
+    sql = """SELECT FROM pg_foreign_table t JOIN pg_foreign_server s ON s.oid = t.ftserver
+        JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw JOIN pg_proc p ON p.oid = w.fdwhandler
+        WHERE t.ftrelid = $1 AND p.prosrc = 'postgres_fdw_handler'"""
+    if not len(spi.read(sql, "oid", group[0].rel)):
+        raise PgvecError(NOT_SUPPORTED, f"{group[0].table} is a foreign table, but not one of postgres_fdw")
+    for trigger in group:
+        if trigger.enabled != "D":
+            trigger.alter("ALTER TABLE ONLY {table} DISABLE TRIGGER {trigger}")
+
+
+def _settle(index_id: int, root: int, group: list[Trigger], dropping: bool, build: bool) -> Entry | None:
+    """Returns the entry, if the table has one after this."""
     entry = next(iter(catalog.entries("i.id = $1", "int8", index_id)), None)
     events = {trigger.event: trigger for trigger in group}
     if entry and (entry.root != root or _lost_column(entry)):  # a detached partition, or DROP COLUMN ... CASCADE
         for trigger in group:
             if not trigger.cloned:
                 trigger.drop()
-        return _unregister(index_id)
+        cleaning.forget(index_id)
+        return None
     if root != index_id and not dropping:
         check_table(group[0].rel)
         if not catalog.entries("i.id = $1", "int8", root):
-            return
+            return None
         if "truncate" not in events:
             group[0].add_truncate()
         for spare in [trigger for trigger in group if trigger.event == "truncate"][:-1]:
@@ -116,9 +154,9 @@ def _settle(index_id: int, root: int, group: list[Trigger], dropping: bool, buil
     if len(events) < len(triggers.EVENTS) or any(trigger.enabled == "D" for trigger in group):
         if entry and entry.state != "stale":
             upkeep.publish(entry, entry.unread, "stale")
-        return
+        return entry
     if dropping:
-        return _check_key(entry) if entry else None
+        return entry
     check_table(group[0].rel)
     for trigger in group:
         if trigger.enabled != "A":  # so that it fires for logical replication too
@@ -135,6 +173,7 @@ def _settle(index_id: int, root: int, group: list[Trigger], dropping: bool, buil
                 hint="Run pgvec.optimize after the commit.",
             )
     _check_name(entry)
+    return entry
 
 
 def _register(index_id: int, root: int, events: dict[str | None, Trigger]) -> Entry:
@@ -144,7 +183,9 @@ def _register(index_id: int, root: int, events: dict[str | None, Trigger]) -> En
         spec = Spec(given["method"], given["metric"], given["dims"], given["recall"], given["options"])
         spec.check()
         columns = [first.columns()[0], *events["delete"].columns()]
-        name = given["name"] + "" if root == index_id and len(columns) > 1 else None
+        name = given["name"] + "" if root == index_id else None
+        if len(columns) < 2 or type(spec.dims) is not int or spec.dims < 0:
+            raise TypeError
     except (KeyError, TypeError, IndexError):
         raise PgvecError(BAD_TABLE, f"trigger {first.name} on {first.table} is not one that pgvec made") from None
     sql = """
@@ -165,11 +206,25 @@ def _lost_column(entry: Entry) -> bool:
 
 
 def _check_key(entry: Entry) -> None:
-    """Only after a drop: a parallel restore may make the triggers before the key."""
+    if entry.keyless and entry.relkind == "p":  # PostgreSQL's own rule for a key that is unique across partitions
+        sql = "SELECT FROM pg_partitioned_table WHERE partrelid = $1 AND partattrs::int2[] <@ $2"
+        if not len(spi.read(sql, "oid int2[]", entry.rel, entry.columns[1:])):
+            key = ", ".join(column["name"] for column in entry.table.keys)
+            raise PgvecError(
+                BAD_TABLE,
+                f"{entry.table.name} is partitioned by more than the columns of the key ({key}), so keys could repeat",
+                "Put the partitioning columns in every partition's primary key.",
+            )
+        return
     sql = """SELECT FROM pg_index WHERE indrelid = $1 AND indisprimary AND indimmediate
         AND (indkey::int2[])[:indnkeyatts - 1] <@ $2"""
     if not len(spi.read(sql, "oid int2[]", entry.rel, entry.columns[1:])):
         name = json.loads(entry.definition)["name"]
+        if entry.since == upkeep.my_xid() and entry.keyless:
+            key = ", ".join(column["name"] for column in entry.table.keys)
+            raise PgvecError(
+                BAD_TABLE, f"index {name} needs partition {entry.table.name} to have the primary key ({key})"
+            )
         raise PgvecError(
             STILL_NEEDED,
             f"index {name} depends on the primary key of {entry.table.name}",

@@ -11,7 +11,7 @@ from pgvec_py.runtime import keys as key_blocks
 from pgvec_py.runtime.library import library
 from pgvec_py.server import catalog, filtering
 from pgvec_py.server.condition import condition_for
-from pgvec_py.server.index import open_index
+from pgvec_py.server.index import open_index, open_root
 from pgvec_py.server.request import Request, as_asked, check_key_type, check_params
 
 TYPE_CHECKING = False
@@ -36,7 +36,7 @@ def search(
     recall: float | None,
     options: str | None,
 ) -> tuple[Any, Any, list[int]]:
-    index = open_index(name)
+    index = open_index(name, (filter, params))
     plain = max_distance is None and after_distance is None and after_id is None and datum is not None
     arguments = key_type, k, filter, repr(params) if params else None, recall, options
     # Arguments that were checked before, and came down to one plan, go straight to the kernel.
@@ -72,6 +72,10 @@ def _answer(
 ) -> tuple[filtering.Hits, str]:
     check_params((filter,), params)
     request.continue_after(after_distance, after_id)
+    if index.shards and datum is not None:
+        from pgvec_py.server import shards
+
+        return shards.nearest(request, datum, filter, params, (after_distance, after_id)), "shards"
     condition = condition_for(index, filter)
     if datum is None or not request.accepts(datum):
         return ([], []), "none"
@@ -94,7 +98,7 @@ def explain(
 ) -> str:
     start = perf_counter()
     catalog.find_owned(name)  # the counts would tell others about rows that they cannot see
-    index = open_index(name)
+    index = open_index(name, (filter, params))
     request = Request(index, k, max_distance, recall, options)
     (keys, _), how = _answer(index, request, datum, filter, params, after_distance, after_id)
     plan = request.plans[-1] if request.plans else None
@@ -115,6 +119,8 @@ def explain(
             "scored": request.scored,
             "segments": len(index.files),
             "pending": sum(s.count for s in index.selections if not hasattr(s.segment, "file")),
+            **({"partitions": len(index.by_table) + len(index.unindexed)} if index.table.partitioned else {}),
+            **({"shards": len(index.shards), "exact": request.recall == 1} if index.shards else {}),
             "rows": len(keys),
             "milliseconds": round(1000 * (perf_counter() - start), 3),
         }
@@ -123,9 +129,14 @@ def explain(
 
 def row_statement(name: str, row_type: str) -> str:
     """SQL that turns the three arrays of a pgvec._hits into rows of the table."""
-    table = open_index(name).table
+    index = open_root(name)
+    table = index.table
     if int(row_type) != int(table.column["row_type"]):
         raise PgvecError(WRONG_TYPE, f"the first argument is not a row of {table.name}", f"Pass NULL::{table.name}.")
+    if table.partitioned and index.entry.keyless:
+        from pgvec_py.server import shards
+
+        return shards.row_statement(table)
     return f"""
         SELECT (SELECT t.*::{table.name} FROM {table.name} t WHERE {table.has_key("t", "hit.k")}), pgvec._float(hit.d)
         FROM ROWS FROM (pg_catalog.unnest({"$2" if table.text_keys else "$1"}), pg_catalog.unnest($3)) hit (k, d)

@@ -41,6 +41,9 @@ def _write_file(folder: str, header: dict[str, Any], file: CacheFile) -> memoryv
     import fcntl
     import time
 
+    from pgvec_py.server import cleaning
+
+    cleaning.sweep_files_now_and_then()  # on a standby, nothing else would
     with FileWriter(folder) as writer:
         # After a failover every backend misses at once: one writes, and the others wait for it.
         lock = os.open(folder, os.O_RDONLY)

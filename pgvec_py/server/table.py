@@ -77,6 +77,17 @@ class Table:
         # Equal keys can be spelled differently, as 1.0 and 1.00 are, and each spelling is logged by itself.
         return " AND ".join([*conditions, f"{self.key_text(row)} OPERATOR(pg_catalog.=) {key}"])
 
+    def may_have_key(self, row: str, keys: str) -> str:
+        """A condition that postgres_fdw can send, true at least where `row` has a key in the array `keys`."""
+        if not self.text_keys:
+            return f"{row}.{spi.quote(self.keys[0]['name'])} OPERATOR(pg_catalog.=) ANY ({keys})"
+        return " AND ".join(
+            f"{row}.{spi.quote(column['name'])} OPERATOR({column['equality']}.=) ANY (ARRAY("
+            f"SELECT {'k' if len(self.keys) == 1 else f'(k::pg_catalog.text[])[{place}]'}::{_qualified(column)}"
+            f" FROM pg_catalog.unnest({keys}) k))"
+            for place, column in enumerate(self.keys, 1)
+        )
+
     def key_block(self, row: str, condition: str = "true") -> str:
         """An aggregate of the keys of the rows that meet `condition`; see `to_block`."""
         if self.text_keys:
@@ -101,6 +112,11 @@ class Table:
                 f" WHERE NOT EXISTS (SELECT FROM (SELECT {names} FROM {self.name} WHERE false OFFSET 0) t)"
             )
         return plan.execute()[0]
+
+    def lock(self) -> None:
+        """As the owner, since planning any query on the table can run the owner's code."""
+        with as_owner(self.owner):
+            self.admit()
 
     def _select(self) -> str:
         return f"SELECT {self.key('t')} AS k, {self.kind.datum(self, 't')} AS v FROM"

@@ -98,10 +98,8 @@ def read(rels: list[int]) -> dict[int, list[Trigger]]:
             c.relkind AS kind, t.tgenabled AS enabled, t.tgparentid <> 0 AS cloned, t.tgtype AS type,
             convert_from(rtrim(t.tgargs, decode('00', 'hex')), getdatabaseencoding()) AS definition,
             coalesce(t.tgqual::text, '') AS condition,
-            t.tgnargs = 1 AND t.tgconstraint = 0 AND t.tgattr = '' AND (t.tgtype = 32 OR EXISTS (
-                SELECT FROM pg_depend WHERE classid = 'pg_trigger'::regclass AND objid = t.oid
-                    AND refobjid = 'pgvec._note'::regproc
-            )) AS plain
+            t.tgnargs = 1 AND t.tgconstraint = 0 AND t.tgattr = '' AND (t.tgtype = 32
+                OR strpos(t.tgqual, format(':funcid %s ', 'pgvec._note'::regproc::oid)) > 0) AS plain
         FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid
         WHERE t.tgrelid = ANY ($1) AND t.tgfoid = 'pgvec._upkeep'::regproc ORDER BY t.oid
     """
@@ -116,9 +114,9 @@ def refuse(rel: str, tag: int, key: str, datum: bytes, dims: int) -> None:
     what = f"the vector of key {key:.100}"
     for entry in catalog.entries("i.id = $1", "int8", catalog.index_id(int(rel), tag)):
         sql = """SELECT bool_and(pg_catalog.has_column_privilege($1, $2, c, 'SELECT')) FROM unnest($3) c"""
-        roots = catalog.entries("i.id = $1", "int8", entry.root)
-        shown = any(
-            spi.value(spi.read(sql, "oid oid int2[]", backend.user(), e.rel, e.columns[1:])) for e in (entry, *roots)
-        )
-        what = entry.table.describe(key if shown else None)
+        both = [entry, *catalog.entries("i.id = $1", "int8", entry.root)]
+        granted = any(spi.value(spi.read(sql, "oid oid int2[]", backend.user(), e.rel, e.columns[1:])) for e in both)
+        # As in PostgreSQL's own errors: a policy may let a role update rows that it cannot select.
+        guarded = any(spi.value(spi.run("SELECT pg_catalog.row_security_active($1)", "oid", e.rel)) for e in both)
+        what = entry.table.describe(key if granted and not guarded else None)
     vectors.check(datum, dims, what)

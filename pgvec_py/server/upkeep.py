@@ -84,13 +84,14 @@ def maintain(rel: str, definition: str, truncated: bool) -> None:
 
 def flush(entry: Entry) -> None:
     """Turns dirty rows into a segment, and merges as much as this transaction's share of the work allows."""
-    from pgvec_py.server import background, building
+    from pgvec_py.server import background, building, cleaning
 
     dirty, own = changelog.count(entry.id, entry.unread, 2**62)
     budget, part = max(base_share(entry.spec.width), OWN_ROWS_SHARE * own), building.part_rows(entry.spec)
     selections = store.load(entry)
     if entry.writer != my_xid():
         store.sweep(entry, selections)
+    cleaning.sweep_files_now_and_then()
     live = sum(selection.count for selection in selections)
     if dirty * merging.RATIO >= live and live + dirty <= budget:
         return rebuild(entry, strict=False)
@@ -170,6 +171,7 @@ def optimize(name: str, force: bool | None) -> None:
 
     root = catalog.find_owned(name)
     for leaf in root.leaves():
+        leaf.table.lock()  # which comes before the row's, as in TRUNCATE
         entry = lock(leaf.id, wait=True)
         if entry is None:
             continue

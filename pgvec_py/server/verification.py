@@ -16,9 +16,9 @@ from pgvec_py.runtime.files import CacheFile
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate, bitmap
 from pgvec_py.runtime.pending import FAULTY, decode
-from pgvec_py.runtime.segment import Selection
+from pgvec_py.runtime.segment import FORMAT, Selection
 from pgvec_py.runtime.workers import signals_blocked
-from pgvec_py.server import catalog, spi, store
+from pgvec_py.server import backend, catalog, pruning, spi, store
 from pgvec_py.server.index import Index, Kept
 from pgvec_py.server.table import Table
 
@@ -33,8 +33,11 @@ def check(name: str) -> Iterator[Fault]:
     root = catalog.find_owned(name)
     faults = [fault for leaf in root.leaves() for fault in _storage(leaf)]
     yield from faults
-    if not any(kind == "corrupt segment" for kind, _ in faults):
-        index = Index(root, Kept())
+    if not any(kind in ("corrupt segment", "unknown format") for kind, _ in faults):
+        with backend.as_owner(root.table.owner):
+            index = Index(root, Kept())
+            if root.table.partitioned:
+                index = pruning.open_local(index, pruning.leaf_files(root.rel))
         for leaf in root.leaves():
             if leaf.rel in index.by_table:
                 selections = index.by_table[leaf.rel]
@@ -47,6 +50,9 @@ def _storage(leaf: catalog.Entry) -> Iterator[Fault]:
         yield "stale", f"a trigger on {leaf.table.name} is disabled or missing, so searches scan the table"
     for row in spi.read("SELECT header FROM pgvec._segments WHERE index_id = $1 AND rows > 0", "int8", leaf.id):
         header = json.loads(row["header"])
+        if header["format"] != FORMAT:
+            yield "unknown format", f"{header['id']} has format {header['format']}, not {FORMAT}. {store.REBUILD}"
+            continue
         if _checksum(store.read_chunks(header)) != (header["size"], header["checksum"]):
             yield "corrupt segment", f"the chunks of {header['id']} do not match its checksum. {store.REBUILD}"
         file = CacheFile(leaf.folder, header)
