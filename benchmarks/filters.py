@@ -18,7 +18,7 @@ QUERIES = 200
 VALUES = 10  # of the filter's parameter, taken in turn
 
 
-def _filtered(db: Any, data: Dataset, tables: tuple[str, str], width: int) -> tuple[Any, ...]:
+def _filtered(url: str, db: Any, data: Dataset, tables: tuple[str, str], width: int) -> tuple[Any, ...]:
     """The filter is `width` of the thousand tags, from one of VALUES starts."""
     tags, queries = (
         np.array(db.execute(f"SELECT tag FROM {tables[0]} ORDER BY id").fetchall())[:, 0],
@@ -31,35 +31,31 @@ def _filtered(db: Any, data: Dataset, tables: tuple[str, str], width: int) -> tu
         truth[i::VALUES] = passing[exact(data.rows[passing], queries[i::VALUES], 10)]
     cursor = db.cursor(binary=True)
 
-    def measure(sql: str, arguments: Any, setting: object = None) -> Point:
+    def asking(sql: str, arguments: Any) -> harness.Ask:
         turn = count()
 
         def ask(query: Matrix) -> Any:
             start = starts[next(turn) % QUERIES]
             return cursor.execute(sql, arguments(query, start, start + width), prepare=True).fetchall()
 
-        return harness.measure(data, ask, setting, count=QUERIES, truth=truth)
+        return ask
 
     def peer(order: str, ef: int) -> Point:
         db.execute(f"SET hnsw.ef_search = {ef}")
-        sql = (
-            f"SELECT id, v {OPERATORS[data.metric]} %b {order} AS d FROM {tables[1]} WHERE tag >= %s"
-            f" AND tag < %s ORDER BY d LIMIT 10"
-        )
-        return measure(sql, lambda query, low, high: (Vector(query), low, high), ef)
+        sql = f"""SELECT id, v {OPERATORS[data.metric]} %b {order} AS d FROM {tables[1]}
+            WHERE tag >= %s AND tag < %s ORDER BY d LIMIT 10"""
+        ask = asking(sql, lambda query, low, high: (Vector(query), low, high))
+        return harness.measure(data, ask, ef, count=QUERIES, truth=truth)
 
-    def ours() -> Point:
-        sql = (
+    ours = asking(
+        (
             f"SELECT * FROM pgvec.search('{tables[0]}_idx', %b, filter => 'tag >= $1"
             f" AND tag < $2', params => ARRAY[%s, %s])"
-        )
-        return measure(sql, lambda query, low, high: (as_vector(query), str(low), str(high)))
-
-    with db.transaction():  # see `queries.curves`
-        db.execute("SELECT pg_current_xact_id()")
-        busy = ours()
-    ours()
-    quiet = ours()
+        ),
+        lambda query, low, high: (as_vector(query), str(low), str(high)),
+    )
+    busy = harness.measure_busy(url, data, ours, count=QUERIES, truth=truth)
+    quiet = [harness.measure(data, ours, count=QUERIES, truth=truth) for _ in range(3)][-1]
     best = peer("+ 0", 40).seconds  # which the HNSW index cannot serve, so that the B-tree does
     with db.transaction(force_rollback=True):
         db.execute(f"DROP INDEX {tables[1]}_tag_idx; SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off")
@@ -84,7 +80,7 @@ def filtered(url: str, sets: Iterable[Dataset]) -> None:
     db, rows = harness.connect(url), []
     for data in sets:
         tables = harness.ensure_indexes(db, data)
-        rows += [_filtered(db, data, tables, width) for width in (500, 100, 10, 1)]
+        rows += [_filtered(url, db, data, tables, width) for width in (500, 100, 10, 1)]
     header = (
         "data",
         "matches",

@@ -145,6 +145,24 @@ def measure(
     return Point(setting, data.recall(answers, k, truth), taken / len(queries))
 
 
+def measure_busy(
+    url: str, data: Dataset, ask: Ask, setting: object = None, count: int = 1000, truth: Any = None
+) -> Point:
+    """As on a busy server: before each query another connection commits, which is not timed."""
+    queries, passes = data.queries[:count], []
+    with psycopg.connect(url, autocommit=True) as other:
+        for _ in range(3):
+            answers, taken = [], 0.0
+            for query in queries:
+                other.execute("SELECT pg_current_xact_id()", prepare=True)
+                start = time.perf_counter()
+                rows = ask(query)
+                taken += time.perf_counter() - start
+                answers.append([row[0] for row in rows])
+            passes.append(taken / len(queries))
+    return Point(setting, data.recall(answers, 10, truth), min(passes))
+
+
 def sweep(settings: Iterable[Any], point: Callable[[Any], Point], until: float) -> list[Point]:
     """A point for each setting in turn, up to the first that reaches the recall `until`."""
     points = []

@@ -47,10 +47,8 @@ def curves(url: str, sets: Iterable[Dataset]) -> None:
             "pgvec": our_curve(db, data, ours, 0.995),
             "pgvector": peer_curve(db, data, peer, 0.99),
         }
-        # Inside a transaction that has written, a search cannot tell that nothing changed, as on a busy server.
-        with db.transaction():
-            db.execute("SELECT pg_current_xact_id()")
-            busy = our_curve(db, data, ours, 0.99)
+        asks = {p.setting: searcher(db, f"{ours}_idx", options={"ef": p.setting}) for p in lines["pgvec"]}
+        busy = [harness.measure_busy(url, data, ask, ef) for ef, ask in asks.items()]
         for recall in (0.9, 0.95, 0.99):
             theirs, mine, checked = (1e6 * time_at(line, recall) for line in (lines["pgvector"], lines["pgvec"], busy))
             rows.append((data.name, recall, theirs, mine, theirs / mine, checked, theirs / checked))

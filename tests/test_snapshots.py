@@ -81,7 +81,9 @@ def test_model(db, connect, seed):
     rng = random.Random(seed)
     indexed(db, np.random.default_rng(seed).random((4000, DIMS), np.float32), "l1", method=["hnsw", "flat"][seed % 2])
     clients, versions = [Client(connect(), number, rng) for number in range(4)], set()
-    for _ in range(400):
+    for step in range(2000):
+        if step >= 300 and len(versions) > 5:
+            break
         client = rng.choice(clients)
         try:
             client.step()
@@ -126,6 +128,34 @@ def test_a_transaction_that_commits_out_of_order(db, connect):
     assert ids(search(db, "[8]", k=1)) == ids(search(db, "[8]", k=1)) == [9]
     early.execute("COMMIT")
     assert ids(search(db, "[8]", k=1)) == [8]
+
+
+def test_commits_elsewhere_and_to_the_catalogs(db, connect):
+    indexed(db, line(3))
+    db.execute("CREATE ROLE snapshot_reader LOGIN; GRANT SELECT ON items TO snapshot_reader; CREATE TABLE other ()")
+    reader = connect("snapshot_reader")
+    for change, expected in [
+        ("INSERT INTO other DEFAULT VALUES", [0, 1, 2]),
+        ("DELETE FROM items WHERE id = 0", [1, 2]),
+        ("INSERT INTO other DEFAULT VALUES", [1, 2]),
+        ("CREATE POLICY p ON items USING (id = 2); ALTER TABLE items ENABLE ROW LEVEL SECURITY", [2]),
+        ("TRUNCATE items", []),
+    ]:
+        search(reader, "[0]")
+        db.execute(change)
+        assert ids(search(reader, "[0]")) == expected
+    db.execute("REVOKE SELECT ON items FROM snapshot_reader")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        search(reader, "[0]")
+
+
+def test_a_cursor_keeps_its_snapshot_while_later_searches_move_on(db, connect):
+    indexed(db, line(3))
+    db.execute("BEGIN; DECLARE early CURSOR FOR SELECT id FROM pgvec.search('idx', '[0]')")
+    connect().execute("DELETE FROM items WHERE id = 0")
+    assert ids(search(db, "[0]")) == [1, 2]
+    assert ids(db.execute("FETCH ALL early")) == [0, 1, 2]
+    assert ids(search(db, "[0]")) == [1, 2]
 
 
 def test_a_statement_does_not_see_its_own_changes_but_its_triggers_do(db):

@@ -15,6 +15,7 @@ _pg.GetActiveSnapshot.restype = c_void_p
 _pg.ActiveSnapshotSet.restype = c_bool
 _isolation = c_int.in_dll(_pg, "XactIsoLevel")
 _search_path = c_char_p.in_dll(_pg, "namespace_search_path")
+_invalidations = ctypes.c_uint64.in_dll(_pg, "SharedInvalidMessageCounter")
 _maintenance_memory = c_int.in_dll(_pg, "maintenance_work_mem")
 _snapshot_head = Struct("4xII12xI12xi").unpack  # SnapshotData's xmin, xmax, xcnt and subxcnt
 _SnapshotHead = ctypes.c_char * 44
@@ -38,15 +39,17 @@ def maintenance_memory() -> int:
     return _maintenance_memory.value * 1024
 
 
-def moment() -> tuple[object, ...] | None:
-    """Equal for two statements only if the same role, with the same search_path, sees the same database in both.
+def moment() -> tuple[tuple[int, ...], tuple[object, ...]] | None:
+    """The snapshot, and all else that decides what a name means and who may read it. None where those cannot tell.
 
-    With xmax fixed, the transactions running below it can only grow fewer, so their count stands for their list. Rights
-    and TRUNCATE are seen as of now and not of the snapshot, so the snapshot has to be the statement's own.
+    A snapshot is (xmin, xmax, running transactions, running subtransactions): with xmax fixed, those below it can only
+    grow fewer, so their count stands for their list. Any change to the catalogs sends an invalidation message, but for
+    the transaction's own. Catalogs are read as of now, so the snapshot has to be the statement's own too.
     """
     if _isolation.value > READ_COMMITTED or _pg.GetTopTransactionIdIfAny() or not _pg.ActiveSnapshotSet():
         return None
-    return _snapshot_head(_SnapshotHead.from_address(_pg.GetActiveSnapshot())), user(), _search_path.value
+    snapshot = _snapshot_head(_SnapshotHead.from_address(_pg.GetActiveSnapshot()))
+    return snapshot, (user(), _search_path.value, _invalidations.value)
 
 
 class Role:

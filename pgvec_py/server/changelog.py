@@ -57,6 +57,12 @@ def read(index_id: int, unread: list[list[Any]], limit: int) -> Any:
     return spi.read(sql, _TYPES, index_id, *zip(*unread, strict=True), limit)
 
 
+def is_quiet(index_id: int, version: str, unread: tuple[Any, ...]) -> bool:
+    """Whether an index still has this version, and nothing unread. `unread` is a position, transposed."""
+    sql = f"SELECT FROM pgvec._indexes WHERE id = $1 AND version = $6 AND NOT EXISTS (SELECT FROM {_UNREAD})"
+    return bool(len(spi.read(sql, f"{_TYPES} uuid", index_id, *unread, 1, version)))
+
+
 def count(index_id: int, unread: str, limit: int) -> tuple[int, int]:
     """How many rows there are, up to `limit`, and how many of those this transaction wrote."""
     sql = f"""SELECT count(*) AS rows, count(*) FILTER (WHERE xid = pg_current_xact_id_if_assigned()) AS own

@@ -53,6 +53,7 @@ class Index:
 
         now = spi.read(_NOW, "regclass", entry.rel)[0]
         snapshot = changelog.Snapshot(now)
+        self._unread = tuple(zip(*snapshot.unread(changelog.START), strict=True))
         if self.table.partitioned:
             self.narrowed: dict[Any, Index] = {}  # see `pruning`
             files = files or {}
@@ -70,6 +71,20 @@ class Index:
         if kept.searcher is None or len(kept.searcher.vector) != self.spec.dims:
             kept.searcher = self.table.kind.searcher(self.spec, self.table.text_keys)
         self.searcher: Searcher = kept.searcher
+
+    def renewed(self) -> Index | None:
+        """The index in a later snapshot, if its rows are the same there. Other columns and tables may have changed."""
+        entry = self.entry
+        if self.table.partitioned or self.unindexed or not changelog.is_quiet(entry.id, entry.version, self._unread):
+            return None
+        index = Index.__new__(Index)
+        index.__dict__ = self.__dict__ | {"matches": {}}
+        if self.matches:
+            index.plans, index.shortcuts = (
+                {key: plan for key, plan in plans.items() if plan.source is self.selections}
+                for plans in (self.plans, self.shortcuts)
+            )
+        return index
 
     def _attached_since(self, rel: int) -> Table:
         """A partition that SELECT reads, though it was attached after the snapshot."""
@@ -90,7 +105,7 @@ class Index:
 
 
 _kept: dict[int, Kept] = {}
-_last: dict[str, tuple[object, Index]] = {}
+_last: dict[str, tuple[Any, Index]] = {}
 _next_tidy = 0.0
 
 
@@ -105,24 +120,27 @@ def open_index(name: str, scope: Scope | None = None) -> Index:
 
 
 def open_root(name: str) -> Index:
-    """Opens no partition. While nothing has been committed since the last call, this runs no SQL at all."""
-    moment = backend.moment()
-    last = _last.get(name)
-    if last is not None and last[0] == moment:
-        for file in last[1].files:
+    """Opens no partition. This runs no SQL while nothing has been committed, and one query if nothing that matters."""
+    moment, index = backend.moment(), None
+    before, last = _last.get(name) or (None, None)
+    if last and before and moment and before[1] == moment[1]:
+        for file in last.files:
             if not file.intact():
                 break
         else:
-            return last[1]
-
-    entry = catalog.find(name)
-    kept = _kept.setdefault(entry.id, Kept())
-    kept.used = monotonic()
-    index = Index(entry, kept)
+            if before == moment:
+                return last
+            (_, xmax, *running), (_, last_xmax, *last_running) = moment[0], before[0]
+            if (xmax, last_running) > (last_xmax, running):  # and so not the older snapshot of a cursor
+                index = last.renewed()
+    if index is None:
+        entry = catalog.find(name)
+        index = Index(entry, _kept.get(entry.id) or _kept.setdefault(entry.id, Kept()))
     if moment is not None:
         catalog.remember(_last, name, (moment, index))
-    if kept.used > _next_tidy:
-        _tidy(kept.used)
+    index.kept.used = now = monotonic()
+    if now > _next_tidy:
+        _tidy(now)
     return index
 
 
