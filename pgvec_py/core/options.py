@@ -93,7 +93,7 @@ def check_options(options: object, names: Collection[str], kinds: dict[str, Any]
                 expected = f"a whole number from {kind[0]} to {kind[-1]}"
                 raise PgvecError(BAD_PARAMETER, f"option {name} is {value!r:.80}; expected {expected}")
         elif type(value) is not kind and (kind, type(value)) != (float, int):
-            expected = {bool: "true or false", float: "a number", str: "a string"}[kind]
+            expected = {bool: "true or false", float: "a number", str: "a string", list: "a list"}[kind]
             raise PgvecError(BAD_PARAMETER, f"option {name} is {value!r:.80}; expected {expected}")
 
 

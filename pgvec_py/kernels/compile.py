@@ -61,6 +61,13 @@ def compile_module(
     return folder
 
 
+def for_this_machine(name: str) -> Path:
+    """The folder of one module, for a process that is no backend."""
+    portable, boundscheck = (os.environ.get(flag) == "1" for flag in ("PGVEC_PORTABLE", "NUMBA_BOUNDSCHECK"))
+    level = target.choose(portable)
+    return compile_module(name, level, linker=shutil.which("ld"), portable=portable, boundscheck=boundscheck)
+
+
 def build_kernels(dest: Path, *, linker: str | None, portable: bool = False, boundscheck: bool = False) -> None:
     """Fills `dest` with what `runtime.library` loads."""
     paths = sorted(SOURCE.glob("*.py"), key=lambda path: -path.stat().st_size)

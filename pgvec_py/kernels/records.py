@@ -55,11 +55,12 @@ def _close(records: Records, text: U8, stop: int) -> int:
 
 
 @kernel
-def read_lists(records: Records, text: U8, lengths: I64, sizes: I64, counts: F64) -> int:
-    """Record r has lengths[r] features, which lie end to end in `text`. Fails as `_close` does."""
+def read_lists(records: Records, text: U8, lengths: I64, starts: I64, sizes: I64, counts: F64) -> int:
+    """Record r has lengths[r] features. With no `starts`, they lie end to end in `text`. Fails as `_close` does."""
     records.size = given = start = end = 0
     for length in lengths:
         for entry in range(end, end + length):
+            start = starts[given] if len(starts) else start
             records.starts[entry], records.sizes[entry], records.counts[entry] = start, sizes[given], counts[given]
             start += sizes[given]
             given += 1

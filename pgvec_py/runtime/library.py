@@ -73,6 +73,10 @@ class Kernel:
 class Library:
     def __init__(self, name: str) -> None:
         self._name, self._path = name, os.path.join(FOLDER, name)
+        if not os.path.exists(f"{self._path}.json"):  # only an installation into a server compiles ahead
+            from pgvec_py.kernels.compile import for_this_machine
+
+            self._path = str(for_this_machine(name) / name)
         with open(f"{self._path}.json", "rb") as file:
             self._manifest = json.load(file)
         if not _libraries:

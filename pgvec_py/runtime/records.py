@@ -47,21 +47,31 @@ class Records:
         sizes = array("q", map(len, datums))
         return self._checked(library("records").read_datums(self.struct, self.text, sizes, is_json))
 
-    def read_lists(self, lengths: Sequence[int], features: Sequence[Any], counts: Any) -> int:
-        """Record r has the next lengths[r] of `features`, each a str or bytes, and of `counts`, which are float64."""
+    @staticmethod
+    def pack(features: Sequence[Any]) -> tuple[bytes, array[int]]:
+        """The bytes of features, each a str or bytes, end to end; and their sizes."""
         try:
             joined = "".join(features)
-            self.text = joined.encode()
-            plain = len(joined) == len(self.text)
         except TypeError:
-            plain = False
-        if not plain:
-            if set(map(type, features)) != {bytes}:
-                features = [_encoded(feature) for feature in features]
-            self.text = b"".join(features)
-        self._reserve(len(features), len(lengths))
-        sizes = array("q", list(map(len, features)))
-        return self._checked(library("records").read_lists(self.struct, self.text, array("q", lengths), sizes, counts))
+            joined = None
+        if joined is not None and joined.isascii():
+            text = joined.encode()
+        else:
+            features = features if set(map(type, features)) == {bytes} else list(map(_encoded, features))
+            text = b"".join(features)
+        return text, array("q", list(map(len, features)))
+
+    def read_lists(self, lengths: Sequence[int], features: Sequence[Any], counts: Any) -> int:
+        """Record r has the next lengths[r] of `features`, and of `counts`, which are float64."""
+        text, sizes = self.pack(features)
+        if not sum(lengths) == len(sizes) == len(counts):
+            raise PgvecError(BAD_DATA, f"there are {len(sizes)} features and {len(counts)} counts; expected as many")
+        return self.read_packed(array("q", lengths), text, b"", sizes, counts)
+
+    def read_packed(self, lengths: Any, text: bytes, starts: Any, sizes: Any, counts: Any) -> int:
+        self.text = text
+        self._reserve(len(sizes), len(lengths))
+        return self._checked(library("records").read_lists(self.struct, text, lengths, starts, sizes, counts))
 
     def feature(self, entry: int) -> bytes:
         start = self.struct.held["starts"][entry]

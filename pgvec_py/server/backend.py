@@ -12,6 +12,7 @@ from struct import Struct
 
 _pg = ctypes.PyDLL(None)
 _pg.GetActiveSnapshot.restype = c_void_p
+_pg.GetCurrentStatementStartTimestamp.restype = ctypes.c_int64
 _pg.ActiveSnapshotSet.restype = c_bool
 _isolation = c_int.in_dll(_pg, "XactIsoLevel")
 _search_path = c_char_p.in_dll(_pg, "namespace_search_path")
@@ -50,6 +51,13 @@ def moment() -> tuple[tuple[int, ...], tuple[object, ...]] | None:
         return None
     snapshot = _snapshot_head(_SnapshotHead.from_address(_pg.GetActiveSnapshot()))
     return snapshot, (user(), _search_path.value, _invalidations.value)
+
+
+def command() -> tuple[object, ...]:
+    """Equal for two calls only within one statement, with no command or rollback between them, by the same role."""
+    snapshot = _pg.ActiveSnapshotSet() and _snapshot_head(_SnapshotHead.from_address(_pg.GetActiveSnapshot()))
+    within = _pg.GetCurrentCommandId(False), _pg.GetCurrentSubTransactionId()
+    return _pg.GetCurrentStatementStartTimestamp(), within, snapshot, user(), _search_path.value
 
 
 class Role:

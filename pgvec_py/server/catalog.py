@@ -109,7 +109,7 @@ def entries(condition: str, types: str = "", *args: Any) -> list[Entry]:
     return [Entry(row) for row in spi.read(_ENTRY + condition, types, *args)]
 
 
-def _split(name: str) -> tuple[str | None, str]:
+def split_name(name: str) -> tuple[str | None, str]:
     """The quoted schema, if any, and the bare name."""
     try:
         parts = spi.value(spi.read("SELECT parse_ident($1)", "text", name))
@@ -128,7 +128,7 @@ def look_up(name: str | None) -> Entry | None:
     """By a name as SQL would spell it, or else exactly as it was given to create_index."""
     if name is None:
         raise PgvecError(NULL_NOT_ALLOWED, "index is NULL; expected the name of an index")
-    schema, bare = _names.get(name) or remember(_names, name, _split(name))
+    schema, bare = _names.get(name) or remember(_names, name, split_name(name))
     path = None
     for schemas, wanted in (([schema] if schema else None, bare), (None, name)):
         found = {entry.schema: entry for entry in entries("i.name = $1", "text", wanted)}

@@ -40,6 +40,12 @@ def _qualified(column: dict[str, Any]) -> str:
     return column["type"] if "." in column["type"] else f"pg_catalog.{spi.quote(column['type_name'])}"
 
 
+def batch_rows(row_bytes: int, last: Sequence[bytes]) -> int:
+    """How many rows to read next. Texts can be of any size, so the last batch is the guide, and the first is small."""
+    size = max(1, row_bytes, sum(map(len, last)) // max(1, len(last)))
+    return max(16, min(4096, 16 * len(last) or 64, BATCH_BYTES // size))
+
+
 class Table:
     def __init__(self, oid: int, columns: Sequence[int], kind: Any) -> None:
         """`columns` are the numbers of the indexed column and then of the key's. `kind` is from `kinds.kind_of`."""
@@ -135,21 +141,24 @@ class Table:
     def scan(self, row_bytes: int) -> Iterator[tuple[list[Any], list[bytes]]]:
         """The keys and datums of all rows that have one, in batches."""
         with as_owner(self.owner):
-            cursor = plpy.cursor(self._select_all())
+            cursor, datums = plpy.cursor(self._select_all()), list[bytes]()
         while True:
             with as_owner(self.owner):
-                rows = cursor.fetch(max(16, min(4096, BATCH_BYTES // max(1, row_bytes))))
+                rows = cursor.fetch(batch_rows(row_bytes, datums))
             if not len(rows):
                 return cursor.close()
-            yield [row["k"] for row in rows], [row["v"] for row in rows]
+            datums = [row["v"] for row in rows]
+            yield [row["k"] for row in rows], datums
 
     def fetch(self, keys: Sequence[Any], row_bytes: int) -> Iterator[tuple[list[Any], list[bytes]]]:
         """As `scan`, for the rows with these distinct keys."""
-        step = max(16, min(4096, BATCH_BYTES // max(1, row_bytes)))
-        for start in range(0, len(keys), step):
+        stop, datums = 0, list[bytes]()
+        while stop < len(keys):
+            start, stop = stop, stop + batch_rows(row_bytes, datums)
             with as_owner(self.owner):
-                rows = [row for row in self._look_up(keys[start : start + step]) if row["v"] is not None]
-            yield [row["k"] for row in rows], [row["v"] for row in rows]
+                rows = [row for row in self._look_up(keys[start:stop]) if row["v"] is not None]
+            datums = [row["v"] for row in rows]
+            yield [row["k"] for row in rows], datums
 
     def _look_up(self, keys: Sequence[Any]) -> Any:
         # OFFSET keeps it a look-up for each key, even if the plan was made while the table was empty.

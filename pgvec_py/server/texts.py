@@ -21,10 +21,11 @@ if TYPE_CHECKING:
 TEXT_TYPES = ("text", "varchar", "bpchar", "citext")
 _QUALIFIED = """SELECT format('%s.%I', cfgnamespace::regnamespace, cfgname) FROM pg_ts_config
     WHERE oid = $1 AND cfgnamespace <> pg_my_temp_schema()"""
-# The trigger's reference follows a rename. A built-in configuration has no row in pg_depend.
+# The trigger's reference follows a rename. pg_depend has no row for a built-in one, or for a partition's trigger.
 _CONFIGURATION = """SELECT coalesce((
     SELECT d.refobjid FROM pg_trigger t JOIN pg_depend d ON d.classid = 'pg_trigger'::regclass AND d.objid = t.oid
-    WHERE t.tgrelid = $1 AND t.tgname = $2 AND d.refclassid = 'pg_ts_config'::regclass LIMIT 1
+    WHERE t.tgrelid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_ancestors($1)) || $1) AND t.tgname = $2
+        AND d.refclassid = 'pg_ts_config'::regclass LIMIT 1
 ), $3::regconfig::oid)"""
 
 
