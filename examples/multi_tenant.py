@@ -61,7 +61,8 @@ def main() -> None:
             session.commit()
 
         question = "How do I get a refund?"
-        search = hybrid(Passage.embedding, vectorize("example_words", question), Passage.body, question).limit(1)
+        vector = vectorize("example_words", question, query=True)
+        search = hybrid(Passage.embedding, vector, Passage.body, question).limit(1)
         for tenant in PASSAGES:
             with TenantSession(connection, info={"tenant": tenant}) as session:
                 for passage in session.scalars(search):

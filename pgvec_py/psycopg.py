@@ -289,11 +289,11 @@ def create_vectorizer(
     _records(conn, call("create_vectorizer", {"name": name}, optional))
 
 
-def drop_vectorizer(conn: Connection[Any], name: str) -> None:
-    _records(conn, call("drop_vectorizer", {"name": name}, {}))
+def drop_vectorizer(conn: Connection[Any], name: str, *, if_exists: bool = False) -> None:
+    _records(conn, call("drop_vectorizer", {"name": name}, {"if_exists": if_exists}))
 
 
-def vectorize(conn: Connection[Any], name: str, text: str) -> NDArray[np.float32] | None:
-    """The vector that a vectorizer gives for `text`, or None where no feature is left."""
-    vector = _rows(conn, call("vectorize", {"name": name, "text": text}, {}))[0][0]
+def vectorize(conn: Connection[Any], name: str, text: str, *, query: bool = False) -> NDArray[np.float32] | None:
+    """The vector that a vectorizer gives for `text`, or None where no feature is left. `query` is as in SQL."""
+    vector = _rows(conn, ("SELECT pgvec.vectorize(%s::text, %s::text, %s)", [name, text, query]))[0][0]
     return None if vector is None else np.array(vector, np.float32)

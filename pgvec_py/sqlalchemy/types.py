@@ -4,7 +4,20 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from sqlalchemy import JSON, BigInteger, ColumnElement, Dialect, Double, Integer, Text, TypeDecorator, cast, func
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    ColumnElement,
+    Dialect,
+    Double,
+    Integer,
+    Text,
+    TypeDecorator,
+    cast,
+    false,
+    func,
+    true,
+)
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB, REAL
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql import operators
@@ -117,10 +130,14 @@ def mean(column: Any) -> ColumnElement[Any]:
     return func.pgvec.mean(to_vector(column), type_=ANY_VECTOR)
 
 
-def vectorize(vectorizer: str, source: Any) -> ColumnElement[Any]:
-    """The vector that a vectorizer gives for a text or a `{feature: count}` dict, or for a column of either."""
+def vectorize(vectorizer: str, source: Any, *, query: bool = False) -> ColumnElement[Any]:
+    """The vector that a vectorizer gives for a text or a `{feature: count}` dict, or for a column of either.
+
+    `query` marks what is searched for, which the weighting `bm25` treats differently from what is stored.
+    """
     counts = isinstance(source, Mapping) or isinstance(getattr(source, "type", None), JSON)
-    return func.pgvec.vectorize(cast(vectorizer, Text), cast(source, JSONB if counts else Text), type_=ANY_VECTOR)
+    arguments = cast(vectorizer, Text), cast(source, JSONB if counts else Text), true() if query else false()
+    return func.pgvec.vectorize(*arguments, type_=ANY_VECTOR)
 
 
 def project(indices: Any, weights: Any, dims: int) -> ColumnElement[Any]:
