@@ -21,7 +21,7 @@ from pgvec_py.core.errors import (
     PgvecError,
 )
 from pgvec_py.core.options import Spec
-from pgvec_py.server import backend, catalog, changelog, cleaning, spi, triggers, upkeep
+from pgvec_py.server import catalog, changelog, cleaning, spi, triggers, upkeep
 from pgvec_py.server.catalog import Entry
 from pgvec_py.server.triggers import Trigger
 
@@ -85,7 +85,7 @@ def reconcile(rels: list[int], *, dropping: bool = False, build: bool = True, ne
             cleaning.forget(index_id)
         for index_id in sorted(found, key=lambda i: (i != roots[i], i)):
             if index_id not in known:
-                _refuse_old_snapshot(index_id)
+                upkeep.refuse_old_snapshot(index_id)
             if found[index_id][0].kind == "f":
                 _settle_shard(found[index_id])
                 continue
@@ -106,16 +106,6 @@ def _root(index_id: int, group: list[Trigger]) -> int:
     if root is None:
         raise PgvecError(SERIALIZATION_FAILURE, "the table was indexed after this transaction began")
     return catalog.index_id(root, group[0].tag)
-
-
-def _refuse_old_snapshot(index_id: int) -> None:
-    """DDL acts on an index that was made after its snapshot too. A conflict with a row that it cannot see fails."""
-    if backend.isolation() > backend.READ_COMMITTED:
-        sql = """INSERT INTO pgvec._indexes
-            VALUES ($1, 0, 0, NULL, '', '{}', 0, 'stale', '0', gen_random_uuid(), '0', now(), '')
-            ON CONFLICT DO NOTHING"""
-        spi.write(sql, "int8", index_id)
-        spi.write("DELETE FROM pgvec._indexes WHERE id = $1", "int8", index_id)
 
 
 def _settle_shard(group: list[Trigger]) -> None:

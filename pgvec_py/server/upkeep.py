@@ -58,14 +58,24 @@ def my_xid() -> int:
     return int(spi.value(spi.read("SELECT pg_current_xact_id()::text")))
 
 
+def refuse_old_snapshot(index_id: int) -> None:
+    """DDL acts on an index that was made after its snapshot too. A conflict with a row that it cannot see fails."""
+    if backend.isolation() > backend.READ_COMMITTED:
+        sql = """INSERT INTO pgvec._indexes
+            VALUES ($1, 0, 0, NULL, '', '{}', 0, 'stale', '0', gen_random_uuid(), '0', now(), '')
+            ON CONFLICT DO NOTHING"""
+        spi.write(sql, "int8", index_id)
+        spi.write("DELETE FROM pgvec._indexes WHERE id = $1", "int8", index_id)
+
+
 def maintain(rel: str, definition: str, truncated: bool) -> None:
     """What the triggers call, at the end of a statement."""
     index_id = catalog.index_id(int(rel), json.loads(definition)["tag"])
     if truncated:
         entry = lock(index_id, wait=True)
-        if entry is None and backend.isolation() > backend.READ_COMMITTED:
-            raise PgvecError(SERIALIZATION_FAILURE, "the table was indexed after this transaction began")
-        if entry and entry.state == "ready" and entry.relkind != "p":
+        if entry is None:
+            refuse_old_snapshot(index_id)
+        elif entry.state == "ready" and entry.relkind != "p":
             rebuild(entry, strict=False)
         return
     # Reading the log makes serializable writers conflict, so they look seldom.

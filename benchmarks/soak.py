@@ -1,0 +1,294 @@
+"""pgvec under strain: mixed clients with crashes, long churn with no manual upkeep, and many connections.
+
+python -m benchmarks.soak [PART ...] [--seconds N] [--kills N] [--rows N]
+
+The part `mix` ends with status 1 if a row was lost or wrong, or if anything deadlocked or failed unexpectedly.
+"""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import psycopg
+
+from benchmarks import datasets, footprint, harness
+from benchmarks.datasets import Dataset
+from benchmarks.servers import scratch_server
+from pgvec_py.deploy.cluster import Cluster
+from pgvec_py.psycopg import as_vector, copy_vectors, searcher
+
+CLIENTS = 8
+LEVELS = ("READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
+TAGS = 200
+PARTS = ("mix", "churn", "memory")
+Connection = psycopg.Connection[Any]
+
+
+class Wrong(Exception):
+    """pgvec broke a promise."""
+
+
+def reconnect(cluster: Cluster) -> Connection:
+    deadline = time.monotonic() + 600
+    while True:
+        try:
+            return cluster.connect()
+        except psycopg.OperationalError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
+
+
+class Client:
+    """Writes only keys of its own, so any deadlock is pgvec's. `rows` is what it knows it has committed.
+
+    A row's `source` is the number of its vector in the data set.
+    """
+
+    def __init__(self, number: int, cluster: Cluster, data: Dataset, start: int) -> None:
+        self.number, self.cluster, self.data, self.rng = number, cluster, data, np.random.default_rng(number)
+        self.rows = {key: key for key in range(number, start, CLIENTS)}
+        self.usual, self.next_key = len(self.rows), (start // CLIENTS + 1) * CLIENTS + number
+        self.commits, self.counts = 0, Counter[str]()
+        self.in_doubt: dict[int, int] | None = None  # the rows, if the last COMMIT arrived
+
+    def run(self, stop: threading.Event) -> None:
+        try:
+            while True:
+                try:
+                    with reconnect(self.cluster) as self.db:
+                        self.recover()
+                        while not stop.is_set():
+                            self.step()
+                        return
+                except psycopg.OperationalError as error:
+                    if error.sqlstate and not error.sqlstate.startswith(("57P", "08")):
+                        raise
+                    self.counts["connections lost"] += 1
+        finally:
+            stop.set()
+
+    def recover(self) -> None:
+        commits = self.db.execute("SELECT commits FROM ledger WHERE client = %s", [self.number]).fetchall()[0][0]
+        if commits == self.commits + 1 and self.in_doubt is not None:
+            self.rows, self.commits = self.in_doubt, commits
+        self.in_doubt = None
+        found = dict(self.db.execute("SELECT id, source FROM items WHERE id %% %s = %s", [CLIENTS, self.number]))
+        if found != self.rows:
+            raise Wrong(f"client {self.number} has {len(found.items() ^ self.rows.items())} rows lost or changed")
+
+    def step(self) -> None:
+        level, rows, draw = LEVELS[self.rng.integers(3)], dict(self.rows), self.rng.random()
+        try:
+            self.db.execute(f"BEGIN ISOLATION LEVEL {level}")
+            if draw < 0.01:
+                self.upkeep(draw)
+            for _ in range(self.rng.integers(1, 4)):
+                self.db.execute("SAVEPOINT step")
+                undone = self.rng.random() < 0.1
+                self.write(dict(rows) if undone else rows)
+                self.search()
+                if undone:
+                    self.db.execute("ROLLBACK TO step")
+                    self.search()
+            if draw > 0.9:
+                self.db.execute("ROLLBACK")
+                return
+            self.db.execute("UPDATE ledger SET commits = commits + 1 WHERE client = %s", [self.number])
+            self.in_doubt = rows
+            self.db.execute("COMMIT")
+            self.rows, self.commits = rows, self.commits + 1
+            self.counts[f"commits, {level.lower()}"] += 1
+        except psycopg.errors.SerializationFailure:
+            if level == LEVELS[0]:
+                raise
+            self.db.rollback()
+            self.counts[f"serialization failures, {level.lower()}"] += 1
+        self.in_doubt = None
+
+    def upkeep(self, draw: float) -> None:
+        if draw < 0.001:
+            self.db.execute("SELECT pgvec.optimize('idx')")
+            self.counts["optimize"] += 1
+        elif draw < 0.004:
+            check(self.db)
+            self.counts["check"] += 1
+        else:
+            self.db.execute("SELECT pgvec.prewarm('idx')")
+
+    def write(self, rows: dict[int, int]) -> None:
+        count = int(self.rng.choice([1, 5, 40, 300], p=[0.5, 0.3, 0.17, 0.03]))
+        keys = self.rng.choice(list(rows), min(count, len(rows)), replace=False).tolist()
+        fresh = list(range(self.next_key, self.next_key + CLIENTS * count, CLIENTS))
+        self.next_key += CLIENTS * count
+        sources = self.rng.integers(len(self.data.rows), size=count).tolist()
+        draw = self.rng.random()
+        if draw < 0.25 and keys:
+            sql = "UPDATE items SET source = %s, v = %s WHERE id = %s"
+            changes = list(zip(sources, keys, strict=False))
+            self.db.cursor().executemany(sql, [(s, as_vector(self.data.rows[s]), key) for s, key in changes])
+            rows.update({key: source for source, key in changes})
+        elif draw < 0.35 and keys:
+            self.db.execute("UPDATE items SET id = %s WHERE id = %s", [fresh[0], keys[0]])
+            rows[fresh[0]] = rows.pop(keys[0])
+        elif len(rows) > self.usual * self.rng.uniform(0.8, 1.2):
+            self.db.execute("DELETE FROM items WHERE id = ANY (%s)", [keys])
+            for key in keys:
+                del rows[key]
+        else:
+            copy_vectors(self.db, "items", "v", self.data.rows[sources], {"id": fresh, "source": sources})
+            rows.update(zip(fresh, sources, strict=True))
+        self.counts["writes"] += 1
+
+    def search(self) -> None:
+        """Each statement asks the index and the table, which therefore share its snapshot."""
+        query, tag = self.data.queries[self.rng.integers(len(self.data.queries))], int(self.rng.integers(TAGS))
+        nearest = self.db.execute(
+            "SELECT id, distance, source FROM pgvec.search('idx', %s) LEFT JOIN items USING (id)", [as_vector(query)]
+        ).fetchall()
+        tagged = self.db.execute(
+            f"""SELECT id, distance, source
+            FROM pgvec.search('idx', %s, k => 1000000, filter => 'source %% {TAGS} = $1', params => ARRAY[%s])
+            FULL JOIN (SELECT id, source FROM items WHERE source %% {TAGS} = %s) t USING (id)""",
+            [as_vector(query), str(tag), tag],
+        ).fetchall()
+        if len({key for key, _, _ in nearest}) != 10 or len({key for key, _, _ in tagged}) != len(tagged):
+            raise Wrong(f"a search was short or repeated a key: {nearest}")
+        if faulty := [row for row in nearest + tagged if None in row]:
+            raise Wrong(f"rows are in only one of the index and the table: {faulty[:5]}")
+        _, found, sources = zip(*nearest, *tagged, strict=True)
+        if not np.allclose(found, self.data.distances(query, np.array(sources)), rtol=1e-4, atol=1e-4):
+            raise Wrong("a search gave the distance of another vector")
+        self.counts["searches"] += 2
+
+
+def check(db: Connection) -> None:
+    if faults := db.execute("SELECT * FROM pgvec.check('idx')").fetchall():
+        raise Wrong(f"check found {len(faults)} faults: {faults[:5]}")
+
+
+def crash(cluster: Cluster, whole: bool) -> None:
+    """SIGKILL for a client's backend, which restarts them all, or a stop of the server with no checkpoint."""
+    if whole:
+        return cluster.restart("immediate")
+    with reconnect(cluster) as db:
+        sql = """SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend'
+            ORDER BY pid = pg_backend_pid(), query_start LIMIT 1"""  # the longest statement is likeliest to be upkeep
+        os.kill(db.execute(sql).fetchall()[0][0], signal.SIGKILL)
+
+
+def mix(data: Dataset, seconds: float, kills: int, rows: int) -> None:
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # it warns of each pipeline that an error cuts short
+    with scratch_server() as cluster:
+        with cluster.connect() as db:
+            db.execute("CREATE TABLE items (id bigint PRIMARY KEY, source int, v real[])")
+            db.execute(f"CREATE INDEX ON items ((source % {TAGS}))")
+            db.execute("CREATE TABLE ledger (client int PRIMARY KEY, commits bigint)")
+            db.execute("INSERT INTO ledger SELECT generate_series(0, %s), 0", [CLIENTS - 1])
+            copy_vectors(db, "items", "v", data.rows[:rows], {"id": range(rows), "source": range(rows)})
+            db.execute("SELECT pgvec.create_index('items', 'v', metric => 'l2', name => 'idx')")
+        clients, stop = [Client(number, cluster, data, rows) for number in range(CLIENTS)], threading.Event()
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            futures = [pool.submit(client.run, stop) for client in clients]
+            try:
+                for kill in range(kills + 1):
+                    if not stop.wait(seconds / (kills + 1)) and kill < kills:
+                        crash(cluster, whole=kill % 2 == 1)
+            finally:
+                stop.set()
+        for future in futures:
+            future.result()
+        with reconnect(cluster) as db:
+            for client in clients:
+                client.db = db
+                client.recover()
+            check(db)
+        log = cluster.log.read_text(errors="replace")
+        # Only the kills may have ended a process, and no deadlock may have hidden behind one.
+        if "deadlock detected" in log or log.count("was terminated by signal") > log.count("by signal 9"):
+            raise Wrong("the server's log tells of a deadlock or a crash")
+    counts = sum((client.counts for client in clients), Counter[str]())
+    results = [("seconds", round(seconds)), ("kills", kills), *sorted(counts.items()), ("rows lost or wrong", 0)]
+    harness.report(f"Soak, {data.name}", ("", "count"), results)
+
+
+def churn(url: str, data: Dataset, rounds: int = 20, statement_rows: int = 500) -> None:
+    """Each round deletes a tenth of the rows and adds their vectors under new keys, so the exact answers stay."""
+    db, count, rng = harness.connect(url), len(data.rows), np.random.default_rng(0)
+    db.execute("DROP TABLE IF EXISTS churned; CREATE TABLE churned (id bigint PRIMARY KEY, v real[])")
+    keys = np.arange(count)
+    copy_vectors(db, "churned", "v", data.rows, {"id": keys.tolist()})
+    harness.build_ours(db, "churned", data.metric, "auto")
+    search, results = searcher(db, "churned_idx"), []
+
+    def look(label: object) -> None:
+        point = harness.measure(data, lambda query: [(key % count,) for key, _ in search(query)])
+        sql = """SELECT segments, pending, dead_rows, bytes / 2 ^ 20,
+            (pg_total_relation_size('pgvec._chunks') + pg_total_relation_size('pgvec._changes')) / 2 ^ 20
+            FROM pgvec.indexes WHERE name = 'churned_idx'"""
+        ratio = point.seconds / (results[0][2] / 1e6) if results else 1.0
+        results.append((label, f"{point.recall:.3f}", 1e6 * point.seconds, ratio, *db.execute(sql).fetchall()[0]))
+
+    look("fresh")
+    for number in range(1, rounds + 1):
+        chosen = rng.choice(count, count // 10, replace=False)
+        for some in np.array_split(chosen, max(1, len(chosen) // statement_rows)):
+            with db.transaction():
+                db.execute("DELETE FROM churned WHERE id = ANY (%s)", [keys[some].tolist()])
+                keys[some] += count
+                copy_vectors(db, "churned", "v", data.rows[some], {"id": keys[some].tolist()})
+        look(number)
+    header = ("round", "recall", "µs a query", "times fresh", "segments", "pending", "dead rows", "index MB")
+    harness.report(f"Churn, {data.name}", (*header, "pgvec's tables, MB"), results)
+    db.execute("DROP TABLE churned")
+
+
+def memory(url: str, data: Dataset, connections: int = 80) -> None:
+    table = harness.ensure_ours(harness.connect(url), data)
+    with ExitStack() as stack:
+        opened = [stack.enter_context(psycopg.connect(url, autocommit=True)) for _ in range(connections)]
+        for db in opened:
+            search = searcher(db, f"{table}_idx")
+            for query in data.queries:
+                search(query)
+        total = sum(map(footprint.private_megabytes, opened))
+    header = ("connections", "private MB in all", "MB each")
+    harness.report(f"Connections, {data.name}", header, [(connections, total, total / connections)])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of: {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--seconds", type=float, default=600, help="how long the mix runs")
+    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--rows", type=int, default=40_000, help="in the mix's table")
+    parser.add_argument("--data", choices=list(datasets.SOURCES), help="default: wordnet for churn, else sift")
+    arguments = parser.parse_args()
+    parts = arguments.parts or PARTS
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"unknown part {unknown.pop()}")
+    if "mix" in parts:
+        data = datasets.load(arguments.data or "sift")
+        try:
+            mix(data, arguments.seconds, arguments.kills, min(arguments.rows, len(data.rows)))
+        except Wrong as fault:
+            sys.exit(f"soak failed: {fault}")
+    if "churn" in parts:
+        with scratch_server() as cluster:  # so that pgvec's tables hold this index alone
+            churn(cluster.url(), datasets.load(arguments.data or "wordnet"))
+    if "memory" in parts:
+        with harness.server() as url:
+            memory(url, datasets.load(arguments.data or "sift"))
+
+
+if __name__ == "__main__":
+    main()
