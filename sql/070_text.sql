@@ -19,9 +19,9 @@ BEGIN
         END IF;
     END IF;
     cut := length(body) / 2;
-    middle := substr(body, cut + 1, least(cut / 2, 4096)) COLLATE "C";
+    middle := substr(body, cut + 1, least(cut / 2, 4096));
     cut := cut + coalesce(
-        nullif(regexp_instr(middle COLLATE "C", '\s(?![^<>]{0,255}>)'), 0),  -- not inside a tag
+        nullif(strpos(middle COLLATE "C", '<'), 0) - 1,  -- before a tag, and so not inside one
         nullif(regexp_instr(middle COLLATE "C", '\s'), 0),
         regexp_instr(middle COLLATE "default", '\W')
     );

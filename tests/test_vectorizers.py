@@ -1,7 +1,9 @@
 """project and the vectorizers in SQL. test_projection.py checks the numbers of the Python API that these compare to."""
 
 import json
+import re
 import uuid
+from pathlib import Path
 
 import numpy as np
 import psycopg
@@ -219,3 +221,11 @@ def test_damaged_bytes_give_a_vector_or_an_error(db):
         except psycopg.Error as error:
             outcomes.add(error.sqlstate)
     assert outcomes == {"vector", "22000"}
+
+
+def test_the_examples_in_the_docs_run(db):
+    page = (Path(__file__).parents[1] / "docs/text.md").read_text()
+    for language, code in re.findall(r"```(sql|python)\n(.*?)```", page, re.DOTALL):
+        db.execute(code) if language == "sql" else exec(code, {})
+    assert ids(call(db, "search_text", "docs_text", "a cat that runs")) == [1]
+    assert ids(db.execute("SELECT id FROM pgvec.search('docs_words', pgvec.vectorize('words', 'red cat'))"))[0] == 1

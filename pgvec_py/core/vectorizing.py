@@ -54,10 +54,10 @@ def completed(options: Any, known: dict[str, tuple[Any, Any]]) -> dict[str, Any]
 
 
 def check_size(dims: Any) -> int:
-    if type(dims) is not int or dims < 1:
+    if isinstance(dims, bool) or not hasattr(dims, "__index__") or dims < 1:
         raise _refuse(f"dims is {dims!r:.80}; expected a whole number of at least 1")
     check_dims(dims, "the projection")
-    return dims
+    return int(dims)
 
 
 def min_dims(rows: int, epsilon: float = 0.1) -> int:

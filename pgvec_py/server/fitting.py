@@ -26,7 +26,7 @@ from pgvec_py.server.table import Table, batch_rows
 from pgvec_py.server.texts import TEXT_TYPES, configuration, words_of
 from pgvec_py.server.vectorizers import Vectorizer
 
-OPTIONS = WEIGHT_OPTIONS | SKETCH_OPTIONS | {"language": (str, None), "statistics_from": (list, [])}
+OPTIONS: dict[str, Any] = WEIGHT_OPTIONS | SKETCH_OPTIONS | {"language": (str, None), "statistics_from": (list, [])}
 
 
 class Column:
