@@ -53,7 +53,7 @@ def search(q: Query, part: Part) -> int:
             prefetch(cells, 3 * child)
             first, first_centre = _reach(q, tree, child, length, slack)
             second, second_centre = _reach(q, tree, child + 1, length, slack)
-            swap = second < first if q.metric == IP else second_centre < first_centre
+            swap = second < first or (second == first and second_centre < first_centre)
             cell, bound = child + swap, second if swap else first
             waiting[top], bounds[top + 1] = child + 1 - swap, first if swap else second
             top += 2 * (bounds[top + 1] <= q.cutoff)

@@ -28,7 +28,7 @@ def rounding(dims: int) -> float:
 def _within(vector: F32, vectors: F32, start: int, stop: int, dims: int, limit: np.float32) -> int:
     bits = 0
     for node in range(stop - 1, start - 1, -1):
-        bits = 2 * bits + (_sum(L2, vector, 0, vectors, node * dims, dims) <= limit)
+        bits = 2 * bits + int(_sum(L2, vector, 0, vectors, node * dims, dims) <= limit)
     return bits
 
 
@@ -42,6 +42,8 @@ def scan_leaf(q: Query, part: Part, start: int, stop: int) -> None:
         return
     for i in range(start * dims, min(stop * dims, start * dims + 512), 16):
         prefetch(vectors, i)
+    for i in range(start, min(stop, start + 32) if q.count < q.k else start, 8):
+        prefetch(segment.keys, i)
     for first in range(start, stop, 32):
         last = min(first + 32, stop)
         limit = np.float32(q.cutoff * (1 + rounding(dims)) + 1e-30 if q.cutoff < 1e38 else np.inf)

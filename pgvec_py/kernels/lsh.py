@@ -88,7 +88,7 @@ def search(q: Query, part: Part) -> int:
         if size + AHEAD > len(heap) or seen - met > 8 * part.eligible + 4096:  # a scan is then the cheaper
             return settle(q, part, listed, found, False)
         taken, left = 0, part.effort * count - probed
-        while size and taken < (left if 0 < left < AHEAD else AHEAD):
+        while size and taken < min(AHEAD, left if left > 0 else 1 - left // 4):
             batch[taken], size = _next_bucket(heap, size, bits, homes, margins)
             prefetch(tables.directory, batch[taken] >> tables.shift)
             taken += 1
