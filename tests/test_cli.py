@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from psycopg.conninfo import make_conninfo
 
 from pgvec_py import psycopg as client
 from pgvec_py.cli import main
@@ -45,6 +46,14 @@ def test_search(pgvec, items):
     assert "--model" in pgvec("search", items, "some words", status=1)
     assert "16" in pgvec("search", items, "[1, 2]", status=1)
     assert "no pgvec index or indexed table named other" in pgvec("search", "other", QUERY, status=1)
+
+
+def test_a_reader_can_search(url, db, items):
+    db.execute("CREATE ROLE cli_reader; GRANT SELECT ON items TO cli_reader")
+    reader = make_conninfo(url, options="-c role=cli_reader")
+    result = CliRunner().invoke(main, ["search", "items", QUERY, "-k", "1", "--json", "--url", reader])
+    assert json.loads(result.stdout)[0]["row"]["id"] == 0
+    assert items in CliRunner().invoke(main, ["status", "--url", reader]).output
 
 
 def test_odd_names(pgvec, db, tmp_path):

@@ -218,6 +218,9 @@ def test_the_main_job_outside_the_checkout(outsider):
     hits = json.loads(outsider("search", "items", str(VECTORS[5].tolist()), "-k", "3", "--json"))
     assert [hit["row"]["id"] for hit in hits] == NEAREST
     assert "WRONG" not in outsider("doctor")
+    if outsider.user:
+        with pytest.raises(DeployError, match="is another user's"):
+            embedded.stop(outsider.home / ".local/share/pgvec/server")
 
 
 def test_install_into_a_server_with_another_python(outsider, debian, new_cluster):

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import psycopg
 from psycopg import sql
@@ -27,9 +28,9 @@ def default_folder() -> Path:
 
 def find(folder: Path) -> Cluster | None:
     """The cluster that `start` made in `folder`, running or not."""
-    if not (folder / NOTE).exists():
+    note = _read_note(folder)
+    if not note:
         return None
-    note = json.loads((folder / NOTE).read_text())
     pg_config = Path(note["bindir"], "pg_config")
     if not pg_config.exists():  # the cache was emptied
         return Cluster(fetch(note["version"], pgvector=note["pgvector"]), folder / "data")
@@ -49,7 +50,7 @@ def start(
     The folder remembers `version` and `pgvector`. A running server is restarted only to move to another installation.
     """
     with host.locked(folder):
-        note = json.loads((folder / NOTE).read_text()) if (folder / NOTE).exists() else {}
+        note = _read_note(folder)
         if not note and (folder / "data").exists():
             raise DeployError(f"{folder / 'data'} exists and was not made by pgvec: choose another folder")
         if note and version not in (None, note["version"]):
@@ -97,6 +98,15 @@ def temporary(report: Report = silent) -> Iterator[Cluster]:
         finally:
             stop(folder)
             shutil.rmtree((folder / "data").resolve(), ignore_errors=True)
+
+
+def _read_note(folder: Path) -> dict[str, Any]:
+    path = folder / NOTE
+    if not path.exists():
+        return {}
+    if path.stat().st_uid != os.geteuid():  # the note names programs that we would run
+        raise DeployError(f"the server in {folder} is another user's: run the command as that user")
+    return json.loads(path.read_text())
 
 
 def _data_folder(folder: Path, report: Report) -> Path:
