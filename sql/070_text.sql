@@ -10,7 +10,8 @@ DECLARE
     cut integer;
     middle text;
 BEGIN
-    IF octet_length(body) <= 32768 THEN
+    -- The parser's time is quadratic in a run of words joined by underscores, so a piece has few of those too.
+    IF octet_length(body) <= 32768 AND octet_length(body) - octet_length(replace(body COLLATE "C", '_', '')) <= 500 THEN
         words := to_tsvector(config, body);
         IF octet_length(body) <= 500 OR NOT EXISTS (
             SELECT FROM unnest(words) WHERE cardinality(positions) >= 255 OR 16383 = ANY (positions)
@@ -23,7 +24,7 @@ BEGIN
     cut := cut + coalesce(
         nullif(strpos(middle COLLATE "C", '<'), 0) - 1,  -- before a tag, and so not inside one
         nullif(regexp_instr(middle COLLATE "C", '\s'), 0),
-        regexp_instr(middle COLLATE "default", '\W')
+        regexp_instr(middle COLLATE "default", '[^[:alnum:]]')
     );
     RETURN pgvec._long_words(config, left(body, cut)) || pgvec._long_words(config, substr(body, cut + 1));
 END $$;

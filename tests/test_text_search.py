@@ -170,6 +170,21 @@ def test_counts_are_exact_past_the_limits_of_a_tsvector(db):
     assert ids(find(db, huge, k=1)) == [4]
 
 
+def test_long_texts_are_cut_between_words_and_outside_tags(db):
+    indexed(db, ["w1_" * 3000, "w1," * 3000, '<a title="hidden words here">w1</a> ' * 3000, "w1 " * 3000])
+    assert len({score for _, score in find(db, "w1")}) == 1
+    assert (len(find(db, "w1")), find(db, "hidden words w 1")) == (4, [])
+
+
+def test_text_on_postgresql_15(new_cluster, debian):
+    with psycopg.connect(new_cluster(debian).url(), autocommit=True) as db:
+        db.execute("CREATE EXTENSION pgvec CASCADE")
+        indexed(db, [*sentences(200), "w1 " * 1000])
+        assert_exact(db, QUERIES)
+        call(db, "create_vectorizer", "words", "docs", "body", dims=64, options=SIMPLE)
+        assert call(db, "vectorize", "words", "w5 w9 w5") == call(db, "vectorize", "words", {"w5": 2, "w9": 1})
+
+
 def test_the_language_stems_and_any_script_is_searched(db, connect):
     indexed(db, ["The cats were running", "the of and", "Привет мир", "東京 タワー", "مرحبا بالعالم", ""], options=None)
     latin = connect(client_encoding="LATIN1")
