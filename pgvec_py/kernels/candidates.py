@@ -11,7 +11,7 @@ from pgvec_py.kernels.hits import allowed
 from pgvec_py.kernels.layout import L2, Part, Query
 from pgvec_py.kernels.shortlist import ADAPT, conclude, consider, squared_reach
 
-LEAST, MOST = 0.5, 6.0  # times the effort
+LEAST, MOST = 0.5, 16.0  # times the effort; a large k lowers the contrast too, and needs the room
 
 
 class Candidates(Struct):
@@ -50,7 +50,7 @@ def next_goal(q: Query, part: Part, candidates: Candidates, size: int, work: flo
     if work < LEAST:
         return LEAST
     typical = candidates.spread + score(L2, q.vector, 0, part.segment.centre, 0, len(q.vector))
-    need = (candidates.contrast * squared_reach(q, part, size) / typical) ** 4
+    need = (candidates.contrast * squared_reach(q, part, size) / typical) ** 5
     return need if need < min(MOST, 2 * work) else min(MOST, 2 * work)
 
 
