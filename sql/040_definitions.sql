@@ -77,6 +77,32 @@ BEGIN
     PERFORM pgvec._reconcile(pgvec._concerned(tables), TG_EVENT);
 END $$;
 
+-- The labels of the enums that keys are made of.
+CREATE OR REPLACE FUNCTION pgvec._key_labels() RETURNS jsonb
+STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off LANGUAGE sql AS $$
+    WITH RECURSIVE used(type) AS (
+        SELECT atttypid FROM pgvec._indexes JOIN pg_attribute ON attrelid = rel AND attnum = ANY (columns[2:])
+        UNION SELECT greatest(typbasetype, typelem) FROM used JOIN pg_type ON oid = type
+    ) SELECT coalesce(jsonb_object_agg(oid, enumlabel), '{}') FROM used JOIN pg_enum ON enumtypid = type
+$$;
+
+-- Segments hold keys as text, which renaming a label would change with no trigger fired.
+CREATE OR REPLACE FUNCTION pgvec._around_alter_type() RETURNS event_trigger
+SET search_path = pg_catalog, pg_temp LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_EVENT = 'ddl_command_start' THEN
+        PERFORM set_config('pgvec.key_labels', pgvec._key_labels()::text, true);
+    ELSIF EXISTS (
+        SELECT FROM jsonb_each_text(current_setting('pgvec.key_labels')::jsonb)
+        JOIN pg_enum ON oid = key::oid AND enumlabel <> value
+    ) THEN
+        RAISE dependent_objects_still_exist USING MESSAGE = 'pgvec: the key of an index has this type',
+            HINT = 'Drop the index first with pgvec.drop_index, and create it again afterwards.';
+    END IF;
+END $$;
+
+DROP EVENT TRIGGER IF EXISTS pgvec_type_start;
+DROP EVENT TRIGGER IF EXISTS pgvec_type_end;
 DROP EVENT TRIGGER IF EXISTS pgvec_ddl;
 DROP EVENT TRIGGER IF EXISTS pgvec_drop;
 DROP EVENT TRIGGER IF EXISTS pgvec_rewrite;
@@ -85,6 +111,12 @@ CREATE EVENT TRIGGER pgvec_ddl ON ddl_command_end WHEN TAG IN (
 ) EXECUTE FUNCTION pgvec._after_ddl();
 CREATE EVENT TRIGGER pgvec_drop ON sql_drop EXECUTE FUNCTION pgvec._after_ddl();
 CREATE EVENT TRIGGER pgvec_rewrite ON table_rewrite EXECUTE FUNCTION pgvec._after_ddl();
+CREATE EVENT TRIGGER pgvec_type_start ON ddl_command_start WHEN TAG IN ('ALTER TYPE')
+EXECUTE FUNCTION pgvec._around_alter_type();
+CREATE EVENT TRIGGER pgvec_type_end ON ddl_command_end WHEN TAG IN ('ALTER TYPE')
+EXECUTE FUNCTION pgvec._around_alter_type();
+ALTER EVENT TRIGGER pgvec_type_start ENABLE ALWAYS;
+ALTER EVENT TRIGGER pgvec_type_end ENABLE ALWAYS;
 ALTER EVENT TRIGGER pgvec_ddl ENABLE ALWAYS;
 ALTER EVENT TRIGGER pgvec_drop ENABLE ALWAYS;
 ALTER EVENT TRIGGER pgvec_rewrite ENABLE ALWAYS;

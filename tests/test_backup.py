@@ -77,6 +77,21 @@ def test_plain_custom_and_parallel(site, folder):
         assert_restored(copy.db)
 
 
+def test_triggers_that_come_before_the_rows_and_the_key(site, folder):
+    """An order that a parallel restore may take."""
+    fill(site.db)
+    run, copy = site.cluster.run, blank(site)
+    run("pg_dump", "-Fc", "-f", folder / "dump", site.database)
+    run("pg_restore", "--section=pre-data", "-d", copy.database, folder / "dump")
+    entries = run("pg_restore", "--list", "--section=data", "--section=post-data", folder / "dump").splitlines()
+    triggers = [entry for entry in entries if " TRIGGER " in entry]
+    for part in (triggers[::-1], [entry for entry in entries if entry not in triggers]):
+        (folder / "list").write_text("\n".join(part))
+        run("pg_restore", "--exit-on-error", "-L", folder / "list", "-d", copy.database, folder / "dump")
+    assert definitions(copy.db) == definitions(site.db)
+    assert_restored(copy.db)
+
+
 @pytest.mark.parametrize("options", [(), ("--disable-triggers",)], ids=["logged", "unlogged"])
 def test_schema_then_data(site, options):
     fill(site.db)

@@ -224,6 +224,19 @@ def test_a_generated_column(site):
         assert_sound(db, query=QUERY[:2])
 
 
+def test_an_enum_in_the_key(site):
+    db = site.db
+    db.execute("""CREATE TYPE shop AS ENUM ('a', 'b'); CREATE TYPE unused AS ENUM ('a');
+        CREATE TABLE t (shop shop, id int, v real[], PRIMARY KEY (shop, id)); INSERT INTO t VALUES ('a', 1, '{1}')""")
+    call(db, "create_index", "t", "v", name="idx", metric="l2")
+    with refused("2BP01", "pgvec.drop_index"):
+        db.execute("ALTER TYPE shop RENAME VALUE 'a' TO 'z'")
+    for statement in ("unused RENAME VALUE 'a' TO 'z'", "shop ADD VALUE 'c'", "shop RENAME TO store"):
+        db.execute(f"ALTER TYPE {statement}")
+    db.execute("INSERT INTO t VALUES ('c', 1, '{2}')")
+    assert search(db, "[0]", key_type="text") == [("{a,1}", 1), ("{c,1}", 2)]
+
+
 def test_other_columns_cost_the_index_nothing(db):
     db.execute("UPDATE items SET tag = tag + 1; UPDATE items SET v = v, id = id")
     assert stored(db)["changes"] == 0

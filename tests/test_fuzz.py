@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import struct
 
 import psycopg
@@ -17,6 +18,7 @@ from pgvec_py.core.options import OPTIONS
 
 pytestmark = pytest.mark.kernels
 DIMS = 4
+EXAMPLES = int(os.environ.get("PGVEC_FUZZ_EXAMPLES", 40))  # for each function
 FUZZ = settings(
     deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck), phases=[Phase.generate]
 )
@@ -62,13 +64,20 @@ KNOBS = mostly(
     st.dictionaries(st.sampled_from(sorted(OPTIONS)), mostly(INTEGERS | st.booleans(), JSON), max_size=1), JSON
 )
 FILTERS = words("true", "tag < 5", "tag = $1", "id = ANY ($1)", "v[1] > 0", "1 / (tag - 3) > 0", "NULL", "$2", "tag")
-DATUMS = st.binary(max_size=48) | st.builds(
-    lambda head, body: struct.pack(f"{len(head)}i", *head) + body,
-    st.tuples(st.integers(-1, 3), st.sampled_from([0, 0, 0, 32, -8, 999]), st.sampled_from([700, 701, 25])).flatmap(
-        lambda head: st.lists(st.just(DIMS) | INTEGERS, max_size=4).map(lambda axes: [*head, *axes])
-    ),
-    st.binary(max_size=40) | st.just(bytes(4 * DIMS)),
-)
+HEADERS = st.sampled_from([(1, 0, 700, DIMS, 1), (1, 0, 701, DIMS, 1), (2, 0, 700, 2, DIMS, 1, 1)])
+NUMBERS = st.lists(st.floats(-9, 9, width=32), max_size=3 * DIMS) | st.sampled_from([[1] * DIMS, [1] * 2 * DIMS])
+
+
+@st.composite
+def datums(draw):
+    """The inside of an array, which may have a false header, or too few or too many elements."""
+    header, numbers = list(draw(HEADERS)), draw(NUMBERS)
+    if draw(st.booleans()):
+        header[draw(st.integers(0, len(header) - 1))] = draw(INTEGERS)
+    datum = struct.pack(f"{len(header)}i{len(numbers)}f", *header, *numbers)
+    return datum[: draw(mostly(st.none(), st.integers(0, 40)))]
+
+
 BY_NAME = {
     "index": words("idx", "idx", "by_text", "parted", "words", "public.idx", '"', "a.b.c"),
     "text_index": words("words", "idx"),
@@ -97,7 +106,7 @@ BY_TYPE = {
     "double precision": FLOATS,
     "boolean": st.booleans(),
     "jsonb": KNOBS.map(json.dumps),
-    "bytea": DATUMS.map(lambda datum: rf"\x{datum.hex()}"),
+    "bytea": datums().map(lambda datum: rf"\x{datum.hex()}"),
     "uuid": st.uuids(),
     "real[]": VECTOR | MATRIX,
     "anyarray": VECTOR | MATRIX,
@@ -154,30 +163,32 @@ def owner(db, connect):
 
 
 def attempt(db, statement):
-    """Python's own exceptions come as class 38, and PostgreSQL's internal errors as XX."""
+    """The error, if there is one."""
     try:
         with db.transaction(force_rollback=True):
             db.execute(statement, prepare=False)
     except psycopg.Error as error:
         assert not db.broken, statement
-        return None if error.sqlstate[:2] not in ("38", "XX") else f"{statement}: {error.diag.message_primary}"
+        return error
 
 
 @pytest.mark.parametrize("private", [False, True], ids=["public", "private"])
 def test_every_function(owner, private):
     """pgvec's private functions can be called too. Those owe nobody a clear error, but must not crash."""
     functions = owner.execute(FUNCTIONS, [owner.info.user]).fetchall()
-    unmeant = {}
+    outcomes = []
     for name in sorted({row[0] for row in functions if row[0].startswith("_") == private}):
 
-        @settings(FUZZ, max_examples=60)
-        @given(st.one_of(calls(*row) for row in functions if row[0] == name))
-        def run(statement):
-            if error := attempt(owner, statement):
-                unmeant[error.rpartition(": ")[2][:30]] = error
+        @settings(FUZZ, max_examples=EXAMPLES)
+        @given(st.just(name), st.one_of(calls(*row) for row in functions if row[0] == name))
+        def run(name, statement):
+            outcomes.append((name, statement, attempt(owner, statement)))
 
         run()
-    assert private or list(unmeant.values()) == []
+    if not private:
+        # Python's own exceptions come as class 38, and PostgreSQL's internal errors as XX.
+        assert [(text, error) for _, text, error in outcomes if error and error.sqlstate[:2] in ("38", "XX")] == []
+        assert {name for name, _, error in outcomes if not error} == {name for name, _, _ in outcomes}
     for index in ("idx", "by_text", "parted", "words"):
         assert call(owner, "check", index) == []
 

@@ -1,6 +1,9 @@
 """Partitioned tables: one search over all partitions, which follows their changes and skips those ruled out."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
+import psycopg
 import pytest
 from operating import (
     QUERY,
@@ -200,3 +203,51 @@ def test_a_composite_key(site):
     assert db.execute(sql, [ROWS[0].tolist(), "shop = 'c'"]).fetchall() == [("c", 7, 0)]
     assert db.execute(sql, [ROWS[0].tolist(), "shop = 'a'"]).fetchone()[2] > np.float32(0)
     assert call(db, "check", "idx") == []
+
+
+@pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"])
+def test_clients_that_write_search_and_optimize_together(site, level):
+    """Each writes only its own keys, so a deadlock would be pgvec's."""
+    site.db.execute("CREATE TABLE items (id bigint PRIMARY KEY, tag int, v real[]) PARTITION BY HASH (id)")
+    for i in range(2):
+        site.db.execute(f"CREATE TABLE p{i} PARTITION OF items FOR VALUES WITH (MODULUS 2, REMAINDER {i})")
+    call(site.db, "create_index", "items", "v", name="idx", metric="l2")
+
+    def client(number):
+        db, rng, rows = site.connect(), np.random.default_rng(number), 0
+        for step in range(8):
+            first, undone = 100_000 * number + 1000 * step, rng.random() < 0.2
+            try:
+                db.execute(f"BEGIN ISOLATION LEVEL {level}")
+                add_rows(db, first, 300)
+                db.execute(f"UPDATE items SET id = id + 500, v[1] = 0 WHERE id BETWEEN {first} AND {first + 49}")
+                db.execute(f"DELETE FROM items WHERE id BETWEEN {first + 50} AND {first + 199}")
+                if rng.random() < 0.15:
+                    call(db, "optimize", "idx")
+                assert_exact(db, QUERY, k=50)
+                db.execute("ROLLBACK" if undone else "COMMIT")
+                rows += 0 if undone else 150
+            except psycopg.errors.SerializationFailure:
+                assert level != "READ COMMITTED"
+                db.rollback()
+        return rows
+
+    with ThreadPoolExecutor(5) as pool:
+        assert sum(pool.map(client, range(5))) == one(site.db, "SELECT count(*) FROM items")
+    assert_sound(site.db)
+
+
+def test_optimize_after_a_flush_does_not_wait_out_of_turn(site):
+    db, other, warnings = site.db, site.connect(), []
+    db.execute("CREATE TABLE items (id bigint PRIMARY KEY, tag int, v real[]) PARTITION BY RANGE (id)")
+    db.execute("CREATE TABLE p0 PARTITION OF items FOR VALUES FROM (0) TO (9000)")
+    db.execute("CREATE TABLE p1 PARTITION OF items DEFAULT")
+    call(db, "create_index", "items", "v", name="idx", metric="l2", dims=8)
+    db.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+    db.execute("SET lock_timeout = '10s'")
+    with other.transaction(), db.transaction():
+        add_rows(other, 0, 3000)
+        add_rows(db, 9000, 3000)
+        call(db, "optimize", "idx")
+    assert len(warnings) == 1 and "skipping public.p0" in warnings[0]
+    assert_sound(db)

@@ -27,7 +27,7 @@ _ENTRY = """
         i.since::text::int8, i.writer::text::int8, date_part('epoch', i.written) AS written,
         CASE WHEN i.root = i.id THEN i.dims ELSE (SELECT r.dims FROM pgvec._indexes r WHERE r.id = i.root) END AS dims,
         c.relnamespace::regnamespace::text AS schema, c.relkind,
-        concat(i.rel, c.xmin, ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid
+        concat(i.rel, c.xmin, ARRAY(SELECT (attname, atttypid::regtype) FROM pg_attribute WHERE attrelid = c.oid
             AND attnum = ANY (i.columns))) AS shape,
         c.relfilenode::int8 AS file
     FROM pgvec._indexes i, LATERAL (SELECT c.xmin, c.* FROM pg_class c WHERE c.oid = i.rel OFFSET 0) c WHERE

@@ -90,8 +90,6 @@ class Link:
 
     def _failed(self, failure: Any) -> None:
         state, (_, detail, hint, *_) = sqlstate(failure), failure.spidata
-        if state == "57014":  # a cancel is the caller's own doing
-            raise failure
         self._retry(state, f"{failure}{f' ({detail.strip()})' if detail else ''}", hint)
 
     def _retry(self, state: str, message: str, hint: str | None = None) -> None:

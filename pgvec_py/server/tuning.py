@@ -89,7 +89,7 @@ def tune(name: str, datum: bytes | None) -> None:
         root.id,
         None if queries is None else queries.tobytes(),
     )
-    for entry in filter(None, (upkeep.lock(leaf.id, wait=True) for leaf in root.leaves())):
+    for entry in filter(None, map(upkeep.lock_in_turn, root.leaves())):
         for selection in store.load(entry) if entry.state == "ready" else ():
             segment, header = selection.segment, selection.segment.header
             if "curve" in header:

@@ -48,6 +48,20 @@ def lock(index_id: int, *, wait: bool) -> Entry | None:
     return next(iter(catalog.entries("i.id = $1", "int8", index_id)), None)
 
 
+def lock_in_turn(leaf: Entry) -> Entry | None:
+    """Waits only in the order of ids. An earlier write's flush may hold a later row: waiting could then deadlock."""
+    leaf.table.lock()  # which comes before the row's, as in TRUNCATE
+    sql = "SELECT FROM pgvec._indexes WHERE id > $1 AND writer = pg_current_xact_id_if_assigned() LIMIT 1"
+    in_order = not len(spi.read(sql, "int8", leaf.id))
+    entry = lock(leaf.id, wait=in_order)
+    if entry is None and not in_order:
+        plpy.warning(
+            f"pgvec: skipping {leaf.table.name}, whose index another transaction is changing",
+            hint="Call this in a transaction of its own, where it can wait.",
+        )
+    return entry
+
+
 def publish(entry: Entry, unread: str, state: str) -> None:
     sql = """UPDATE pgvec._indexes SET version = gen_random_uuid(), writer = pg_current_xact_id(),
         written = clock_timestamp(), unread = $2, state = $3 WHERE id = $1"""
@@ -181,8 +195,7 @@ def optimize(name: str, force: bool | None) -> None:
 
     root = catalog.find_owned(name)
     for leaf in root.leaves():
-        leaf.table.lock()  # which comes before the row's, as in TRUNCATE
-        entry = lock(leaf.id, wait=True)
+        entry = lock_in_turn(leaf)
         if entry is None:
             continue
         if entry.state == "stale":
