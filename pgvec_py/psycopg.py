@@ -14,7 +14,8 @@ from psycopg.rows import dict_row, tuple_row
 
 from pgvec_py.client import copy
 from pgvec_py.client.arrays import ArrayDumper, RealArray, as_vector, numbers
-from pgvec_py.client.calls import Call, call
+from pgvec_py.client.calls import Call, call, sql_key_type
+from pgvec_py.core import vectors
 
 __all__ = [
     "as_vector",
@@ -116,23 +117,26 @@ def explain(
 
 
 def _batch(index: str, queries: ArrayLike, k: int, arguments: Searching) -> tuple[Call, Callable[..., Matrices]]:
-    matrix = RealArray(numbers(queries, 2))
+    matrix, key = numbers(queries, 2), arguments.get("key_type", int)
     if k is None:
         raise ValueError("search_batch needs a k: it is the width of the matrices")
+    datum = vectors.matrix_header(*matrix.shape) + matrix.astype("<f4", copy=False).tobytes()
 
-    def shape(rows: list[Any]) -> Matrices:
-        is_integer = arguments.get("key_type", int) is int
-        ids = np.full((len(matrix), k), -1 if is_integer else None, np.int64 if is_integer else object)
+    def shape(blocks: list[Any]) -> Matrices:
+        ids = np.full((len(matrix), k), -1 if key is int else None, np.int64 if key is int else object)
         distances = np.full(ids.shape, np.inf)
-        if rows:
-            query_numbers, found, found_distances = zip(*rows, strict=True)
-            # The rows come query by query, so a row's rank is its offset from the first of its query.
-            row = np.array(query_numbers) - 1
-            rank = np.arange(len(row)) - np.searchsorted(row, row)
-            ids[row, rank], distances[row, rank] = found, found_distances
+        for query_numbers, integers, texts, found in blocks:
+            # The hits come query by query, so each query's fill the start of its row.
+            row = np.frombuffer(query_numbers, "<i8") - 1
+            if len(row):
+                rows = slice(row[0], row[-1] + 1)
+                filled = np.arange(k) < np.bincount(row - row[0])[:, None]
+                ids[rows][filled] = np.frombuffer(integers, "<i8") if key is int else list(map(key, texts))
+                distances[rows][filled] = np.frombuffer(found, "<f8")
         return ids, distances
 
-    return call("search_batch", {"index": index, "queries": matrix}, {"k": k, **arguments}), shape
+    required = {"index": index, "datum": datum, "asked": sql_key_type(key)}
+    return call("_search_packed", required, {"k": k, **arguments, "key_type": None}), shape
 
 
 def search_batch(

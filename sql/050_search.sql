@@ -15,6 +15,14 @@ CREATE OR REPLACE FUNCTION pgvec._search_batch(
     bulk.search_batch(index, queries, key_type, k, filter, params, max_distance, recall, options)
 $python$;
 
+-- For pgvec_py.psycopg: `datum` is the body of a real[] datum, and the results are int64 and float64 arrays.
+CREATE OR REPLACE FUNCTION pgvec._search_packed(
+    index text, datum bytea, asked text, k integer, filter text DEFAULT NULL, params text[] DEFAULT NULL,
+    max_distance float8 DEFAULT NULL, recall float8 DEFAULT NULL, options jsonb DEFAULT NULL
+) RETURNS TABLE (query_nos bytea, ids bytea, keys text[], distances bytea) STABLE LANGUAGE plpython3u AS $python$
+    bulk.search_packed(index, datum, asked, k, filter, params, max_distance, recall, options)
+$python$;
+
 CREATE OR REPLACE FUNCTION pgvec._neighbors(
     index text, key_type text, k integer, filter text, params text[], max_distance float8, recall float8,
     options jsonb, source_filter text, same text[]

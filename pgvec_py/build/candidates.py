@@ -4,7 +4,7 @@ import numpy as np
 
 from pgvec_py.build.calibrate import KS, QUERIES, Trial
 from pgvec_py.build.draft import Draft
-from pgvec_py.build.hnsw import _lifted
+from pgvec_py.build.hnsw import lift
 from pgvec_py.build.points import Matrix, Points
 from pgvec_py.runtime.segment import Selection
 
@@ -14,7 +14,7 @@ def arrange(draft: Draft) -> tuple[Points, Points]:
     points = draft.points()
     points.drop_coarse_codes()
     draft.arrange(points, points.near_together(draft.rng))
-    return points, _lifted(draft, points) if draft.spec.metric == "ip" else points
+    return points, lift(draft, points) if draft.spec.metric == "ip" else points
 
 
 def calibrate(draft: Draft, points: Points) -> None:

@@ -24,7 +24,7 @@ def build(draft: Draft) -> None:
     points.drop_coarse_codes()
     draft.arrange(points, points.near_together(draft.rng))
     m = draft.options.get("m", M)
-    builder = _Builder(_lifted(draft, points) if draft.spec.metric == "ip" else points, draft)
+    builder = _Builder(lift(draft, points) if draft.spec.metric == "ip" else points, draft)
 
     # A node's level is implied by its place in a random order: each level holds 1/m of the one below.
     order = draft.rng.permutation(points.count).astype(np.int32)
@@ -61,7 +61,7 @@ def _graph(m: int, nodes: Ids, links: Ids, starts: list[int]) -> Any:
     )
 
 
-def _lifted(draft: Draft, points: Points) -> Points:
+def lift(draft: Draft, points: Points) -> Points:
     """The points with one more coordinate that makes them equally long: inner product then orders them as l2 does."""
     step = max(1, BLOCK_BYTES // (8 * points.dims))
     parts = [points.vectors[i : i + step] for i in range(0, points.count, step)]

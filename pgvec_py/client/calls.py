@@ -14,13 +14,14 @@ KEY_TYPES: dict[type, str] = {int: "bigint", UUID: "uuid", str: "text"}
 
 # Overloads are chosen by argument type, and psycopg picks an integer's type by its size, so each value is cast.
 ARGUMENT_TYPES = {
-    **dict.fromkeys(("index", "text_index", "text", "filter", "source_filter"), "text"),
+    **dict.fromkeys(("index", "text_index", "text", "filter", "source_filter", "asked"), "text"),
     **dict.fromkeys(("column_name", "method", "metric", "name", "weighting"), "text"),
     **dict.fromkeys(("max_distance", "after_distance", "recall", "weight"), "float8"),
     **dict.fromkeys(("build", "if_not_exists", "if_exists", "rebuild", "unique_pairs"), "boolean"),
     **dict.fromkeys(("query", "queries"), "real[]"),
     **dict.fromkeys(("k", "dims"), "integer"),
     "table_name": "regclass",
+    "datum": "bytea",
     "options": "jsonb",
     "same": "text[]",
 }
@@ -28,11 +29,15 @@ ARGUMENT_TYPES = {
 Call = tuple[str, list[Any]]
 
 
-@lru_cache(maxsize=512)
-def _statement(function: str, required: tuple[str, ...], named: tuple[str, ...], params: int, key: type) -> str:
+def sql_key_type(key: type) -> str:
     if key not in KEY_TYPES:
         raise ValueError(f"key_type is {key!r}: expected int, uuid.UUID or str")
-    types = {**ARGUMENT_TYPES, "after_id": KEY_TYPES[key]}
+    return KEY_TYPES[key]
+
+
+@lru_cache(maxsize=512)
+def _statement(function: str, required: tuple[str, ...], named: tuple[str, ...], params: int, key: type) -> str:
+    types = {**ARGUMENT_TYPES, "after_id": sql_key_type(key)}
     if unknown := [name for name in named if name not in types]:
         raise TypeError(f"{function}() got an unexpected keyword argument {unknown[0]!r}")
     arguments = [f"%s::{types[name]}" for name in required] + [f"{name} => %s::{types[name]}" for name in named]

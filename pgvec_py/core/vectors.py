@@ -31,6 +31,10 @@ def header(dims: int, element: int = FLOAT4) -> bytes:
     return pack("5i", 1, 0, element, dims, 1)
 
 
+def matrix_header(rows: int, dims: int) -> bytes:
+    return pack("7i", 2, 0, FLOAT4, rows, dims, 1, 1)
+
+
 def check_dims(dims: int, what: str) -> None:
     if dims > MAX_DIMS:
         raise PgvecError(OVER_LIMIT, f"{what} has {dims} dimensions; the limit is {MAX_DIMS}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from pgvec_py.kernels.abi import F32, I32, inline, jit, kernel
 from pgvec_py.kernels.codes import exact, pack, unpack
-from pgvec_py.kernels.distance import _sum
+from pgvec_py.kernels.distance import sum_terms
 from pgvec_py.kernels.heap import select
 from pgvec_py.kernels.hits import allowed, offer
 from pgvec_py.kernels.layout import COSINE, L2, Part, Query
@@ -28,7 +28,7 @@ def rounding(dims: int) -> float:
 def _within(vector: F32, vectors: F32, start: int, stop: int, dims: int, limit: np.float32) -> int:
     bits = 0
     for node in range(stop - 1, start - 1, -1):
-        bits = 2 * bits + int(_sum(L2, vector, 0, vectors, node * dims, dims) <= limit)
+        bits = 2 * bits + int(sum_terms(L2, vector, 0, vectors, node * dims, dims) <= limit)
     return bits
 
 

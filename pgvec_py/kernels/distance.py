@@ -21,7 +21,7 @@ def _term(metric: int, x: F32, y: F32) -> F32:
 
 
 @inline
-def _sum(metric: int, a: F32, i: int, b: F32, j: int, dims: int) -> float:
+def sum_terms(metric: int, a: F32, i: int, b: F32, j: int, dims: int) -> float:
     first = second = splat(ZERO, LANES)
     done = 0
     while done + 2 * LANES <= dims:
@@ -51,11 +51,11 @@ def _wide_sum(metric: int, a: F32, i: int, b: F32, j: int, dims: int) -> float:
 def score(metric: int, a: F32, i: int, b: F32, j: int, dims: int) -> float:
     """What orders a[i:] and b[j:]: the squared distance for l2 and for cosine's unit vectors, else the distance."""
     if metric == IP:
-        result: float = np.float64(_sum(IP, a, i, b, j, dims))
+        result: float = np.float64(sum_terms(IP, a, i, b, j, dims))
     elif metric == L1:
-        result = np.float64(_sum(L1, a, i, b, j, dims))
+        result = np.float64(sum_terms(L1, a, i, b, j, dims))
     else:
-        result = np.float64(_sum(L2, a, i, b, j, dims))
+        result = np.float64(sum_terms(L2, a, i, b, j, dims))
     if not 1e-30 < abs(result) < 3e38:  # float32 may have overflowed or underflowed
         result = _wide_sum(metric, a, i, b, j, dims)
     return 0.0 - result if metric == IP else result
@@ -63,7 +63,7 @@ def score(metric: int, a: F32, i: int, b: F32, j: int, dims: int) -> float:
 
 @inline
 def dot(a: F32, i: int, b: F32, j: int, dims: int) -> float:
-    return _sum(IP, a, i, b, j, dims)
+    return sum_terms(IP, a, i, b, j, dims)
 
 
 @inline

@@ -38,6 +38,16 @@ def run_datum(q: Query, plan: I64, datum: U8) -> int:
 
 
 @kernel
+def spread(sources: I64, counts: I32, repeated: I64, ranks: I64) -> int:
+    done = 0
+    for i in range(len(counts)):
+        for rank in range(1, counts[i] + 1):
+            repeated[done], ranks[done] = sources[i], rank
+            done += 1
+    return done
+
+
+@kernel
 def run_many(
     q: Query, plan: I64, vectors: F32, picks: I32, own_keys: I64, hide: int, keys: I64, distances: F64, counts: I32
 ) -> int:

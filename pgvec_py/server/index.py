@@ -31,6 +31,7 @@ class Kept:
         self.views: dict[int, View] = {}
         self.opened: dict[int, float] = {}  # when each partition last was
         self.searcher: Searcher | None = None
+        self.batch_searchers: list[Searcher] = []
         self.conditions: dict[Any, Any] = {}
         self.used = 0.0
 

@@ -16,6 +16,7 @@ from pgvec_py.server.request import Request, as_asked, check_key_type, check_par
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
     from pgvec_py.server.index import Index
@@ -57,7 +58,7 @@ def search(
     return *as_asked(index.table, key_type, keys), distance_bits(distances)
 
 
-def distance_bits(distances: list[float]) -> list[int]:
+def distance_bits(distances: Iterable[float]) -> list[int]:
     return array("q", array("d", distances).tobytes()).tolist()
 
 

@@ -23,7 +23,7 @@ from pgvec_py.server.links import Fanout, Shard
 from pgvec_py.server.request import Request
 from pgvec_py.server.table import Table
 
-Numbered = tuple[list[int], list[Any], list[int]]  # for each hit: its query's number, its key and its distance's bits
+Numbered = tuple[Any, Any, Any]  # see `bulk.numbered_hits`
 
 _SHARDS = """
     SELECT c.oid::int8 AS rel, c.oid::regclass::text AS name, s.srvname AS server,
@@ -147,16 +147,17 @@ def nearest_to_each(
     """`local` gives the hits of this server's partitions, and is run while the shards work."""
     with _ask(request, datum, filter, params) as fanout:
         blocks = [*local, *(json.loads(row) for _, rows in fanout.answers() for row in rows[1:])]
-    by_query: dict[int, list[tuple[float, Any, int]]] = {}
+    by_query: dict[int, list[tuple[float, Any]]] = {}
     while blocks:
-        numbers, keys, bits = blocks.pop()
-        for number, hit in zip(numbers, zip(_floats(bits), keys, bits, strict=True), strict=True):
+        numbers, keys, distances = blocks.pop()
+        for number, hit in zip(numbers, zip(distances, keys, strict=True), strict=True):
             by_query.setdefault(number, []).append(hit)
         spi.allow_cancel()
     for number in sorted(by_query):
         best = sorted(by_query.pop(number))[: request.k]
         request.check_count(len(best))
-        yield [number] * len(best), [hit[1] for hit in best], [hit[2] for hit in best]
+        keys, distances = [key for _, key in best], array("d", [distance for distance, _ in best])
+        yield array("q", [number] * len(best)), keys if request.index.table.text_keys else array("q", keys), distances
 
 
 def row_statement(table: Table) -> str:
@@ -204,10 +205,8 @@ def answer(rel: str, text: str, datum: bytes | None) -> Iterator[str]:
         )
         yield json.dumps([None, texts if table.text_keys else ids, bits])
         return
-    for numbers, _, ids, texts, bits, _ in bulk.search_batch(
-        name, datum, "any", k, filter, params, max_distance, recall, options
-    ):
-        yield json.dumps([numbers, texts if table.text_keys else ids, bits])
+    for block in bulk.numbered_hits(name, datum, "any", k, filter, params, max_distance, recall, options):
+        yield json.dumps([list(column) for column in block])
 
 
 def _index_on(rel: str, column: str, metric: str) -> catalog.Entry:
