@@ -3,6 +3,7 @@ struct."""
 
 from __future__ import annotations
 
+import _thread
 import ctypes
 import json
 import os
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "compiled")
 FAILED = -(2**63)
+# Two threads that each linked an object file would free the code that the other is running.
+_loading = _thread.allocate_lock()
 _libraries: dict[str, Library] = {}
 
 
@@ -100,9 +103,10 @@ class Library:
         return item
 
     def _address(self, symbol: str) -> int:
-        if self._code is None:
-            linked = os.path.exists(f"{self._path}.so")
-            self._code = ctypes.CDLL(f"{self._path}.so") if linked else self._link()
+        with _loading:
+            if self._code is None:
+                linked = os.path.exists(f"{self._path}.so")
+                self._code = ctypes.CDLL(f"{self._path}.so") if linked else self._link()
         found = self._code[symbol]
         return found if isinstance(found, int) else ctypes.c_size_t.from_buffer(found).value
 
@@ -134,5 +138,5 @@ def _check_processor(needs: list[str]) -> None:
 
 def library(name: str) -> Any:
     if name not in _libraries:
-        _libraries[name] = Library(name)
+        _libraries.setdefault(name, Library(name))
     return _libraries[name]
