@@ -9,11 +9,12 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from psycopg import AsyncConnection, AsyncCursor, Connection, Cursor
+from psycopg import AsyncConnection, AsyncCursor, Connection, Cursor, sql
+from psycopg.pq import Format
 from psycopg.rows import dict_row, tuple_row
 
 from pgvec_py.client import copy
-from pgvec_py.client.arrays import ArrayDumper, RealArray, as_vector, numbers
+from pgvec_py.client.arrays import RealArray, as_vector, numbers, packed
 from pgvec_py.client.calls import Call, call, sql_key_type
 from pgvec_py.core import vectors
 
@@ -77,7 +78,7 @@ def _records(conn: Connection[Any], statement: Call) -> list[Record]:
 
 
 def _one_query(function: str, index: str, query: ArrayLike, k: int | None, arguments: Paging) -> Call:
-    return call(function, {"index": index, "query": as_vector(query)}, {"k": k, **arguments})
+    return call(function, {"index": index, "packed": packed(query)}, {"k": k, **arguments})
 
 
 def search(
@@ -91,12 +92,15 @@ def searcher(
     conn: Connection[Any], index: str, k: int | None = 10, **arguments: Unpack[Searching]
 ) -> Callable[[ArrayLike], list[tuple[Any, float]]]:
     """`search` with all but the query settled beforehand, for a loop. It keeps a cursor: one thread only."""
-    statement, (_, _, *rest) = call("search", {"index": index, "query": None}, {"k": k, **arguments})
+    text, (_, _, *rest) = call("search", {"index": index, "packed": None}, {"k": k, **arguments})
+    # Quoted once as literals, the settled values need not be converted and sent with each query.
+    literals = [sql.Literal(value).as_string(conn).replace("%", "%%") for value in (index, *rest)]
+    statement = (text % (literals[0], "%b", *literals[1:])).encode(conn.info.encoding)
     cursor = Cursor(conn, row_factory=tuple_row)
-    cursor.adapters.register_dumper(np.ndarray, ArrayDumper)
+    cursor.format = Format.BINARY
 
     def run(query: ArrayLike) -> list[tuple[Any, float]]:
-        return cursor.execute(statement, [index, numbers(query, 1), *rest], prepare=True, binary=True).fetchall()
+        return cursor.execute(statement, [packed(query)], prepare=True).fetchall()
 
     return run
 

@@ -4,18 +4,31 @@ GRANT USAGE ON SCHEMA pgvec TO PUBLIC;
 CREATE OR REPLACE FUNCTION pgvec._raw(anyarray) RETURNS bytea
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'byteasend';
 
--- The float8 that has these bits.
-CREATE OR REPLACE FUNCTION pgvec._float(bigint) RETURNS float8
-IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'int8up';
+-- The float8 that has these bits, added to zero. Every statement finds an internal function by a linear search of
+-- PostgreSQL's list, in which float8pl comes ten times as early as any function that just returns its argument.
+CREATE OR REPLACE FUNCTION pgvec._float(bits bigint, zero float8 DEFAULT 0) RETURNS float8
+IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'float8pl';
 
 -- A vector, or a 2-D array of them, in any form that users write. These are inlined, so they cannot pin search_path.
+CREATE OR REPLACE FUNCTION pgvec._array_datum(real[]) RETURNS bytea
+IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'byteasend';
+DO $$
+DECLARE
+    element text;
+BEGIN
+    FOREACH element IN ARRAY '{float8, numeric, smallint, integer, bigint, text}'::text[] LOOP
+        EXECUTE format('CREATE OR REPLACE FUNCTION pgvec._array_datum(%s[]) RETURNS bytea STABLE PARALLEL SAFE
+            RETURN pgvec._raw($1::float8[])', element);
+    END LOOP;
+END $$;
 CREATE OR REPLACE FUNCTION pgvec._datum(anyarray) RETURNS bytea STABLE PARALLEL SAFE LANGUAGE sql AS $$
-    SELECT CASE WHEN pg_catalog.pg_typeof($1) OPERATOR(pg_catalog.=) 1021::pg_catalog.oid  -- real[]
-        THEN pgvec._raw($1) ELSE pgvec._raw($1::double precision[]) END
+    SELECT pgvec._array_datum($1)
 $$;
 CREATE OR REPLACE FUNCTION pgvec._datum(anynonarray) RETURNS bytea STABLE PARALLEL SAFE LANGUAGE sql AS $$
     SELECT pgvec._raw($1::real[])
 $$;
+CREATE OR REPLACE FUNCTION pgvec._datum(bytea) RETURNS bytea IMMUTABLE PARALLEL SAFE  -- see core/vectors.py
+    RETURN decode('ffffffff', 'hex') || $1;
 CREATE OR REPLACE FUNCTION pgvec._datum(text) RETURNS bytea STABLE PARALLEL SAFE LANGUAGE sql AS $$
     SELECT pgvec._raw(pg_catalog.replace(pg_catalog.replace($1, '[', '{'), ']', '}')::double precision[])
 $$;

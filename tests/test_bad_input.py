@@ -57,6 +57,8 @@ def test_bad_arguments(db):
         ("search('nothing', '[1,2,3]')", "42704", "'nothing' does not exist"),
         ("search(NULL, '[1,2,3]')", "22004", "index is NULL"),
         ("search('idx', '[1,2,x]')", "22P02", '"x"'),
+        ("search('idx', 'abcde'::bytea)", "22000", "5 bytes"),
+        ("search('idx', 'abcd'::bytea)", "22000", "has 1 dimensions; expected 3"),
         ("search('idx', '[1,2,3]', k => 0)", "22023", "k is 0"),
         ("search('idx', '[1,2,3]', k => NULL)", "22023", "k is NULL"),
         ("search('idx', '[1,2,3]', k => 2000000)", "54000", "limit is 1000000"),

@@ -45,6 +45,7 @@ def test_distances_are_pgvectors(db, metric, operator):
         "ARRAY[3,4]::float8[]",
         "'[3,4]'::vector",
         "'[3,4]'::halfvec",
+        r"'\x0000404000008040'::bytea",
         "'[5:6]={3,4}'::real[]",
     ],
 )

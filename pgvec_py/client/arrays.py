@@ -56,6 +56,11 @@ def numbers(values: ArrayLike, axes: int) -> NDArray[Any]:
     return array
 
 
+def packed(values: ArrayLike) -> bytes:
+    """A query as bytea, the form that costs client and server least."""
+    return numbers(values, 1).astype("<f4", copy=False).tobytes()
+
+
 class RealArray(list[Any]):
     """A query parameter that psycopg sends as a binary real[].
 

@@ -21,7 +21,7 @@ ARGUMENT_TYPES = {
     **dict.fromkeys(("query", "queries"), "real[]"),
     **dict.fromkeys(("k", "dims"), "integer"),
     "table_name": "regclass",
-    "datum": "bytea",
+    **dict.fromkeys(("datum", "packed"), "bytea"),
     "options": "jsonb",
     "same": "text[]",
 }

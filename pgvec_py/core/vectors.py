@@ -1,4 +1,7 @@
-"""Vectors as PostgreSQL holds them: the body of a `real[]` or `float8[]` datum, in the machine's byte order."""
+"""Vectors as PostgreSQL holds them: the body of a `real[]` or `float8[]` datum, in the machine's byte order.
+
+A query that was given as bytea is BARE and then its float32 values.
+"""
 
 from struct import pack, unpack_from
 
@@ -6,15 +9,22 @@ from pgvec_py.core.errors import BAD_DATA, NULL_NOT_ALLOWED, OUT_OF_RANGE, OVER_
 
 MAX_DIMS = 16_000
 FLOAT4, FLOAT8 = 700, 701
+BARE = b"\xff" * 4
 FLOAT32_LIMIT = 3.4028235677973366e38  # the least magnitude that rounds to infinity
 
 
 def shape(datum: bytes) -> tuple[int, ...]:
+    if datum.startswith(BARE):
+        if len(datum) % 4:
+            raise PgvecError(BAD_DATA, f"a vector has {len(datum) - 4} bytes; expected four for each float32")
+        return (len(datum) // 4 - 1,) if len(datum) > 4 else ()
     return unpack_from(f"{unpack_from('i', datum)[0]}i", datum, 12)
 
 
 def elements(datum: bytes) -> memoryview:
     """The elements that are not NULL, in order."""
+    if datum.startswith(BARE):
+        return memoryview(datum)[4:].cast("f")  # type: ignore[return-value]
     axes, offset, element = unpack_from("3i", datum)
     body = memoryview(datum)[offset - 4 if offset else 12 + 8 * axes :]
     return body.cast("f") if element == FLOAT4 else body.cast("d")  # type: ignore[return-value]

@@ -15,7 +15,7 @@ from pgvec_py.kernels.layout import COSINE, IP, Segment
 from pgvec_py.kernels.simd import LANES, bits_as, load, lowest_bit, popcount, prefetch, splat, store
 
 VALID, ZERO_VECTOR, FAULTY = range(3)
-FLOAT4, FLOAT8 = 700, 701
+FLOAT4, FLOAT8, BARE = 700, 701, -1  # as in core.vectors
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -52,6 +52,8 @@ def _take(metric: int, address: int, width: int, out: F32, to: int, dims: int) -
 @jit
 def decode(metric: int, data: U8, start: int, size: int, out: F32, to: int, dims: int) -> int:
     """`prepare` from an array datum, whose every claim is checked against its size."""
+    if size == 4 + 4 * dims and array_at(address_of(data) + start, 1, np.int32)[0] == BARE:
+        return _take(metric, address_of(data) + start + 4, 4, out, to, dims)
     if size < 20:
         return FAULTY
     header = array_at(address_of(data) + start, 5, np.int32)  # axes, data offset, element type, length, lower bound

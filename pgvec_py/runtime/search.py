@@ -31,6 +31,7 @@ class Plan:
         self.source = selections
         selections = sorted((s for s in selections if s.count), key=lambda s: -s.count)
         self.want, self.rows = want, sum(s.count for s in selections)
+        self.hits = max(1, min(want, self.rows))
         self.nodes = max((s.segment.struct.nodes for s in selections), default=0)
         self.selections, self.parts, self.exact = selections, [], True
         self.cost = 0.0  # in scanned nodes

@@ -37,15 +37,19 @@ def search(
     recall: float | None,
     options: str | None,
 ) -> tuple[Any, Any, list[int]]:
-    index = open_index(name, (filter, params))
+    index = open_root(name)
+    if index.table.partitioned:
+        index = open_index(name, (filter, params))
     plain = max_distance is None and after_distance is None and after_id is None and datum is not None
     arguments = key_type, k, filter, repr(params) if params else None, recall, options
     # Arguments that were checked before, and came down to one plan, go straight to the kernel.
     plan = index.shortcuts.get(arguments) if plain else None
     if plan is not None:
         searcher = index.searcher
-        query = searcher.reserve(plan.nodes, min(plan.want, plan.rows) or 1)
+        query = searcher.reserve(plan.nodes, plan.hits)
         count = _run_datum(query.address, plan.address, plan.size, datum, len(datum))  # type: ignore[arg-type]
+        if count >= 0 and key_type == "bigint":
+            return searcher.keys[:count].tolist(), None, searcher.distance_bits[:count].tolist()
         if count >= 0:
             keys = key_blocks.from_handles(searcher.keys[:count], index.table.text_keys)
             return *as_asked(index.table, key_type, keys), searcher.distance_bits[:count].tolist()
