@@ -8,7 +8,6 @@ import numpy as np
 
 from pgvec_py.build.calibrate import KS, Trial
 from pgvec_py.build.draft import Draft
-from pgvec_py.build.output import Output
 from pgvec_py.build.points import Ids, Matrix, Points
 from pgvec_py.runtime.curve import effort_for
 from pgvec_py.runtime.library import library
@@ -18,50 +17,53 @@ from pgvec_py.runtime.segment import Selection
 BITS = 128
 EDGES = 32  # in a block
 CAUTION = 1.0  # deviations of the estimate's error added to every cosine: an error then costs work, not a neighbour
-WORTH_KEEPING = 0.95  # of the plain graph's time
+WORTH_KEEPING = 0.9  # of the plain kernel's time, which is about half of a query's
+CACHED = 4 << 20  # codes of this size stay in the processor's cache, where reading them costs little
+NODE_COST = 5.0  # see `runtime.search.Plan`: each node scored stands for edge records too
 
 
 def calibrate_graph(draft: Draft, points: Points, links: Ids) -> None:
-    """Stores the graph's curve; and FINGER with a curve of its own, if it is asked for or pays."""
+    """Stores FINGER, if it is asked for or pays, and the graph's curve. That also holds with FINGER turned off."""
     out = draft.out
     segment = out.segment()
     trial = Trial([Selection(segment)], draft.spec.metric, draft.workers, draft.samples, KS[-1])
     segment.own.growth = out.values["growth"] = trial.growth()
-    plain = out.header["curve"] = trial.curve()
 
-    wanted = draft.options.get("finger")
-    if wanted is False or not points.values["stride"] or (links[:, 1] >= 0).sum() < 32:
-        return
-    if wanted is None and not _could_pay(points, links, plain):
-        return
-    basis = _learn_basis(points, links, draft.rng)
-    arrays, values = _encode(draft.scratch, points, links, basis, draft.rng)
-    segment.own.set(finger=library("finger").Finger(**arrays, **values))
-    if wanted or _pays(trial, plain, draft.spec.recall):
-        for name, array in arrays.items():
-            out.add(name, array)
-        out.values |= values
-        out.header |= {"plain_curve": plain, "curve": trial.curve()}
+    wanted, recall = draft.options.get("finger"), min(draft.spec.recall, 0.99)
+    if wanted is not False and points.values["stride"] and (links[:, 1] >= 0).sum() >= 32:
+        plain = None if wanted else _effort(trial, recall)
+        if wanted or (plain and _could_pay(points, links, *plain)):
+            before = out.hold()
+            basis = _learn_basis(points, links, draft.rng)
+            arrays, values = _encode(draft, points, links, basis)
+            segment.own.set(finger=library("finger").Finger(**arrays, **values))
+            if plain is None or _pays(trial, plain[0], recall):
+                out.values |= values
+                out.header["node_cost"] = NODE_COST
+                out.release()
+            else:
+                segment.own.set(finger=library("finger").Finger())
+                out.release(back_to=before)
+    out.header["curve"] = trial.curve()
 
 
-def _could_pay(points: Points, links: Ids, curve: list[Any]) -> bool:
-    """Whether the codes that a search reads outweigh the edge records that it would read in their place."""
-    effort, scored = effort_for(curve, 10, 0.95) or (1, 0)
+def _effort(trial: Trial, recall: float) -> tuple[int, float] | None:
+    return effort_for([[10, trial.points(10, enough=recall + (1 - recall) / 2)]], 10, recall)
+
+
+def _could_pay(points: Points, links: Ids, effort: int, scored: float) -> bool:
+    """Whether the codes that a search reads far outweigh the edge records that it would read in their place."""
     record = -(-links.shape[1] // EDGES) * EDGES * (BITS // 8 + 16)
-    return scored * points.values["stride"] > 8 * effort * record and 2.5 * scored < points.count
+    return scored * points.values["stride"] > 4 * effort * record and points.count * points.values["stride"] > CACHED
 
 
-def _pays(trial: Trial, plain: list[Any], recall: float) -> bool:
-    recall = min(recall, 0.99)
-    screened = [[10, trial.points(10, enough=recall + (1 - recall) / 2)]]
-    efforts = [effort_for(curve, 10, recall) for curve in (screened, plain)]
-    if efforts[0] is None or efforts[1] is None:
+def _pays(trial: Trial, plain: int, recall: float) -> bool:
+    screened = _effort(trial, recall)
+    if screened is None:
         return False
-    plans = [
-        Plan(trial.selections, 10, 1.0, {"ef": e[0]}, flags) for e, flags in ((efforts[0], 0), (efforts[1], NO_FINGER))
-    ]
+    plans = [Plan(trial.selections, 10, 1.0, {"ef": e}, flags) for e, flags in ((screened[0], 0), (plain, NO_FINGER))]
     times: list[list[float]] = [[], []]
-    for _ in range(3):
+    for _ in range(2):
         for plan, taken in zip(plans, times, strict=True):
             start = time.process_time()
             trial.run(plan, trial.picks)
@@ -111,21 +113,19 @@ def _match(points: Points, links: Ids, basis: Matrix, rng: np.random.Generator) 
     return float(slope), float(errors.mean() + CAUTION * errors.std())
 
 
-def _encode(
-    scratch: Output, points: Points, links: Ids, basis: Matrix, rng: np.random.Generator
-) -> tuple[dict[str, Any], dict[str, float]]:
-    """The arrays and the values of a `kernels.finger.Finger`."""
+def _encode(draft: Draft, points: Points, links: Ids, basis: Matrix) -> tuple[dict[str, Any], dict[str, float]]:
+    """Stores the arrays of a `kernels.finger.Finger`, and returns them and its values."""
     scales = np.abs(basis).max(1) / 63
     codes = np.zeros((len(basis), int(points.values["stride"])), np.int8)
     codes[:, : points.dims] = np.rint(basis / scales[:, None])
     basis = codes[:, : points.dims] * scales[:, None]
-    slope, margin = _match(points, links, basis, rng)
+    slope, margin = _match(points, links, basis, draft.rng)
     bits, blocks, step = len(basis), -(-links.shape[1] // EDGES), 4096
     values = {"bits": bits, "blocks": blocks, "margin": margin}
 
     rows = max(64, 2**21 // points.dims)
     parts = ((points.vectors[i : i + rows] - points.centre) @ basis.T for i in range(0, points.count, rows))
-    projected = scratch.add_blocks("projected", parts, np.float32)
+    projected = draft.scratch.add_blocks("projected", parts, np.float32)
     struct, workers = points.struct(), points.workers
 
     def encode(thread: int, start: int) -> Any:
@@ -143,5 +143,5 @@ def _encode(
             yield from workers.each(starts[i : i + workers.threads], encode)
 
     workers.begin("coding edges", 0)
-    records = scratch.add_blocks("records", every_record(), np.uint8)
-    return {"basis": (codes + 64).view(np.uint8), "basis_scales": scales, "records": records}, values
+    arrays = {"basis": draft.out.add("basis", codes + 64), "basis_scales": draft.out.add("basis_scales", scales)}
+    return arrays | {"records": draft.out.add_blocks("records", every_record(), np.uint8)}, values

@@ -13,8 +13,8 @@ from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import bitmap
 
 M = 16
-EF_CONSTRUCTION = 64
-ALPHA = 1.1  # above 1 keeps a few more links, which raises the recall of hard queries
+EF_CONSTRUCTION = 48
+ALPHA = 1.03  # above 1 keeps a few more links, which raises the recall of hard queries
 BATCH_SHARE = 0.1  # of the nodes already in; nodes of one batch cannot link to each other
 NO_IDS = np.empty(0, np.int32)
 

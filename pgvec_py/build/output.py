@@ -20,6 +20,7 @@ class Output(FileWriter):
         """A scratch file keeps large temporary arrays in the page cache and out of private memory."""
         super().__init__(folder, checksum=not scratch)
         self.folder, self.workers = folder, workers
+        self._held: int | None = None
         self.values: dict[str, float] = {}
         self.arrays: dict[str, tuple[int, int]] = {}
         self.header: dict[str, Any] = {
@@ -38,6 +39,8 @@ class Output(FileWriter):
             self.append(np.ascontiguousarray(block, dtype))
             self.workers.tick()
         self.arrays[name] = start, self.size - start
+        if self._summing:
+            self.write_back()
         return np.frombuffer(self.view()[start:], dtype)
 
     def add(self, name: str, array: NDArray[Any], order: NDArray[Any] | None = None) -> NDArray[Any]:
@@ -58,6 +61,22 @@ class Output(FileWriter):
         self.values["rows"] = len(keys)
         for name, array in (("keys", keys), ("key_text", np.frombuffer(key_text, np.uint8)), ("key_slots", slots)):
             self.add(name, array)
+
+    def hold(self) -> tuple[int, int]:
+        """What is added from here on may be taken back, and is not `settled` until `release`."""
+        self._held = self.size
+        return self.size, self.checksum
+
+    def release(self, back_to: tuple[int, int] | None = None) -> None:
+        self._held = None
+        if back_to:
+            self.truncate(*back_to)
+            for name in [name for name, (start, size) in self.arrays.items() if start + size > self.size]:
+                del self.arrays[name]
+
+    def settled(self) -> int:
+        """How many bytes are in the file for good."""
+        return self.flushed if self._held is None else min(self.flushed, self._held)
 
     def segment(self) -> Segment:
         """What has been stored so far, ready to be searched."""

@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import os
 import zlib
+from ctypes import c_int64
 
-from pgvec_py.runtime.memory import HUGE_PAGE, map_file
+from pgvec_py.runtime.memory import HUGE_PAGE, libc, map_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Self
+
+START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
 
 
 class CacheFile:
@@ -86,6 +89,16 @@ class FileWriter:
             written = self._file.write(view)
             self.flushed += written
             view = view[written:]
+
+    def truncate(self, size: int, checksum: int) -> None:
+        self.flush()
+        self._file.seek(self._file.truncate(size))
+        self.size, self.flushed, self.checksum = size, size, checksum
+
+    def write_back(self) -> None:
+        """Sends what is written on its way to the disk, so that `publish` has little to wait for."""
+        if self.size > 8 * HUGE_PAGE:
+            libc.sync_file_range(self._file.fileno(), c_int64(0), c_int64(0), START_WRITING)
 
     def read(self, start: int, size: int) -> bytes:
         return os.pread(self._file.fileno(), size, start)

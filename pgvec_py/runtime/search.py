@@ -55,7 +55,7 @@ class Plan:
                 elif recall == 1:
                     searched = INFINITY
                 else:
-                    curve = segment.header.get("plain_curve" if flags & NO_FINGER else "") or segment.header["curve"]
+                    curve = segment.header["curve"]
                     # Few hits make a noisy curve, and a search that finds ten finds the first as often.
                     choices = [(*(effort_for(curve, k, recall) or (0, INFINITY)), k) for k in {want, max(want, 10)}]
                     effort, scored, part.want = min(choices, key=lambda choice: choice[1])

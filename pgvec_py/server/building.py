@@ -67,7 +67,7 @@ class Builder:
 
     def _tick(self, workers: Workers) -> bool:
         self._progress.show(workers)
-        if self._draft is None or self._draft.out.flushed < self._stored + store.BATCH:
+        if self._draft is None or self._draft.out.settled() < self._stored + store.BATCH:
             spi.allow_cancel()
             return False
         self._stored = store.write_chunks(self._draft.out.header["id"], self._draft.out.read, self._stored)

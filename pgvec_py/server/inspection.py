@@ -45,7 +45,7 @@ def _describe(entry: catalog.Entry) -> dict[str, Any]:
         "pending": sum(changelog.count(leaf.id, leaf.unread, 2**62)[0] for leaf in leaves),
         "segments": len(headers),
         "bytes": sum(header["size"] for header in headers),
-        "finger": "plain_curve" in largest,
+        "finger": "records" in largest.get("arrays", ()),
     }
 
 

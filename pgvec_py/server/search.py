@@ -120,7 +120,7 @@ def explain(
             "metric": index.spec.metric,
             "exact": plan is None or plan.exact or not walked,
             "effort": searched[0][1].effort if searched else None,
-            "finger": walked and "plain_curve" in searched[0][0].segment.header and request.options.get("finger", True),
+            "finger": walked and "records" in searched[0][0].segment.arrays and request.options.get("finger", True),
             "scored": request.scored,
             "segments": len(index.files),
             "pending": sum(s.count for s in index.selections if not hasattr(s.segment, "file")),

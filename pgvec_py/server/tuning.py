@@ -8,7 +8,7 @@ from typing import Any
 from pgvec_py.core.errors import BAD_PARAMETER, NOT_READY, OVER_LIMIT, WRONG_OBJECT_TYPE, PgvecError
 from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import Spec
-from pgvec_py.runtime.search import NO_FINGER, Plan
+from pgvec_py.runtime.search import Plan
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.workers import Workers, signals_blocked
 from pgvec_py.server import catalog, spi, store, upkeep
@@ -95,7 +95,5 @@ def tune(name: str, datum: bytes | None) -> None:
             if "curve" in header:
                 trial = Trial([Selection(segment)], entry.spec.metric, Workers(spi.allow_cancel), queries, KS[-1])
                 header["curve"] = trial.curve()
-                if "plain_curve" in header:
-                    header["plain_curve"] = trial.curve(NO_FINGER)
                 store.save(entry, header, selection.count, selection.rows)
         upkeep.publish(entry, entry.unread, entry.state)
