@@ -28,11 +28,12 @@ from pgvec_py.kernels.simd import (
     splat,
     store,
     total,
+    totals,
+    unzip,
 )
 
 MIDDLE = 64  # the code of zero
-ROUNDING = 1e-3  # share of a vector's length added to its coding error, to cover float32 rounding in an estimate
-LINES_AHEAD = 24  # cache lines kept in flight while scoring
+ROUNDING = 2e-3  # share of a vector's length added to its coding error, to cover float32 rounding in an estimate
 
 
 @inline
@@ -134,28 +135,57 @@ def fetch_vector(segment: Segment, node: int) -> None:
 
 
 @inline
-def _fetch(q: Query, segment: Segment, node: int) -> None:
-    if not q.quantised:
-        fetch_vector(segment, node)
-        return
-    prefetch(segment.factors, 2 * node)
-    i = 0
-    while i < segment.stride:
-        prefetch(segment.codes, node * segment.stride + i)
+def _fetch_code(codes: U8, factors: F32, stride: int, node: int) -> None:
+    prefetch(factors, 2 * node)
+    prefetch(codes, node * stride)
+    i = 64
+    while i < stride:
+        prefetch(codes, node * stride + i)
         i += 64
+
+
+@inline
+def estimate_four(q: Query, segment: Segment, nodes: I32, start: int, last: int) -> F32:
+    """A vector of the estimates of nodes[start : start + 4], with nodes[last] in place of any after it.
+
+    Four at a time share the query's loads and the summing of lanes.
+    """
+    a, b = np.int64(nodes[np.uint64(start)]), np.int64(nodes[np.uint64(min(start + 1, last))])
+    c, d = np.int64(nodes[np.uint64(min(start + 2, last))]), np.int64(nodes[np.uint64(min(start + 3, last))])
+    codes, factors, stride, code = segment.codes, segment.factors, segment.stride, q.code
+    first = second = third = fourth = splat(np.int32(0), LANES)
+    j = 0
+    while j < stride:
+        part = load(code, j, BYTES)
+        first = dot_bytes(first, load(codes, a * stride + j, BYTES), part)
+        second = dot_bytes(second, load(codes, b * stride + j, BYTES), part)
+        third = dot_bytes(third, load(codes, c * stride + j, BYTES), part)
+        fourth = dot_bytes(fourth, load(codes, d * stride + j, BYTES), part)
+        j += BYTES
+    products = convert(totals(first, second, third, fourth) - q.offset, np.float32)
+    scales, squares = unzip(
+        load(factors, 2 * a, 2), load(factors, 2 * b, 2), load(factors, 2 * c, 2), load(factors, 2 * d, 2)
+    )
+    return squares * q.weight + q.bias - scales * q.scale * products
 
 
 @jit
 def estimate_all(q: Query, segment: Segment, nodes: I32, start: int, count: int) -> None:
     """Estimates nodes[start : start + count] into q.estimates, fetching ahead since they lie anywhere in memory."""
-    ahead = max(2, LINES_AHEAD * 64 // (segment.stride if q.quantised else 4 * segment.dims))
-    for i in range(min(ahead, count)):
-        _fetch(q, segment, nodes[start + i])
-    for i in range(count):
-        if i + ahead < count:
-            _fetch(q, segment, nodes[start + i + ahead])
-        q.estimates[i] = estimate(q, segment, nodes[start + i])
     q.scored += count
+    if not q.quantised:
+        for i in range(count):
+            if i + 1 < count:
+                fetch_vector(segment, nodes[start + i + 1])
+            q.estimates[i] = estimate(q, segment, nodes[start + i])
+        return
+    codes, factors, stride = segment.codes, segment.factors, segment.stride
+    ahead, fetched = 32 if stride <= 128 else 8, 0
+    for i in range(0, count, 4):
+        while fetched < min(count, i + ahead):
+            _fetch_code(codes, factors, stride, nodes[np.uint64(start + fetched)])
+            fetched += 1
+        store(q.estimates, i, estimate_four(q, segment, nodes, start + i, start + count - 1))
 
 
 @inline

@@ -77,6 +77,7 @@ def walk(
     it also stops at `ceiling`. `names` turns an upper level's ids into nodes.
     """
     segment, beam, visited, touched, estimates = part.segment, q.beam, q.visited, q.touched, q.estimates
+    places = touched[len(touched) - 256 :]
     masked = len(names) == 0 and len(part.nodes) != 0
     step, low = tabulate(q, segment, finger) if screened else (0.0, 0.0)
     set_bit(visited, entry)
@@ -117,7 +118,11 @@ def walk(
                 touched[count + i] = names[touched[first + i]]
         estimate_all(q, segment, touched, count if len(names) else first, count - first)
 
+        near = 0  # found without a branch for each node, which the processor could not predict
         for i in range(count - first):
+            places[np.uint64(near)] = i
+            near += estimates[np.uint64(i)] < bound
+        for i in places[:near]:
             if not estimates[i] < bound or (len(names) and touched[count + i] == q.hidden):
                 continue
             other = touched[first + i]

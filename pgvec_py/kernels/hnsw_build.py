@@ -7,11 +7,11 @@ reverse links, each thread to its own range of nodes.
 import numpy as np
 
 from pgvec_py.kernels.abi import I32, I64, Struct, inline, jit, kernel
-from pgvec_py.kernels.codes import aim_at_node, estimate, estimate_all, insert_sorted, pack, unpack
+from pgvec_py.kernels.codes import aim_at_node, estimate, estimate_all, estimate_four, insert_sorted, pack, unpack
 from pgvec_py.kernels.hits import has_bit, set_bit
 from pgvec_py.kernels.hnsw import Graph, descend, id_of, walk
 from pgvec_py.kernels.layout import Part, Query
-from pgvec_py.kernels.simd import prefetch
+from pgvec_py.kernels.simd import less, prefetch, splat
 
 
 class Level(Struct):
@@ -46,16 +46,20 @@ def _select(q: Query, level: Level, owner: int, size: int) -> None:
     With alpha above 1, a link with the owner's own code shadows only other such copies.
     """
     segment, links, start, kept = level.part.segment, level.links, owner * level.room, 0
+    nodes = q.touched
     for i in range(size):
-        other, limit = id_of(q.beam[i]), unpack(q.beam[i]) / level.alpha
+        other, limit = id_of(q.beam[i]), max(unpack(q.beam[i]) / level.alpha, 1e-37)
         aim_at_node(q, segment, _node(level, other))
         shadowed = other == owner
-        for j in range(kept):
-            if estimate(q, segment, _node(level, links[start + j])) <= limit:
-                shadowed = True
-                break
+        j = 0
+        while j < kept and not shadowed:
+            if q.quantised:
+                shadowed = less(estimate_four(q, segment, nodes, j, kept - 1), splat(np.float32(limit), 4)) != 0
+            else:
+                shadowed = estimate(q, segment, nodes[j]) < limit
+            j += 4 if q.quantised else 1
         if not shadowed:
-            links[start + kept] = other
+            links[start + kept], nodes[kept] = other, _node(level, other)
             kept += 1
             if kept == level.degree:
                 break

@@ -190,6 +190,38 @@ def total(_: Any, vector: Any) -> Any:
     return vector.element(vector), generate
 
 
+def _pairwise(builder: Any, a: Any, b: Any) -> Any:
+    """x86's horizontal add: in each four lanes, the sums of a's two pairs and then of b's."""
+    count = a.type.count
+    evens = [base + lane for base in range(0, count, 4) for lane in (0, 2, count, count + 2)]
+    return builder.add(_pick(builder, a, evens, b), _pick(builder, a, [lane + 1 for lane in evens], b))
+
+
+@primitive
+def totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The `total` of each of four integer vectors."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = _pairwise(builder, _pairwise(builder, *args[:2]), _pairwise(builder, *args[2:]))
+        while (half := value.type.count // 2) >= 4:
+            value = builder.add(_pick(builder, value, range(half)), _pick(builder, value, range(half, 2 * half)))
+        return value
+
+    return Vector(a.element, 4)(a, b, c, d), generate
+
+
+@primitive
+def unzip(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The first lanes of four pairs, and their second lanes."""
+    result = types.UniTuple(Vector(a.element, 4), 2)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        low, high = _pick(builder, args[0], range(4), args[1]), _pick(builder, args[2], range(4), args[3])
+        return context.make_tuple(builder, result, [_pick(builder, low, range(lane, 8, 2), high) for lane in (0, 1)])
+
+    return result(a, b, c, d), generate
+
+
 @primitive
 def fold(_: Any, vector: Any) -> Any:
     """The lower half of an integer vector plus the upper half."""
