@@ -8,6 +8,10 @@ TREE_DIMS = 10  # up to here a k-d tree prunes well on any data
 LEAST_GRAPH = 16_384  # a graph this small is built whatever the memory setting
 
 
+def is_small(nodes: int, dims: int) -> bool:
+    return nodes * max(dims, 256) <= SCANNED_BYTES
+
+
 def choose(spec: Spec, nodes: int, memory: int) -> tuple[str, str]:
     """The method for `nodes` distinct vectors within `memory` bytes, and the reason."""
     if spec.method != "auto":
@@ -15,7 +19,7 @@ def choose(spec: Spec, nodes: int, memory: int) -> tuple[str, str]:
     data = f"{nodes} vectors of {spec.dims} dimensions"
     if spec.dims <= TREE_DIMS and nodes > max(256, 8 << spec.dims):
         return "kdtree", f"a k-d tree searches {data} quickly and exactly"
-    if nodes * max(spec.dims, 256) <= SCANNED_BYTES:
+    if is_small(nodes, spec.dims):
         return "flat", f"{data} are quickest to scan"
     if nodes > max(LEAST_GRAPH, memory // METHODS["hnsw"].row_bytes):
         return "ivf", f"a graph of {data} could not be built within maintenance_work_mem"

@@ -16,7 +16,7 @@ from pgvec_py.runtime.segment import Selection
 
 BITS = 128
 EDGES = 32  # in a block
-CAUTION = 1.0  # deviations of the estimate's error added to every cosine: an error then costs work, not a neighbour
+CAUTION = 0.5  # deviations of the estimate's error added to every cosine: an error then costs work, not a neighbour
 WORTH_KEEPING = 0.9  # of the plain kernel's time, which is about half of a query's
 CACHED = 4 << 20  # codes of this size stay in the processor's cache, where reading them costs little
 NODE_COST = 5.0  # see `runtime.search.Plan`: each node scored stands for edge records too

@@ -84,6 +84,10 @@ def fetch(version: int = DEFAULT_VERSION, *, pgvector: bool = False, report: Rep
                 asyncio.run(_download(specs, prefix))
             except Exception as error:  # rattler's errors share no narrower base
                 raise DeployError(f"cannot fetch PostgreSQL {version} from conda-forge: {error}") from error
+            # The packages' bytecode is stale once unpacked. The server cannot renew it, and would compile at
+            # each import.
+            library, unused = prefix / "lib" / f"python{EMBEDDED_PYTHON}", r"/(tests?|idlelib|tkinter|f2py|turtledemo)/"
+            host.run(prefix / "bin" / library.name, "-I", "-m", "compileall", "-q", "-j0", "-x", unused, library)
             (prefix / ".complete").touch()
     return Installation.at(prefix / "bin" / "pg_config")
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 
 import _thread
 import ctypes
-import json
 import os
 
+from pgvec_py.core import jsontext
 from pgvec_py.core.errors import NOT_READY, PgvecError
 from pgvec_py.runtime.memory import locate
 
@@ -81,7 +81,7 @@ class Library:
 
             self._path = str(for_this_machine(name) / name)
         with open(f"{self._path}.json", "rb") as file:
-            self._manifest = json.load(file)
+            self._manifest = jsontext.loads(file.read().decode())
         if not _libraries:
             _check_processor(self._manifest["needs"])
         self._code: Any = None

@@ -21,6 +21,7 @@ from pgvec_py.server.progress import Progress
 with signals_blocked():  # NumPy's linear algebra starts threads as it loads
     import numpy as np
 
+    from pgvec_py.build.choose import is_small
     from pgvec_py.build.draft import Draft, new_draft
 
 LEAST_PART = 10_000
@@ -42,9 +43,14 @@ def samples(entry: Entry) -> bytes | None:
 class Builder:
     """Takes rows, and stores a segment whenever it has a part's worth, and at the end of its `with` block."""
 
-    def __init__(self, entry: Entry, *, strict: bool = False) -> None:
-        """With `strict` a faulty vector is an error, and without it is left out. Only the owner may see such errors."""
+    def __init__(self, entry: Entry, *, strict: bool = False, beside: int = 0) -> None:
+        """With `strict` a faulty vector is an error, and without it is left out. Only the owner may see such errors.
+
+        `beside` is the number of rows, where they join other segments. So few that a scan is as quick get no structure.
+        """
         self.entry, self.spec, self.strict, self.parts = entry, entry.spec, strict, 0
+        if beside and not self.spec.of_text and is_small(beside, self.spec.dims):
+            self.spec = self.spec.but(method="auto")
         self._progress, self._workers, self._limit = Progress(entry), Workers(self._tick), part_rows(self.spec)
         self._draft: Draft | None = None
         self._stored = 0

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
-
 import plpy
 
+from pgvec_py.core import jsontext
 from pgvec_py.core.errors import NO_PRIVILEGE, NO_SUCH_OBJECT, NULL_NOT_ALLOWED, PgvecError
 from pgvec_py.core.options import Spec
 from pgvec_py.server import spi, sqlstate
@@ -72,13 +71,13 @@ class Entry:
     def table(self) -> Table:
         shape, table = _tables.get(self.id) or ("", None)
         if table is None or shape != self.shape:
-            table = Table(self.rel, self.columns, kind_of(self.rel, json.loads(self.definition)))
+            table = Table(self.rel, self.columns, kind_of(self.rel, jsontext.loads(self.definition)))
             remember(_tables, self.id, (self.shape, table))
         return table
 
     @property
     def spec(self) -> Spec:
-        given = json.loads(self.definition)
+        given = jsontext.loads(self.definition)
         return Spec(given["method"], given["metric"], self.dims, given["recall"], given["options"])
 
     @property
@@ -88,7 +87,7 @@ class Entry:
     @property
     def keyless(self) -> bool:
         """Whether the named table has no primary key, as it cannot with foreign partitions. Its partitions have."""
-        return bool(json.loads(self.definition).get("keyless"))
+        return bool(jsontext.loads(self.definition).get("keyless"))
 
     def leaves(self, among: list[int] | None = None) -> list[Entry]:
         """The entries of the tables that hold the rows."""

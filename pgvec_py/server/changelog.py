@@ -6,8 +6,7 @@ Each is one range of the log's index, so rows that were read or deleted before a
 
 from __future__ import annotations
 
-import json
-
+from pgvec_py.core import jsontext
 from pgvec_py.server import spi
 
 TYPE_CHECKING = False
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 
 START = "0/0"
 LAST_XID = 2**63 - 1
-EVERYTHING = json.dumps([[0, START, LAST_XID]])
+EVERYTHING = f'[[0, "{START}", {LAST_XID}]]'
 
 SNAPSHOT = """pg_current_snapshot()::text AS snapshot, coalesce(pg_current_xact_id_if_assigned()::text::int8, 0) AS me,
     pg_is_in_recovery() AS standby"""
@@ -67,7 +66,7 @@ def count(index_id: int, unread: str, limit: int) -> tuple[int, int]:
     """How many rows there are, up to `limit`, and how many of those this transaction wrote."""
     sql = f"""SELECT count(*) AS rows, count(*) FILTER (WHERE xid = pg_current_xact_id_if_assigned()) AS own
         FROM (SELECT c.xid FROM {_UNREAD}) c"""
-    row = spi.read(sql, _TYPES, index_id, *zip(*json.loads(unread), strict=True), limit)[0]
+    row = spi.read(sql, _TYPES, index_id, *zip(*jsontext.loads(unread), strict=True), limit)[0]
     return row["rows"], row["own"]
 
 
@@ -78,9 +77,9 @@ def take(index_id: int, unread: str, limit: int, *, keys: bool = True) -> tuple[
         SELECT array_agg(key) FILTER (WHERE $6) AS keys, count(*), pg_current_wal_insert_lsn()::text AS seq, {SNAPSHOT}
         FROM taken
     """
-    row = spi.write(sql, f"{_TYPES} bool", index_id, *zip(*json.loads(unread), strict=True), limit, keys)[0]
+    row = spi.write(sql, f"{_TYPES} bool", index_id, *zip(*jsontext.loads(unread), strict=True), limit, keys)[0]
     emptied = row["count"] < limit
-    return row["keys"] or [], json.dumps(Snapshot(row).unread(row["seq"])) if emptied else unread, emptied
+    return row["keys"] or [], jsontext.dumps(Snapshot(row).unread(row["seq"])) if emptied else unread, emptied
 
 
 def clear(index_id: int, unread: str) -> str:

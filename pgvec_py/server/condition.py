@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 
 import plpy
 
@@ -145,6 +144,8 @@ def _is_converted(kind: str) -> bool:
 def _is_steady(table: Table, text: str, types: list[str]) -> bool:
     """Whether a filter surely gives the same rows throughout a snapshot: it has only operators, values and
     plain columns."""
+    import re  # not at the top, where every connection's first search would wait for it
+
     sql = "SELECT attname, atttypid::regtype::text AS type FROM pg_attribute WHERE attrelid = $1 AND attnum > 0"
     columns = {row["attname"]: row["type"].removesuffix("[]") for row in spi.read(sql, "oid", table.oid)}
     own_names = set(re.findall(r'"([^"]+)"', table.name)) | set(re.findall(r"\w+", table.name))

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     Hits = tuple[list[Any], list[float]]  # keys and distances, best first
     Run = Callable[[list[Selection], int], Hits]
 
-MATCH_SECONDS = 4e-7  # to list one match, until that has been timed
+CANDIDATE_SECONDS, MATCH_SECONDS = 3e-6, 5e-7  # to find and check one, and to list one, until those have been timed
+FIXED_CANDIDATES, FIXED_MATCHES = 30, 200  # as many as take the time that either way costs with none
 RETRY_AFTER = 50  # the slower way is tried again once the quicker has taken this many times as long in all
 MAX_MASK_BITS = 1 << 27  # that a backend keeps for an index
 
@@ -37,8 +38,12 @@ class Habit:
     def __init__(self) -> None:
         self.share = 0.5  # of candidates that pass
         self.candidates, self.matches = 0.0, 0.0  # seconds; 0 if not known
+        self.per_candidate, self.per_match = CANDIDATE_SECONDS, MATCH_SECONDS
         self.spent = 0.0  # since the other way was tried
         self.spent_in: tuple[object, float] = (None, 0.0)  # in one snapshot
+
+    def listing(self, matches: float) -> float:
+        return self.matches or (matches + FIXED_MATCHES) * self.per_match
 
 
 def restrict(selections: list[Selection], block: bytes, text_keys: bool) -> list[Selection]:
@@ -71,16 +76,16 @@ def nearest(index: Index, condition: Condition | None, params: list[Any] | None,
         return run(index.matches[identity], k), "kept matches"
     habit = condition.habits.get((identity[1], k))
     if habit is None:  # other values of the parameters are the best guess
-        habit = Habit()
-        vars(habit).update(vars(condition.habits.get(None) or habit), spent_in=(None, 0.0))
-        remember(condition.habits, (identity[1], k), habit)
+        habit, last = remember(condition.habits, (identity[1], k), Habit()), condition.habits.get(None) or Habit()
+        habit.share, habit.per_candidate, habit.per_match = last.share, last.per_candidate, last.per_match
     condition.habits[None] = habit
 
     rows = sum(selection.count for selection in index.selections)
-    listing = habit.matches or (habit.share * rows + 100) * MATCH_SECONDS
+    listing = habit.listing(habit.share * rows)
+    checking = habit.candidates or (k / habit.share + FIXED_CANDIDATES) * habit.per_candidate
     in_snapshot = habit.spent_in[1] if habit.spent_in[0] is index.matches else 0.0
-    by_matches = listing < (habit.candidates or 2e-4)
-    if habit.spent > RETRY_AFTER * max(listing, habit.candidates):
+    by_matches = listing < checking
+    if habit.spent > RETRY_AFTER * max(listing, checking):
         by_matches, habit.spent = not by_matches, 0.0
     start = perf_counter()
     if not by_matches and not (steady and in_snapshot > listing):  # kept matches would have paid for themselves by now
@@ -89,6 +94,7 @@ def nearest(index: Index, condition: Condition | None, params: list[Any] | None,
         habit.spent, habit.spent_in = habit.spent + taken, (index.matches, in_snapshot + taken)
         if found is not None:
             habit.candidates = _blend(habit.candidates, taken)
+            habit.per_candidate = habit.candidates / (k / habit.share + FIXED_CANDIDATES)
             return found, "candidates"
 
     start = perf_counter()
@@ -96,6 +102,10 @@ def nearest(index: Index, condition: Condition | None, params: list[Any] | None,
     hits = run(selections, k)
     taken = perf_counter() - start
     habit.matches, habit.spent = _blend(habit.matches, taken), habit.spent + taken
+    count = sum(selection.count for selection in selections)
+    habit.per_match = habit.matches / (count + FIXED_MATCHES)
+    if not habit.candidates:
+        habit.share = (count + 1) / (rows + 1)
     if steady:
         if len(index.matches) * rows > MAX_MASK_BITS:
             index.matches.clear()
@@ -125,8 +135,8 @@ def _by_candidates(
         share = (len(places) + 0.5) / count
         more = max(1.5 * count, enough / share) / count
         expected = (perf_counter() - start) * more
-        if expected > (habit.matches or (share * rows + 100) * MATCH_SECONDS):
-            habit.share = min(habit.share, 2 * share)
-            habit.candidates = _blend(habit.candidates, 2 * expected)
+        if expected > habit.listing(share * rows):
+            habit.share = min(habit.share, share)
+            habit.candidates = _blend(habit.candidates, 2 * expected) if habit.matches else 0.0
             return None
         count = int(count * more) + 1

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
-
-from pgvec_py.core import vectors
+from pgvec_py.core import jsontext, vectors
 from pgvec_py.core.errors import BAD_PARAMETER, OVER_LIMIT, WRONG_OBJECT_TYPE, WRONG_TYPE, PgvecError
 from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import MAX_K, check_k, check_options, check_recall
@@ -61,7 +59,7 @@ class Request:
         self.max_distance = INFINITY if max_distance is None else _number("max_distance", max_distance)
         self.recall = index.spec.recall if recall is None else recall
         check_recall(self.recall)
-        self.options, self._options_text = {} if options is None else json.loads(options), options
+        self.options, self._options_text = {} if options is None else jsontext.loads(options), options
         if options is not None:
             methods = METHODS.values() if index.spec.method == "auto" else [METHODS[index.spec.method]]
             names = [name for m in methods for name in (m.effort, "finger" * ("finger" in m.options)) if name]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from array import array
 from time import perf_counter
 
+from pgvec_py.core import jsontext
 from pgvec_py.core.errors import WRONG_TYPE, PgvecError
 from pgvec_py.runtime import keys as key_blocks
 from pgvec_py.runtime.library import library
@@ -109,7 +109,7 @@ def explain(
     plan = request.plans[-1] if request.plans else None
     searched = [(s, part) for s, part in zip(plan.selections, plan.parts, strict=True) if part.search] if plan else []
     walked = len(searched) > request.scans
-    return json.dumps(
+    return jsontext.dumps(
         {
             "strategy": "table scan"
             if index.unindexed

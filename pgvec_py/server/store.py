@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import os
 
+from pgvec_py.core import jsontext
 from pgvec_py.core.errors import CORRUPTED, PgvecError
 from pgvec_py.runtime.files import CacheFile, FileWriter
 from pgvec_py.runtime.segment import Segment, Selection
@@ -24,7 +24,7 @@ REBUILD = "Run pgvec.optimize(index, rebuild => true)."
 
 class Stored(Segment):
     def __init__(self, folder: str, header_text: str) -> None:
-        header = json.loads(header_text)
+        header = jsontext.loads(header_text)
         self.id, self.header_text, self.file = header["id"], header_text, CacheFile(folder, header)
         self.data = self.file.open() or _write_file(folder, header, self.file)
         super().__init__(header, self.data)
@@ -89,7 +89,9 @@ def write_chunks(segment_id: str, read: Callable[[int, int], bytes], start: int)
 def save(entry: Entry, header: dict[str, Any], rows: int, live: Any = None) -> None:
     sql = """INSERT INTO pgvec._segments VALUES ($1, $2, $3, $4, $5)
         ON CONFLICT (id) DO UPDATE SET header = $3, rows = $4, live = $5"""
-    spi.write(sql, "uuid int8 text int4 bytea", header["id"], entry.id, json.dumps(header), rows, live and bytes(live))
+    spi.write(
+        sql, "uuid int8 text int4 bytea", header["id"], entry.id, jsontext.dumps(header), rows, live and bytes(live)
+    )
 
 
 def delete(segment_ids: list[str]) -> None:

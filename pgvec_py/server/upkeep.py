@@ -21,7 +21,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pgvec_py.runtime.segment import Selection
 
-OWN_ROWS_SHARE = 12  # a statement may rebuild this many rows for each that it wrote
+OWN_ROWS_SHARE = 2  # a statement may rebuild this many rows for each that it wrote
+CROWDED, CROWDED_SHARE = 6, 12  # and this many, once merges in the background lag by so many segments
 CHUNK_SHARE = 24 << 20  # bytes of a finished merge that one flush stores
 MOST_TAKEN = 1_000_000  # log rows held in memory
 
@@ -111,8 +112,9 @@ def flush(entry: Entry) -> None:
     from pgvec_py.server import background, building, cleaning
 
     dirty, own = changelog.count(entry.id, entry.unread, 2**62)
-    budget, part = max(base_share(entry.spec.width), OWN_ROWS_SHARE * own), building.part_rows(entry.spec)
-    selections = store.load(entry)
+    selections, part = store.load(entry), building.part_rows(entry.spec)
+    crowded = sum(selection.count < part // 2 for selection in selections) > CROWDED
+    budget = max(base_share(entry.spec.width), (CROWDED_SHARE if crowded else OWN_ROWS_SHARE) * own)
     if entry.writer != my_xid():
         store.sweep(entry, selections)
     cleaning.sweep_files_now_and_then()
@@ -129,7 +131,7 @@ def flush(entry: Entry) -> None:
         left -= len(texts)
         free = [s for s in _mask(entry, selections, keys) if s.segment.id not in claimed]
         merged = _due(free, len(keys), min(budget, part)) if emptied or left <= 0 else []
-        with building.Builder(entry) as builder:
+        with building.Builder(entry, beside=len(keys) + sum(s.count for s in merged)) as builder:
             builder.add_rows(entry.table.fetch(keys, 4 * entry.spec.width))
             for selection in merged:
                 builder.add_selection(selection)

@@ -5,8 +5,7 @@ A backend keeps the view between statements, and fetches only what the log says 
 
 from __future__ import annotations
 
-import json
-
+from pgvec_py.core import jsontext
 from pgvec_py.runtime import keys as key_blocks
 from pgvec_py.server import changelog, store
 
@@ -72,7 +71,7 @@ class View:
         if entry.writer != snapshot.me:
             store.sweep(entry, self.stored)
         self.pending = entry.table.kind.pending(entry.spec, entry.table.text_keys)
-        self._unread, self._seen, self._newest, self._own = json.loads(entry.unread), set(), 0, None
+        self._unread, self._seen, self._newest, self._own = jsontext.loads(entry.unread), set(), 0, None
 
     def _refresh(self, table: Table, keys: list[Any]) -> None:
         block = key_blocks.to_block(keys, table.text_keys)
