@@ -86,7 +86,16 @@ def build_peer(db: psycopg.Connection[Any], table: str, metric: str, using: str 
     db.execute(f"DROP INDEX IF EXISTS {table}_idx")
     db.execute("CHECKPOINT")
     sql = f"CREATE INDEX {table}_idx ON {table} USING {using} (v vector_{metric}_ops) {given and f'WITH ({given})'}"
-    return seconds(lambda: db.execute(sql))
+    taken = seconds(lambda: db.execute(sql))
+    db.execute(f"COMMENT ON INDEX {table}_idx IS '{taken}'")
+    return taken
+
+
+def peer_graph_seconds(db: psycopg.Connection[Any], table: str, metric: str) -> float:
+    """The time of pgvector's HNSW build: of the index that is there, if one is, since sift's takes minutes."""
+    sql = "SELECT obj_description(to_regclass(indexname)) FROM pg_indexes WHERE indexname = %s AND indexdef ~ 'hnsw'"
+    kept = db.execute(sql, [f"{table}_idx"]).fetchone()
+    return float(kept[0]) if kept and kept[0] else build_peer(db, table, metric)
 
 
 def prewarm(db: psycopg.Connection[Any], *relations: str) -> None:
@@ -106,8 +115,7 @@ def ensure_ours(db: psycopg.Connection[Any], data: Dataset) -> str:
 def ensure_indexes(db: psycopg.Connection[Any], data: Dataset) -> tuple[str, str]:
     """Both tables likewise, in shared buffers."""
     ours, peer = ensure_ours(db, data), load_tables(db, data.name, data.rows)[1]
-    if not db.execute("SELECT 1 FROM pg_indexes WHERE indexname = %s AND indexdef ~ 'hnsw'", [f"{peer}_idx"]).rowcount:
-        build_peer(db, peer, data.metric)
+    peer_graph_seconds(db, peer, data.metric)
     prewarm(db, ours, peer, f"{peer}_idx")
     return ours, peer
 

@@ -56,7 +56,7 @@ class Bench:
             index, build = self.build(data, "ivf")
             ours = self._single(data, index)
             peer = harness.load_tables(self.db, data.name, data.rows)[1]
-            graph = harness.build_peer(self.db, peer, data.metric)
+            graph = harness.peer_graph_seconds(self.db, peer, data.metric)
             theirs = self._ivfflat(data, peer)
             rows.append((name, MICRO * ours, MICRO * theirs, theirs / ours, build, graph, graph / build))
         header = ("data", "ivf, µs", "IVFFlat, µs", "ratio", "ivf build, s", "pgvector HNSW build, s", "ratio")

@@ -21,6 +21,10 @@ NO_IDS = np.empty(0, np.int32)
 
 def build(draft: Draft) -> None:
     points = draft.points()
+    spread = np.abs(points.vectors[:: max(1, points.count // 256)].astype(np.float64) - points.centre).mean()
+    if spread and not 1e-15 < spread < 1e15:  # the beam could not hold their squares
+        draft.out.header |= {"method": "flat", "reason": f"values of size {spread:.0e} are beyond a graph's range"}
+        return draft.arrange(points)
     points.drop_coarse_codes()
     draft.arrange(points, points.near_together(draft.rng))
     m = draft.options.get("m", M)

@@ -174,9 +174,11 @@ def estimate_all(q: Query, segment: Segment, nodes: I32, start: int, count: int)
     """Estimates nodes[start : start + count] into q.estimates, fetching ahead since they lie anywhere in memory."""
     q.scored += count
     if not q.quantised:
+        ahead, fetched = 2 if segment.dims > 128 else 12, 0
         for i in range(count):
-            if i + 1 < count:
-                fetch_vector(segment, nodes[start + i + 1])
+            while fetched < min(count, i + ahead + 1):
+                fetch_vector(segment, nodes[start + fetched])
+                fetched += 1
             q.estimates[i] = estimate(q, segment, nodes[start + i])
         return
     codes, factors, stride = segment.codes, segment.factors, segment.stride

@@ -62,7 +62,7 @@ def measure_recall(name: str, datum: bytes | None, k: int | None) -> list[tuple[
         return (
             effort,
             float(recalls.mean()),
-            min(1.0, scored / nodes),
+            min(1.0, scored / max(1, nodes - trial.hide)),
             1000 * (perf_counter() - start) / len(recalls),
             default,
         )
@@ -72,7 +72,8 @@ def measure_recall(name: str, datum: bytes | None, k: int | None) -> list[tuple[
     rows, effort = [measure(default, True)], getattr(selections[0].segment, "method", METHODS["flat"]).least_effort or k
     while not default.exact:
         plan = Plan(selections, k, 1.0, {method.effort: effort for method in METHODS.values() if method.effort})
-        rows.append(measure(plan, False))
+        if effort != rows[0][0]:
+            rows.append(measure(plan, False))
         if plan.exact or rows[-1][1] >= ENOUGH or rows[-1][2] > 0.5 or effort > nodes:
             break
         effort = max(effort + 1, int(effort * STEP))
