@@ -6,6 +6,7 @@ Against a library, our side is timed through `search_batch`, so it includes the 
 """
 
 import argparse
+import os
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -44,7 +45,13 @@ class Bench:
         return f"{table}_idx", harness.build_ours(self.db, table, data.metric, method, **options)
 
     def batched(self, data: Dataset, index: str, recall: float | None = None) -> Point:
-        return timed(data, recall, lambda: search_batch(self.db, index, data.queries, K, recall=recall)[0])
+        """With the backend held to one core, since `search_batch` would use them all."""
+        backend, cores = self.db.info.backend_pid, os.sched_getaffinity(0)
+        os.sched_setaffinity(backend, {min(cores)})
+        try:
+            return timed(data, recall, lambda: search_batch(self.db, index, data.queries, K, recall=recall)[0])
+        finally:
+            os.sched_setaffinity(backend, cores)
 
     def curve(self, data: Dataset, index: str, until: float) -> list[Point]:
         return sweep(RECALLS, lambda recall: self.batched(data, index, recall), until)

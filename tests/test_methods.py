@@ -163,13 +163,11 @@ def degenerate():
 def test_degenerate_data(db, method):
     indexed(db, [], method=method, dims=3)
     assert search(db, np.ones(3, np.float32)) == []
-    for label, rows in degenerate().items():
+    for rows in degenerate().values():
         db.execute("DROP TABLE items")
         indexed(db, rows, method=method, options={"lists": 1000} if method == "ivf" else {})
         queries = np.concatenate([rows[:: len(rows) // 10 + 1], [rows.mean(0, np.float64)]]).astype(np.float32)
-        # A graph cannot be walked where squared distances underflow float32. Left to itself, a plan then scans.
-        thorough = {} if (method, label) == ("hnsw", "tiny") else THOROUGH.get(method, {})
-        for options, least in (({}, 0.85), (thorough, 0.95)):
+        for options, least in (({}, 0.85), (THOROUGH.get(method, {}), 0.95)):
             answers = [search(db, query, options=options) for query in queries]
             assert_answers("l2", rows, queries, answers, 10, least if method in THOROUGH else 1)
 

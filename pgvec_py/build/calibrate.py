@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from pgvec_py.build.points import Ids, Matrix
 from pgvec_py.runtime.curve import LEVELLED_OFF
+from pgvec_py.runtime.library import library
 from pgvec_py.runtime.search import ADAPT, SCATTER_COST, Plan, Searcher
 from pgvec_py.runtime.segment import Segment, Selection
 from pgvec_py.runtime.workers import Workers
@@ -48,7 +49,27 @@ class Trial:
             self.vectors, self.picks = queries, np.arange(len(queries), dtype=np.int32)
         self.searchers = [Searcher(metric, struct.dims, bool(struct.key_text_length)) for _ in range(workers.threads)]
         workers.begin("calibrating", len(self.picks))
-        self.truth = self.run(Plan(selections, k, 1.0, thorough or {}), self.picks)[0]
+        plan = Plan(selections, k, 1.0, thorough or {})
+        self.truth = self.run(plan, self.picks)[0] if any(part.search for part in plan.parts) else self._scan(plan)
+
+    def _scan(self, plan: Plan) -> NDArray[np.float64]:
+        """As `run`, for a plan that only scans. Alone, each query would be held up by the speed of memory."""
+        found, dims = np.full((len(self.picks), plan.hits), np.nan), len(self.searchers[0].vector)
+        vectors = np.frombuffer(self.vectors, np.float32).reshape(-1, dims)
+        size = min(16, 4 * plan.slice_size())
+        teams = [[Searcher(self.metric, dims) for _ in range(size)] for _ in range(self.workers.threads)]
+
+        def work(thread: int, start: int, stop: int) -> None:
+            team = teams[thread][: stop - start]
+            for searcher, pick in zip(team, self.picks[start:stop].tolist(), strict=True):
+                searcher.vector[:] = vectors[pick]
+                searcher.reserve(0, plan.hits).hidden = pick if self.hide else -1
+            library("search").scan_together(np.array([searcher.query.address for searcher in team]), plan.addresses)
+            for searcher, row in zip(team, found[start:stop], strict=True):
+                row[: searcher.query.count] = searcher.distances[: searcher.query.count]
+
+        self.workers.ranges(len(self.picks), size, work)
+        return found
 
     def run(self, plan: Plan, picks: Ids) -> tuple[NDArray[np.float64], float]:
         """A row of distances for each query, padded with NaN, and the mean number of nodes scored."""

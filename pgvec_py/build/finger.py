@@ -18,6 +18,8 @@ BITS = 128
 EDGES = 32  # in a block
 CAUTION = 0.5  # deviations of the estimate's error added to every cosine: an error then costs work, not a neighbour
 WORTH_KEEPING = 0.9  # of the plain kernel's time, which is about half of a query's
+UNSCREENED = 130  # nodes scored on the way down, while the beam fills, and to re-rank
+LEAST_GAIN = 11  # at 8 to 10, FINGER was level with the plain graph; at 33, it was 1.7 times as fast
 CACHED = 4 << 20  # codes of this size stay in the processor's cache, where reading them costs little
 NODE_COST = 5.0  # see `runtime.search.Plan`: each node scored stands for edge records too
 
@@ -54,7 +56,8 @@ def _effort(trial: Trial, recall: float) -> tuple[int, float] | None:
 def _could_pay(points: Points, links: Ids, effort: int, scored: float) -> bool:
     """Whether the codes that a search reads far outweigh the edge records that it would read in their place."""
     record = -(-links.shape[1] // EDGES) * EDGES * (BITS // 8 + 16)
-    return scored * points.values["stride"] > 4 * effort * record and points.count * points.values["stride"] > CACHED
+    stride = points.values["stride"]
+    return (scored - UNSCREENED) * stride > LEAST_GAIN * effort * record and points.count * stride > CACHED
 
 
 def _pays(trial: Trial, plain: int, recall: float) -> bool:

@@ -84,4 +84,4 @@ class Query(Struct):
     tables: U8
 
 
-part_at = struct_at(Part)
+part_at, query_at = struct_at(Part), struct_at(Query)

@@ -190,10 +190,10 @@ def mark_nodes(segment: Segment, rows: I64, nodes: I64) -> int:
 
 
 @kernel
-def list_rows(segment: Segment, bits: I64, start: int, keys: I64, nodes: I32) -> int:
-    """The keys and nodes of the set rows from word `start` on, for as many words as `keys` has room."""
-    count = 0
-    for i in range(start, min(len(bits), start + len(keys) // 64)):
+def list_rows(segment: Segment, bits: I64, place: I64, keys: I64, nodes: I32) -> int:
+    """The keys and nodes of the set rows from the word place[0] on, which moves on while a whole word would fit."""
+    count, i = 0, place[0]
+    while i < len(bits) and count + 64 <= len(keys):
         word = bits[i]
         while word:
             row = 64 * i + lowest_bit(word)
@@ -201,4 +201,6 @@ def list_rows(segment: Segment, bits: I64, start: int, keys: I64, nodes: I32) ->
             nodes[count] = row if row < segment.nodes else segment.extra_nodes[row - segment.nodes]
             count += 1
             word &= word - 1
+        i += 1
+    place[0] = i
     return count

@@ -63,7 +63,7 @@ class Kernel:
         flat: list[Any] = []
         for kind, value in zip(self._kinds, args, strict=True):
             if kind.isdigit():
-                address, size = locate(value)
+                address, size = (value, len(value)) if type(value) is bytes else locate(value)
                 flat += address, size // int(kind)
             else:
                 flat.append(value.address if kind == "struct" else value)

@@ -25,6 +25,8 @@ _release_buffer = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyBuffer_Release", 
 
 def locate(buffer: Any) -> tuple[int, int]:
     """The address and size in bytes of a contiguous buffer, which the caller keeps alive."""
+    if type(buffer) is bytearray and buffer:  # a third of the cost, for the masks of a filtered search
+        return ctypes.addressof(ctypes.c_char.from_buffer(buffer)), len(buffer)
     view = _Buffer()
     _get_buffer(buffer, view, 0)
     _release_buffer(view)
@@ -40,7 +42,8 @@ def allocate(count: int, code: Any = "B") -> Any:
 
 def bitmap(bits: int, full: bool = False) -> bytearray:
     """Whole 64-bit words, with the first `bits` bits set if `full`."""
-    return bytearray(((1 << bits) - 1 if full else 0).to_bytes((bits + 63) // 64 * 8, "little"))
+    size = (bits + 63) // 64 * 8
+    return bytearray(((1 << bits) - 1).to_bytes(size, "little") if full else size)
 
 
 class _Mapping:

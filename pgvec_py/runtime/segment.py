@@ -82,9 +82,9 @@ class Selection:
         return Selection(self.segment, bits, count)
 
     def blocks(self, size: int = 4096) -> Iterator[tuple[Any, Any]]:
-        """The key handles and the nodes of the rows, at most `size` (a multiple of 64) at a time."""
-        bits = self.bits()
-        for word in range(0, len(bits) // 8, size // 64):
+        """The key handles and the nodes of the rows, at most `size` (64 or more) at a time."""
+        bits, place, size = self.bits(), allocate(1, "q"), min(size, self.count + 64)
+        while place[0] < len(bits) // 8:
             keys, nodes = allocate(size, "q"), allocate(size, "i")
-            if count := library("rows").list_rows(self.segment.struct, bits, word, keys, nodes):
+            if count := library("rows").list_rows(self.segment.struct, bits, place, keys, nodes):
                 yield keys[:count], nodes[:count]
