@@ -22,12 +22,14 @@ def distances(metric, rows, query):
         return -(rows @ query)
     if metric == "cosine":
         return 1 - rows @ query / np.linalg.norm(rows, axis=1) / np.linalg.norm(query)
-    return np.linalg.norm(rows - query, ord=1 if metric == "l1" else 2, axis=1)
+    differences = rows - query
+    return np.abs(differences).sum(1) if metric == "l1" else np.sqrt(np.einsum("ij,ij->i", differences, differences))
 
 
 def recall(metric, rows, queries, answers, k, among=slice(None)):
     """The share of each query's k nearest of rows[among] that its answer, a list of row numbers, holds. Ties count."""
     found = wanted = 0
+    rows = np.asarray(rows, np.float64)
     for query, ids in zip(queries, answers, strict=True):
         true = distances(metric, rows, query)
         best = np.sort(true[among])[:k]

@@ -84,7 +84,3 @@ def build_kernels(dest: Path, *, linker: str | None, portable: bool = False, bou
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(install, names))
-
-
-if __name__ == "__main__":
-    build_kernels(SOURCE.parent / "compiled", linker=shutil.which("ld"), boundscheck="NUMBA_BOUNDSCHECK" in os.environ)

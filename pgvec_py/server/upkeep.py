@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 OWN_ROWS_SHARE = 2  # a statement may rebuild this many rows for each that it wrote
 CROWDED, CROWDED_SHARE = 6, 12  # and this many, once merges in the background lag by so many segments
+WORN = 1.28  # or by so many stored rows for each live one
 CHUNK_SHARE = 24 << 20  # bytes of a finished merge that one flush stores
 MOST_TAKEN = 1_000_000  # log rows held in memory
 
@@ -113,13 +114,14 @@ def flush(entry: Entry) -> None:
 
     dirty, own = changelog.count(entry.id, entry.unread, 2**62)
     selections, part = store.load(entry), building.part_rows(entry.spec)
-    crowded = sum(selection.count < part // 2 for selection in selections) > CROWDED
+    live = sum(selection.count for selection in selections)
+    worn = sum(selection.segment.struct.rows for selection in selections) > WORN * live
+    crowded = worn or sum(selection.count < part // 2 for selection in selections) > CROWDED
     budget = max(base_share(entry.spec.width), (CROWDED_SHARE if crowded else OWN_ROWS_SHARE) * own)
     if entry.writer != my_xid():
         store.sweep(entry, selections)
     cleaning.sweep_files_now_and_then()
-    live = sum(selection.count for selection in selections)
-    if dirty * merging.RATIO >= live and live + dirty <= budget:
+    if (worn or dirty * merging.RATIO >= live) and live + dirty <= budget:
         return rebuild(entry, strict=False)
 
     selections, jobs = background.advance(entry, selections, max(CHUNK_SHARE, 4 * entry.spec.width * budget))
