@@ -36,7 +36,7 @@ CREATE TABLE pgvec._chunks (
     number integer,
     data bytea NOT NULL,
     PRIMARY KEY (segment, number)
-);
+) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 0);  -- or merges outrun the vacuum
 ALTER TABLE pgvec._chunks ALTER data SET STORAGE PLAIN, ALTER data SET STATISTICS 0;
 
 -- The keys of rows that changed since they went into a segment. Within a transaction, `seq` rises. It is a WAL position

@@ -19,9 +19,10 @@ from pgvec_py.runtime.workers import Workers
 
 KS = (1, 10, 100)
 QUERIES = 400
+GRAPH_QUERIES = 1000  # a graph misses seldom but then by much, which a small sample overlooks
 STEP = 1.4  # between efforts
 ENOUGH = 0.996  # the recall at which a curve ends
-STAND_IN_MISSES = 1.2  # real queries, which may be unlike the rows, are assumed to miss this much more
+STAND_IN_MISSES = 1.35  # real queries, which may be unlike the rows, are assumed to miss this much more
 CONFIDENCE = 1.645  # standard errors taken off a measured recall
 
 
@@ -43,7 +44,8 @@ class Trial:
         if queries is None:
             self.vectors = selections[0].segment.arrays["vectors"]
             # A small segment holds few of a search's hits, and is not worth many queries.
-            count = min(QUERIES, struct.nodes, max(100, struct.nodes // 50))
+            most = GRAPH_QUERIES if "links" in selections[0].segment.arrays else QUERIES
+            count = min(most, struct.nodes, max(100, struct.nodes // 50))
             self.picks = np.sort(np.random.default_rng(0).choice(struct.nodes, count, replace=False)).astype(np.int32)
         else:
             self.vectors, self.picks = queries, np.arange(len(queries), dtype=np.int32)
@@ -128,7 +130,7 @@ class Trial:
             recalls[which], scored = self.recalls(plan, which)
             reached = recalls.mean()
             # One imagined miss keeps the bound below 1, however lucky the sample.
-            padded = np.append(recalls, 1 - 1 / k**0.5)
+            padded = np.append(recalls, 1 - 1 / k**0.25)
             bound = padded.mean() - CONFIDENCE * padded.std() / len(padded) ** 0.5
             bound = 1 - (1 - bound) * (STAND_IN_MISSES if self.hide else 1)
             if not points or bound > points[-1][1]:
