@@ -132,9 +132,9 @@ class Trial:
             # One imagined miss keeps the bound below 1, however lucky the sample.
             padded = np.append(recalls, 1 - 1 / k**0.25)
             bound = padded.mean() - CONFIDENCE * padded.std() / len(padded) ** 0.5
-            bound = 1 - (1 - bound) * (STAND_IN_MISSES if self.hide else 1)
+            bound = round(float(1 - (1 - bound) * (STAND_IN_MISSES if self.hide else 1)), 5)
             if not points or bound > points[-1][1]:
-                points.append([int(effort), round(float(bound), 5), round(max(scored, 1.0), 1)])
+                points.append([int(effort), bound, round(max(scored, 1.0), 1)])
             elif reached > LEVELLED_OFF + 0.015 and effort > 8 * points[-1][0]:
                 break  # what is left hangs on the hidden nodes
             effort = max(effort + 1, effort * step)

@@ -122,7 +122,9 @@ def _load(connection: Connection, source: Source, name: str, key: str | None, mo
             advance(0 if embedder else len(batch.places))
     if missing:
         notes.append(f"{missing:,} of the rows have no vector, so no search will find them.")
-    connection.execute(sql.SQL("ANALYZE {}").format(sql.SQL(table)))
+    # Statistics on a vector's elements help no plan, and take as long as the load.
+    others = [sql.Identifier(name) for name in types if name != column] or [sql.Identifier(column)]
+    connection.execute(sql.SQL("ANALYZE {} ({})").format(sql.SQL(table), sql.SQL(", ").join(others)))
     (shown,) = common.records(connection, "SELECT %s::regclass::text AS table", [table])
     summary = {"created": not found["table"], "columns": types, "column": column, "rows": source.rows}
     return {**shown, **summary, "index": None, "notes": notes}
