@@ -154,3 +154,10 @@ def connect(url):
 def db(connect):
     """An autocommit connection to the fresh database, as the superuser."""
     return connect()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_stray_connections():
+    """One that the collector closed in a later test would log an error; inside ast.parse, that breaks Python 3.11."""
+    yield
+    gc.collect()
