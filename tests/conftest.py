@@ -1,5 +1,6 @@
 """One real PostgreSQL for the whole run, and a fresh database in it for each test."""
 
+import gc
 import shutil
 import tempfile
 from contextlib import ExitStack, contextmanager
