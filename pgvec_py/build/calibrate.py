@@ -20,10 +20,13 @@ from pgvec_py.runtime.workers import Workers
 KS = (1, 10, 100)
 QUERIES = 400
 GRAPH_QUERIES = 1000  # a graph misses seldom but then by much, which a small sample overlooks
+MANY_HITS_QUERIES = 250  # enough where each has a hundred hits to miss
 STEP = 1.4  # between efforts
 ENOUGH = 0.996  # the recall at which a curve ends
 STAND_IN_MISSES = 1.35  # real queries, which may be unlike the rows, are assumed to miss this much more
 CONFIDENCE = 1.645  # standard errors taken off a measured recall
+
+Curve = list[list[float]]
 
 
 class Trial:
@@ -58,7 +61,7 @@ class Trial:
         """As `run`, for a plan that only scans. Alone, each query would be held up by the speed of memory."""
         found, dims = np.full((len(self.picks), plan.hits), np.nan), len(self.searchers[0].vector)
         vectors = np.frombuffer(self.vectors, np.float32).reshape(-1, dims)
-        size = min(16, 4 * plan.slice_size())
+        size = min(32, 8 * plan.slice_size())
         teams = [[Searcher(self.metric, dims) for _ in range(size)] for _ in range(self.workers.threads)]
 
         def work(thread: int, start: int, stop: int) -> None:
@@ -112,22 +115,23 @@ class Trial:
         vectors = np.frombuffer(self.vectors, np.float32).reshape(-1, self.selections[0].segment.struct.dims)
         return vectors[self.picks[usable]], 2 * tenth[usable] if self.metric == "cosine" else tenth[usable] ** 2
 
-    def curve(self, flags: int = 0) -> list[Any]:
-        """See `runtime.curve`. The trial is of one whole segment."""
-        return [[k, self.points(k, flags)] for k in KS]
+    def curve(self, known: dict[int, Curve] | None = None) -> list[Any]:
+        """See `runtime.curve`. The trial is of one whole segment. `known` has the points for some k already."""
+        return [[k, (known or {}).get(k) or self.points(k)] for k in KS]
 
-    def points(self, k: int, flags: int = 0, enough: float = ENOUGH) -> list[list[float]]:
+    def points(self, k: int) -> Curve:
         segment = self.selections[0].segment
-        recalls = np.zeros(len(self.picks))
-        points: list[list[float]] = []
+        asked = np.arange(len(self.picks))[:: -(-len(self.picks) // MANY_HITS_QUERIES) if k >= 100 else 1]
+        recalls = np.zeros(len(asked))
+        points: Curve = []
         effort, scored, reached = float(segment.method.least_effort or k), 0.0, 0.0
         step = STEP**2 if segment.method.least_effort else STEP  # their curves are smoother than a graph's
         most = segment.struct.nodes * min(0.99, 1.25 / segment.header.get("node_cost", SCATTER_COST))
-        while reached < enough and scored < most and effort < 64 * segment.struct.nodes:
+        while reached < ENOUGH and scored < most and effort < 64 * segment.struct.nodes:
             # A query that has all its answers keeps them at greater efforts. A few stay in, to measure the work.
-            which = (recalls < 1) | (np.arange(len(recalls)) % 16 == 0)
-            plan = Plan(self.selections, k, 1.0, {segment.method.effort: int(effort)}, flags | ADAPT)
-            recalls[which], scored = self.recalls(plan, which)
+            which = (recalls < 1) | (np.arange(len(recalls)) % 32 == 0)
+            plan = Plan(self.selections, k, 1.0, {segment.method.effort: int(effort)}, ADAPT)
+            recalls[which], scored = self.recalls(plan, asked[which])
             reached = recalls.mean()
             # One imagined miss keeps the bound below 1, however lucky the sample.
             padded = np.append(recalls, 1 - 1 / k**0.25)
@@ -137,8 +141,10 @@ class Trial:
                 points.append([int(effort), bound, round(max(scored, 1.0), 1)])
             elif reached > LEVELLED_OFF + 0.015 and effort > 8 * points[-1][0]:
                 break  # what is left hangs on the hidden nodes
+            else:
+                effort *= STEP
             effort = max(effort + 1, effort * step)
-        if reached >= enough and points[-1][1] < LEVELLED_OFF:  # for want of queries, not of recall
+        if reached >= ENOUGH and points[-1][1] < LEVELLED_OFF:  # for want of queries, not of recall
             more = (1 - points[-1][1]) / (1 - LEVELLED_OFF)
             points.append([int(points[-1][0] * more) + 1, LEVELLED_OFF, points[-1][2] * more])
         return points

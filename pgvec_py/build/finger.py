@@ -32,25 +32,25 @@ def calibrate_graph(draft: Draft, points: Points, links: Ids) -> None:
     segment.own.growth = out.values["growth"] = trial.growth()
 
     wanted, recall = draft.options.get("finger"), min(draft.spec.recall, 0.99)
+    known = {}
     if wanted is not False and points.values["stride"] and (links[:, 1] >= 0).sum() >= 32:
-        plain = None if wanted else _effort(trial, recall)
+        known = {} if wanted else {10: trial.points(10)}
+        plain = effort_for([[10, known[10]]], 10, recall) if known else None
         if wanted or (plain and _could_pay(points, links, *plain)):
             before = out.hold()
             basis = _learn_basis(points, links, draft.rng)
             arrays, values = _encode(draft, points, links, basis)
             segment.own.set(finger=library("finger").Finger(**arrays, **values))
-            if plain is None or _pays(trial, plain[0], recall):
+            screened = trial.points(10)
+            if plain is None or _pays(trial, plain[0], effort_for([[10, screened]], 10, recall)):
+                known = {10: screened}
                 out.values |= values
                 out.header["node_cost"] = NODE_COST
                 out.release()
             else:
                 segment.own.set(finger=library("finger").Finger())
                 out.release(back_to=before)
-    out.header["curve"] = trial.curve()
-
-
-def _effort(trial: Trial, recall: float) -> tuple[int, float] | None:
-    return effort_for([[10, trial.points(10, enough=recall + (1 - recall) / 2)]], 10, recall)
+    out.header["curve"] = trial.curve(known)
 
 
 def _could_pay(points: Points, links: Ids, effort: int, scored: float) -> bool:
@@ -60,8 +60,7 @@ def _could_pay(points: Points, links: Ids, effort: int, scored: float) -> bool:
     return (scored - UNSCREENED) * stride > LEAST_GAIN * effort * record and points.count * stride > CACHED
 
 
-def _pays(trial: Trial, plain: int, recall: float) -> bool:
-    screened = _effort(trial, recall)
+def _pays(trial: Trial, plain: int, screened: tuple[int, float] | None) -> bool:
     if screened is None:
         return False
     plans = [Plan(trial.selections, 10, 1.0, {"ef": e}, flags) for e, flags in ((screened[0], 0), (plain, NO_FINGER))]

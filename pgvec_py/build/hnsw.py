@@ -1,4 +1,4 @@
-"""Builds a multi-level graph, top level first. Each level starts as a copy of the one above and grows in batches."""
+"""Builds a multi-level graph, top level first."""
 
 from itertools import pairwise
 from typing import Any
@@ -7,15 +7,16 @@ import numpy as np
 
 from pgvec_py.build import finger
 from pgvec_py.build.draft import Draft
+from pgvec_py.build.leaves import GROUP_WIDTH, Leaves
 from pgvec_py.build.output import BLOCK_BYTES
 from pgvec_py.build.points import Ids, Points
+from pgvec_py.core.options import M, graph_candidates
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import bitmap
 
-M = 16
-EF_CONSTRUCTION = 48
 ALPHA = 1.03  # above 1 keeps a few more links, which raises the recall of hard queries
-BATCH_SHARE = 0.1  # of the nodes already in; nodes of one batch cannot link to each other
+LEAST_LINKS, LEAST_UPPER_LINKS = 5, 10
+TRIMMED_SHARE = 0.2  # of nodes, which may lose links so that all rows are narrower
 NO_IDS = np.empty(0, np.int32)
 
 
@@ -31,38 +32,36 @@ def build(draft: Draft) -> None:
     builder = _Builder(lift(draft, points) if draft.spec.metric == "ip" else points, draft)
 
     # A node's level is implied by its place in a random order: each level holds 1/m of the one below.
-    order = draft.rng.permutation(points.count).astype(np.int32)
     sizes = [points.count // m**level for level in range(32, 0, -1) if points.count // m**level > 1]
-    upper_nodes = order[: max(sizes, default=1)]
-    upper_links, above = np.empty((0, m), np.int32), np.full((1, m), -1, np.int32)
-    starts: list[int] = []
+    upper_nodes = draft.rng.choice(points.count, max(sizes, default=1), replace=False).astype(np.int32)
+    levels = [np.empty((0, m), np.int32)]
     draft.workers.begin("linking", sum(sizes) + points.count)
     for size in sizes:
-        level, links = builder.level(size, m, upper_nodes, _graph(m, upper_nodes, upper_links, starts))
-        links[: len(above), :m] = above
-        builder.grow(level, np.arange(size, dtype=np.int32), len(above))
-        above = links[:, :m]
-        starts.append(len(upper_links))
-        upper_links = np.concatenate([upper_links, above])
+        level = builder.link(size, m, upper_nodes, np.arange(len(levels[-1]), dtype=np.int32), levels[-1])
+        levels.append(builder.trim(level).copy())
+    upper = {
+        "upper_nodes": upper_nodes,
+        "upper_links": np.concatenate(levels),
+        "upper_starts": np.cumsum([len(links) for links in levels], dtype=np.int64)[:-1],
+    }
 
-    graph = _graph(m, upper_nodes, upper_links, starts)
-    level, links = builder.level(points.count, 2 * m, NO_IDS, graph)
-    links[upper_nodes, :m] = np.where(above < 0, -1, upper_nodes[above])
-    builder.grow(level, order, len(upper_nodes))
-    builder.connect(level, int(upper_nodes[0]))
+    above = np.where(levels[-1] < 0, -1, upper_nodes[levels[-1]])
+    level = builder.link(points.count, 2 * m, NO_IDS, upper_nodes[: len(above)], above)
+    if "m" not in draft.options:
+        level.degree = _usual_degree(level.held["links"])
+    links = builder.trim(level)
+    builder.connect(level, library("hnsw").Graph(upper_degree=m, **upper))
+    draft.out.values |= {"degree": level.degree, "upper_degree": m}
+    links = draft.out.add("links", links)
+    del level, builder
+    for name, array in upper.items():
+        draft.out.add(name, array)
+    finger.calibrate_graph(draft, points, links)
 
-    stored = draft.out.add("links", links[:, : 2 * m])
-    del level, links
-    for name in ("upper_nodes", "upper_links", "upper_starts"):
-        draft.out.add(name, graph.held[name])
-    draft.out.values |= {"degree": 2 * m, "upper_degree": m}
-    finger.calibrate_graph(draft, points, stored)
 
-
-def _graph(m: int, nodes: Ids, links: Ids, starts: list[int]) -> Any:
-    return library("hnsw").Graph(
-        upper_degree=m, upper_nodes=nodes, upper_links=links, upper_starts=np.array(starts, np.int64)
-    )
+def _usual_degree(links: Ids) -> int:
+    """The narrowest row that holds all the links of most nodes. Every node pays for the widest in memory."""
+    return next((degree for degree in (M, M * 3 // 2) if (links[:, degree] >= 0).mean() < TRIMMED_SHARE), 2 * M)
 
 
 def lift(draft: Draft, points: Points) -> Points:
@@ -83,49 +82,48 @@ def lift(draft: Draft, points: Points) -> Points:
 
 class _Builder:
     def __init__(self, points: Points, draft: Draft) -> None:
-        self.points, self.workers, self.kernels = points, draft.workers, library("hnsw_build")
-        self.width = draft.options.get("ef_construction", EF_CONSTRUCTION)
+        self.points, self.workers, self.scratch, self.kernels = (
+            points,
+            draft.workers,
+            draft.scratch,
+            library("hnsw_build"),
+        )
+        self.leaves = Leaves(points, -(-graph_candidates(draft.options) // GROUP_WIDTH) * GROUP_WIDTH)
         self.part = library("layout").Part(segment=points.struct())
         # Slices of some tens of milliseconds keep a cancel prompt.
-        self.slice = max(4, min(512, 2**24 // (self.width * (points.values["stride"] or 4 * points.dims))))
+        self.slice = max(16, 2**26 // (self.leaves.room * (points.values["stride"] or 4 * points.dims)))
 
-    def level(self, size: int, degree: int, names: Ids, graph: Any) -> tuple[Any, Ids]:
-        links = np.full((size, degree * 3 // 2), -1, np.int32)
-        level = self.kernels.Level(
-            part=self.part,
-            graph=graph,
-            above=graph.upper_starts_length,
-            names=names,
-            links=links,
-            room=links.shape[1],
-            degree=degree,
-            width=max(self.width, degree),
-            alpha=ALPHA,
-        )
-        return level, links
+    def link(self, count: int, degree: int, names: Ids, above_ids: Ids, above: Ids) -> Any:
+        """A level with each link in both directions, not yet trimmed. The level above lends it longer links."""
+        links, queries = self.leaves.candidates(count, names), self.points.queries
+        level = self.kernels.Level(part=self.part, names=names, links=links, room=links.shape[1], alpha=ALPHA)
+        level.set(degree=degree, least=min(degree, LEAST_UPPER_LINKS if len(names) else LEAST_LINKS))
+        self._over_ids(self.kernels.choose, level)
+        own = self.scratch.add("own links", links[:, :degree])
+        shards = list(pairwise(np.linspace(0, count, 1 + self.workers.threads).astype(int).tolist()))
+        for owners, table in ((np.arange(count, dtype=np.int32), own), (above_ids, above)):
+            for i in range(0, len(owners), 8 * self.slice):
+                some = owners[i : i + 8 * self.slice], table[i : i + 8 * self.slice]
+                self.workers.each(
+                    shards,
+                    lambda t, ids, some=some: self.kernels.link_back(queries[t], level, *some, *ids),  # type: ignore[misc]
+                )
+        return level
 
-    def grow(self, level: Any, order: Ids, done: int) -> None:
-        """Inserts order[done:]."""
-        while done < len(order):
-            # In the order of storage, one insertion finds in the cache what the last one touched.
-            batch = np.sort(order[done : done + max(1, min(int(done * BATCH_SHARE), 128 * self.slice))])
-            self._insert(level, batch, len(order))
-            done += len(batch)
-        spans = [(i, min(len(order), i + 16 * self.slice)) for i in range(0, len(order), 16 * self.slice)]
-        self.workers.each(spans, lambda t, span: self.kernels.trim(self.points.queries[t], level, *span))
+    def trim(self, level: Any) -> Ids:
+        self._over_ids(self.kernels.trim, level)
+        return level.held["links"][:, : level.degree]
 
-    def _insert(self, level: Any, batch: Ids, count: int) -> None:
-        queries, threads = self.points.queries, self.workers.threads
-        size = min(self.slice, max(32, len(batch) // (8 * threads)))
-        self.workers.ranges(len(batch), size, lambda t, i, j: self.kernels.insert(queries[t], level, batch[i:j]))
-        shards = pairwise(np.linspace(0, count, 1 + (2 * threads if len(batch) > 256 else 1)).astype(int).tolist())
-        self.workers.each(list(shards), lambda t, span: self.kernels.link_back(queries[t], level, batch, *span))
+    def _over_ids(self, kernel: Any, level: Any) -> None:
+        count = len(level.held["links"])
+        spans = [(i, min(count, i + self.slice)) for i in range(0, count, self.slice)]
+        self.workers.each(spans, lambda t, span: kernel(self.points.queries[t], level, *span))
 
-    def connect(self, level: Any, entry: int) -> None:
-        count = self.points.count
+    def connect(self, level: Any, graph: Any) -> None:
+        count, entry = self.points.count, int(graph.held["upper_nodes"][0])
         reached, stack = bitmap(count), np.empty(count, np.int32)
         if self.kernels.flood(level.held["links"], level.room, entry, reached, stack) < count:
-            for start in range(0, count, 4 * self.slice):
-                stop = min(count, start + 4 * self.slice)
-                self.kernels.connect(self.points.queries[0], level, reached, stack, start, stop)
+            for start in range(0, count, self.slice):
+                stop = min(count, start + self.slice)
+                self.kernels.connect(self.points.queries[0], level, graph, reached, stack, start, stop)
                 self.workers.tick()

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 MAX_K = 1_000_000
 MAX_EFFORT = 100_000_000
 TEXT_WIDTH = 512
+M, EF_CONSTRUCTION = 16, 48
 BM25_DEFAULTS: dict[str, Any] = {"language": "english", "k1": 1.2, "b": 0.75}
 
 # What each option takes: a type, a range of whole numbers, or a tuple of words.
@@ -33,6 +34,11 @@ OPTIONS: dict[str, Any] = {
     "construction": ("split", "online", "bottom_up"),
     **dict.fromkeys(("ef", "nprobe", "probes", "search_k"), range(1, MAX_EFFORT + 1)),
 }
+
+
+def graph_candidates(options: dict[str, Any]) -> int:
+    """How many candidates a node of a graph chooses its links from."""
+    return int(max(options.get("ef_construction", EF_CONSTRUCTION), 3 * options.get("m", M)))
 
 
 class Spec:

@@ -135,7 +135,7 @@ def fetch_vector(segment: Segment, node: int) -> None:
 
 
 @inline
-def _fetch_code(codes: U8, factors: F32, stride: int, node: int) -> None:
+def fetch_code(codes: U8, factors: F32, stride: int, node: int) -> None:
     prefetch(factors, 2 * node)
     prefetch(codes, node * stride)
     i = 64
@@ -185,7 +185,7 @@ def estimate_all(q: Query, segment: Segment, nodes: I32, start: int, count: int)
     ahead, fetched = 32 if stride <= 128 else 8, 0
     for i in range(0, count, 4):
         while fetched < min(count, i + ahead):
-            _fetch_code(codes, factors, stride, nodes[np.uint64(start + fetched)])
+            fetch_code(codes, factors, stride, nodes[np.uint64(start + fetched)])
             fetched += 1
         store(q.estimates, i, estimate_four(q, segment, nodes, start + i, start + count - 1))
 

@@ -160,11 +160,11 @@ def walk(
 
 
 @jit
-def descend(q: Query, part: Part, graph: Graph, levels: int) -> int:
-    """Walks greedily down the top `levels` levels, and returns where it ended as a place in upper_nodes."""
+def descend(q: Query, part: Part, graph: Graph) -> int:
+    """Walks greedily down the upper levels, and returns where it ended as a place in upper_nodes."""
     entry = 0
-    for level in range(levels):
-        links = graph.upper_links[graph.upper_starts[level] * graph.upper_degree :]
+    for start in graph.upper_starts:
+        links = graph.upper_links[start * graph.upper_degree :]
         walk(
             q, part, links, graph.upper_degree, graph.upper_nodes, entry, 1, 1, 1.0, 1.0, np.inf, 1, graph.finger, False
         )
@@ -189,7 +189,7 @@ def search(q: Query, part: Part) -> int:
     floor = max(12, int(width * thinning * math.sqrt(part.share)))
     room = min(int((4 * effort + 16) * thinning), segment.nodes)
 
-    entry = graph.upper_nodes[descend(q, part, graph, len(graph.upper_starts))]
+    entry = graph.upper_nodes[descend(q, part, graph)]
     names = graph.upper_nodes[:0]
     size = walk(
         q,

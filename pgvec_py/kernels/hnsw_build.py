@@ -1,7 +1,6 @@
-"""Builds one level of a graph in batches, with no locks and the same result on any number of threads.
+"""Turns candidates into one level of a graph, with no locks and the same result on any number of threads.
 
-`insert` searches the frozen graph for each new node and writes only that node's links. `link_back` then adds the
-reverse links, each thread to its own range of nodes.
+`choose` writes only each node's own links. `link_back` then adds the reverse links, each thread to a range of ids.
 """
 
 import numpy as np
@@ -13,16 +12,17 @@ from pgvec_py.kernels.hnsw import Graph, descend, id_of, walk
 from pgvec_py.kernels.layout import Part, Query
 from pgvec_py.kernels.simd import less, prefetch, splat
 
+LOOSENING, LOOSEST = 1.4, 2.5
+HOSTS = 48  # the beam that looks for a node to hang a lost one on
+
 
 class Level(Struct):
     part: Part
-    graph: Graph  # the finished levels above
-    above: int  # how many those are
     names: I32  # the node of each id; empty at the bottom
     links: I32  # ids x room, padded with -1
     room: int  # more than `degree`, so that a list is pruned once for many additions
     degree: int
-    width: int  # ef_construction
+    least: int  # a node with fewer links chooses again, less strictly: sparse graphs have dead ends
     alpha: float
 
 
@@ -40,7 +40,7 @@ def _count(level: Level, i: int) -> int:
 
 
 @jit
-def _select(q: Query, level: Level, owner: int, size: int) -> None:
+def _select(q: Query, level: Level, owner: int, size: int, alpha: float) -> int:
     """Links `owner` to each entry of the beam, nearest first, that no link kept before it is much closer to.
 
     With alpha above 1, a link with the owner's own code shadows only other such copies.
@@ -48,7 +48,7 @@ def _select(q: Query, level: Level, owner: int, size: int) -> None:
     segment, links, start, kept = level.part.segment, level.links, owner * level.room, 0
     nodes = q.touched
     for i in range(size):
-        other, limit = id_of(q.beam[i]), max(unpack(q.beam[i]) / level.alpha, 1e-37)
+        other, limit = id_of(q.beam[i]), max(unpack(q.beam[i]) / alpha, 1e-37)
         aim_at_node(q, segment, _node(level, other))
         shadowed = other == owner
         j = 0
@@ -65,6 +65,7 @@ def _select(q: Query, level: Level, owner: int, size: int) -> None:
                 break
     for j in range(kept, level.room):
         links[start + j] = -1
+    return kept
 
 
 @jit
@@ -75,53 +76,46 @@ def _prune(q: Query, level: Level, owner: int, count: int) -> None:
     estimate_all(q, level.part.segment, q.touched, 0, count)
     for j in range(count):
         insert_sorted(q.beam, j, pack(q.estimates[j], level.links[owner * level.room + j] << 2))
-    _select(q, level, owner, count)
-
-
-@jit
-def _search(q: Query, level: Level, entry: int) -> int:
-    part, width = level.part, level.width
-    return walk(
-        q,
-        part,
-        level.links,
-        level.room,
-        level.names,
-        entry,
-        width,
-        width,
-        1.0,
-        1.0,
-        np.inf,
-        1,
-        level.graph.finger,
-        False,
-    )
+    alpha = level.alpha
+    while _select(q, level, owner, count, alpha) < min(count, level.least) and alpha < LOOSEST:
+        alpha *= LOOSENING
 
 
 @kernel
-def insert(q: Query, level: Level, ids: I32) -> int:
-    for i in ids:
-        aim_at_node(q, level.part.segment, _node(level, i))
-        entry = descend(q, level.part, level.graph, level.above)
-        _select(q, level, i, _search(q, level, entry if len(level.names) else level.graph.upper_nodes[entry]))
+def choose(q: Query, level: Level, start: int, stop: int) -> int:
+    """Turns each row of candidates, which has gaps and repeats, into the node's own links."""
+    links, visited = level.links, q.visited
+    for owner in range(start, stop):
+        first, count = owner * level.room, 0
+        for j in range(first, first + level.room):
+            other = links[j]
+            if other >= 0:
+                links[first + count] = other
+                count += not has_bit(visited, other)
+                set_bit(visited, other)
+        for j in range(first, first + count):
+            visited[links[j] >> 6] = 0
+        _prune(q, level, owner, count)
     return 0
 
 
 @kernel
-def link_back(q: Query, level: Level, ids: I32, start: int, stop: int) -> int:
-    """Adds the reverse of each link that leads from `ids` to an id between `start` and `stop`."""
-    links, room = level.links, level.room
-    for i in ids:
-        for j in range(_count(level, i)):
-            if start <= links[i * room + j] < stop:
-                prefetch(links, links[i * room + j] * room)
-                prefetch(links, links[i * room + j] * room + 16)
-        for j in range(_count(level, i)):
-            other = links[i * room + j]
+def link_back(q: Query, level: Level, owners: I32, table: I32, start: int, stop: int) -> int:
+    """Adds the reverse of each link to an id between `start` and `stop`. `table` has a row for each owner."""
+    links, room, width = level.links, level.room, len(table) // len(owners)
+    for i in range(len(owners)):
+        for j in range((i + 1) * width, min(len(table), (i + 2) * width)):
+            if table[j] < 0:
+                break
+            prefetch(links, table[j] * room)
+        for j in range(i * width, (i + 1) * width):
+            other, count = table[j], 0
+            if other < 0:
+                break
             if start <= other < stop:
-                count = _count(level, other)
-                links[other * room + count] = i
+                while links[other * room + count] >= 0 and links[other * room + count] != owners[i]:
+                    count += 1
+                links[other * room + count] = owners[i]
                 if count + 1 == room:
                     _prune(q, level, other, room)
     return 0
@@ -155,15 +149,16 @@ def flood(links: I32, degree: int, origin: int, reached: I64, stack: I32) -> int
 
 
 @kernel
-def connect(q: Query, level: Level, reached: I64, stack: I32, start: int, stop: int) -> int:
+def connect(q: Query, level: Level, graph: Graph, reached: I64, stack: I32, start: int, stop: int) -> int:
     """Links to each node of the bottom level that the entry point does not reach, from a near one that it does."""
-    links, room, last = level.links, level.room, level.degree - 1
+    part, links, room, last = level.part, level.links, level.room, level.degree - 1
     for lost in range(start, stop):
         if has_bit(reached, lost):
             continue
-        aim_at_node(q, level.part.segment, lost)
-        entry = level.graph.upper_nodes[descend(q, level.part, level.graph, level.above)]
-        size = _search(q, level, entry if has_bit(reached, entry) else level.graph.upper_nodes[0])
+        aim_at_node(q, part.segment, lost)
+        entry = graph.upper_nodes[descend(q, part, graph)]
+        entry = entry if has_bit(reached, entry) else graph.upper_nodes[0]
+        size = walk(q, part, links, room, level.names, entry, HOSTS, HOSTS, 1.0, 1.0, np.inf, 1, graph.finger, False)
         host = id_of(q.beam[0])
         for i in range(min(size, 8) - 1, -1, -1):
             if links[id_of(q.beam[i]) * room + last] < 0:

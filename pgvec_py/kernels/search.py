@@ -5,7 +5,7 @@ from pgvec_py.kernels.codes import aim
 from pgvec_py.kernels.hits import begin, finish
 from pgvec_py.kernels.layout import Query, part_at, query_at
 from pgvec_py.kernels.rows import VALID, decode
-from pgvec_py.kernels.scan import BLOCK, scan
+from pgvec_py.kernels.scan import scan, scan_for_all
 from pgvec_py.kernels.simd import move
 
 
@@ -25,16 +25,14 @@ def run(q: Query, plan: I64) -> int:
 
 @kernel
 def scan_together(queries: I64, plan: I64) -> int:
-    """Exact search for the queries at these addresses, which share each block of nodes while it is in the cache."""
+    """Exact search for the queries at these addresses."""
     for query in queries:
         begin(query_at(query))
     for address in plan:
         part = part_at(address)
         for query in queries:
             aim(query_at(query), part.segment)
-        for start in range(0, part.segment.nodes, BLOCK):
-            for query in queries:
-                scan(query_at(query), part, start, min(start + BLOCK, part.segment.nodes))
+        scan_for_all(queries, part)
     for query in queries:
         finish(query_at(query))
     return 0

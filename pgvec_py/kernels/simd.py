@@ -1,7 +1,7 @@
 """Vector registers for kernels: `load`, arithmetic operators, reductions and a few byte instructions.
 
-Everything is plain LLVM vector code but for `dot_bytes` and `look_up`, which name an instruction only where the target
-has it: an unsupported intrinsic aborts the process.
+Everything is plain LLVM vector code but for the byte instructions, which are named only where the target has
+them: an unsupported intrinsic aborts the process.
 """
 
 import operator
@@ -165,9 +165,18 @@ def absolute(_: Any, vector: Any) -> Any:
     )
 
 
+def _compare(builder: Any, kind: Vector, relation: str, args: Any) -> Any:
+    return (builder.fcmp_ordered if kind.real else builder.icmp_signed)(relation, *args)
+
+
 @primitive
 def maximum(_: Any, left: Any, right: Any) -> Any:
-    return left(left, right), lambda context, builder, _, args: builder.select(builder.fcmp_ordered(">", *args), *args)
+    return left(left, right), lambda _, builder, __, args: builder.select(_compare(builder, left, ">", args), *args)
+
+
+@primitive
+def minimum(_: Any, left: Any, right: Any) -> Any:
+    return left(left, right), lambda _, builder, __, args: builder.select(_compare(builder, left, "<", args), *args)
 
 
 @primitive
@@ -243,8 +252,7 @@ def less(_: Any, left: Any, right: Any) -> Any:
     """An int whose bit i is set where left[i] < right[i]."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        compare = builder.fcmp_ordered if left.real else builder.icmp_signed
-        return builder.zext(builder.bitcast(compare("<", *args), ir.IntType(left.lanes)), WORD)
+        return builder.zext(builder.bitcast(_compare(builder, left, "<", args), ir.IntType(left.lanes)), WORD)
 
     return types.int64(left, right), generate
 
@@ -269,6 +277,20 @@ def dot_bytes(_: Any, sums: Any, codes: Any, query: Any) -> Any:
         value = builder.add(_pick(builder, value, range(0, BYTES, 2)), _pick(builder, value, range(1, BYTES, 2)))
         value = builder.add(_pick(builder, value, range(LANES)), _pick(builder, value, range(LANES, 2 * LANES)))
         return builder.add(args[0], value)
+
+    return sums(sums, codes, query), generate
+
+
+@primitive
+def dot_pairs(_: Any, sums: Any, codes: Any, query: Any) -> Any:
+    """`sums` (16 of int16, which wrap) plus the products of 32 codes below 128 with 32 signed bytes, in pairs."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if "avx2" in _FLAGS:
+            return builder.add(args[0], _call(builder, "llvm.x86.avx2.pmadd.ub.sw", args[0].type, *args[1:]))
+        wide = ir.VectorType(ir.IntType(16), 32)
+        value = builder.mul(builder.zext(args[1], wide), builder.sext(args[2], wide))
+        return builder.add(args[0], builder.add(*(_pick(builder, value, range(odd, 32, 2)) for odd in (0, 1))))
 
     return sums(sums, codes, query), generate
 

@@ -10,7 +10,7 @@ import plpy
 
 from pgvec_py.core import vectors
 from pgvec_py.core.methods import method_named
-from pgvec_py.core.options import Spec
+from pgvec_py.core.options import EF_CONSTRUCTION, Spec, graph_candidates
 from pgvec_py.runtime.files import CacheFile
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.workers import Workers, signals_blocked
@@ -30,9 +30,8 @@ MOST_PART = 100_000_000  # the kernels number nodes in 30 bits
 
 def part_rows(spec: Spec) -> int:
     """How many rows can be built together within maintenance_work_mem."""
-    row_bytes = method_named("ivf" if spec.method == "auto" else spec.method).row_bytes + 12 * max(
-        0, spec.options.get("m", 0) - 16
-    )
+    row_bytes = method_named("ivf" if spec.method == "auto" else spec.method).row_bytes
+    row_bytes += 5 * max(0, graph_candidates(spec.options) - EF_CONSTRUCTION)
     return max(LEAST_PART, min(MOST_PART, backend.maintenance_memory() // row_bytes))
 
 

@@ -1,0 +1,94 @@
+"""Gives each node of a level its candidate links; see `kernels.leaves`. The idea is PiPNN's (Rubel and others, 2026).
+
+Comparing a pair inside a leaf costs a twentieth of reaching one by a walk, so this beats inserting node by node.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgvec_py.build.points import Ids, Points
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.memory import allocate
+
+LEAF = 512
+FAN = 3  # leaves that a member of a group joins
+GROUP_WIDTH = 4 * FAN  # candidates from each group
+GROUP_LEADERS, MOST_LEADERS = 128, 1024
+GROUP = 1 << 15  # the most members that one call takes, which keeps a cancel prompt
+
+Slots = NDArray[np.int64]
+
+
+class Leaves:
+    def __init__(self, points: Points, room: int) -> None:
+        """`room`, a multiple of GROUP_WIDTH, is the number of candidates for each node."""
+        self.points, self.workers, self.room, self.kernels = points, points.workers, room, library("leaves")
+        self.most = max(2 * LEAF, min(points.count, GROUP * 512 // max(512, points.dims)))
+        self.scratch = [self._scratch() for _ in range(self.workers.threads)]
+
+    def _scratch(self) -> Any:
+        stride, rows, members = -(-self.points.dims // 8) * 8, MOST_LEADERS + 4, FAN * self.most
+        tiles = library("tiles").Tiles(
+            segment=self.points.struct(),
+            stride=stride,
+            centre=allocate(stride, "f"),
+            row=allocate(stride, "f"),
+            codes=allocate(rows * stride),
+            factors=allocate(2 * rows, "f"),
+            sums=allocate(rows, "i"),
+            lanes=allocate(4 * stride, "i"),
+            lane_factors=allocate(32, "f"),
+            best=allocate(16 * LEAF, "i"),
+        )
+        return self.kernels.Leaves(
+            tiles=tiles,
+            room=self.room,
+            leaf=LEAF,
+            **{name: allocate(members + 1, "q") for name in ("slots", "spare", "stack")},
+            nodes=allocate(self.most, "i"),
+            leaders=allocate(GROUP_LEADERS, "i"),
+            places=allocate(max(members, LEAF * LEAF), "i"),
+            ends=allocate(GROUP_LEADERS, "q"),
+        )
+
+    def candidates(self, count: int, names: Ids) -> Ids:
+        """A row for each id, with repeats, and with -1 in gaps. `names` has the node of each id, unless it is empty."""
+        links = np.full((count, self.room), -1, np.int32)
+        for leaves in self.scratch:
+            leaves.set(names=names, links=links)
+        everyone, fan = np.arange(count) * self.room, self.room // GROUP_WIDTH
+        if count <= LEAF:
+            self.kernels.fill(self.scratch[0], everyone, self.room, 1)
+            return links
+        # Both splits then have about as many leaders for each copy that they make.
+        waiting, groups = self._split(everyone, fan, int(fan * (count / 120) ** 0.5)), []
+        while waiting:
+            group = waiting.pop()
+            if len(group) > self.most:
+                waiting += self._split(group, 1, 2 * len(group) // self.most)
+            elif len(group):
+                groups.append(group)
+
+        def fill(thread: int, group: Slots) -> None:
+            self.kernels.fill(self.scratch[thread], group, GROUP_WIDTH, FAN)
+            self.workers.done += len(group) // fan
+
+        self.workers.each(sorted(groups, key=len, reverse=True), fill)
+        return links
+
+    def _split(self, slots: Slots, fan: int, wanted: int) -> list[Slots]:
+        nodes, places = np.empty(len(slots), np.int32), np.empty((len(slots), fan), np.int32)
+        leaders = np.empty(min(MOST_LEADERS, max(3 * fan, wanted)), np.int32)
+        self.kernels.list_nodes(self.scratch[0], slots, nodes)
+        self.kernels.pick_leaders(nodes, leaders)
+
+        def assign(thread: int, part: slice) -> None:
+            library("tiles").nearest(self.scratch[thread].held["tiles"], nodes[part], leaders, fan, places[part])
+
+        step = self.most // 4
+        self.workers.each([slice(i, i + step) for i in range(0, len(slots), step)], assign)
+        out, ends = np.empty(places.size, np.int64), np.empty(len(leaders), np.int64)
+        self.kernels.scatter(slots, places, GROUP_WIDTH, out, ends)
+        return np.split(out, ends[:-1])

@@ -1,0 +1,158 @@
+"""Finds each of some nodes' nearest among others, roughly, at a tenth of the cost of `codes.estimate` for each pair.
+
+Both sides are coded afresh around the targets' own centre, with a length of at most LENGTH. Their products then fit 16
+bits, whatever wraps around on the way. Each lane of a register is one source, so its best targets are kept with no
+branch and no sum across lanes.
+"""
+
+import math
+
+import numpy as np
+
+from pgvec_py.kernels.abi import F32, I8, I32, Struct, inline, jit, kernel
+from pgvec_py.kernels.codes import MIDDLE, fetch_code, fetch_vector
+from pgvec_py.kernels.distance import ZERO
+from pgvec_py.kernels.layout import Segment
+from pgvec_py.kernels.simd import (
+    absolute,
+    convert,
+    dot_pairs,
+    largest,
+    load,
+    maximum,
+    minimum,
+    move,
+    reinterpret,
+    splat,
+    store,
+    total,
+    view,
+)
+
+LENGTH = 172
+SOURCES = 16  # in a tile
+PLACES = 4096  # targets at most: a place takes the low bits of a score
+
+
+class Tiles(Struct):
+    """One thread's scratch space."""
+
+    segment: Segment
+    stride: int  # the dimensions, rounded up to a multiple of 8
+    centre: F32
+    row: F32
+    codes: I8  # a row for each target, three spare ones, and one for a source
+    factors: F32  # by row: the scale, and the squared length
+    sums: I32  # by row
+    lanes: I32  # a tile's sources, four dimensions of each in turn
+    lane_factors: F32
+    best: I32  # k x SOURCES
+
+
+@inline
+def _read(tiles: Tiles, node: int) -> None:
+    segment, row = tiles.segment, tiles.row
+    if segment.stride == 0:
+        move(row, 0, segment.vectors, node * segment.dims, segment.dims)
+        return
+    codes, scale = segment.codes, segment.factors[2 * node]
+    for i in range(0, tiles.stride, 8):
+        store(
+            row, i, (convert(convert(load(codes, node * segment.stride + i, 8), np.int32), np.float32) - MIDDLE) * scale
+        )
+
+
+@jit
+def _code(tiles: Tiles, nodes: I32, i: int, place: int) -> None:
+    segment, row, centre, codes, stride = tiles.segment, tiles.row, tiles.centre, tiles.codes, tiles.stride
+    ahead = nodes[min(i + 2, len(nodes) - 1)]
+    if segment.stride:
+        fetch_code(segment.codes, segment.factors, segment.stride, ahead)
+    else:
+        fetch_vector(segment, ahead)
+    _read(tiles, nodes[i])
+    peaks = squares = splat(ZERO, 8)
+    for j in range(0, stride, 8):
+        part = load(row, j, 8) - load(centre, j, 8)
+        peaks, squares = maximum(peaks, absolute(part)), squares + part * part
+    scale = np.float32(max(largest(peaks) / (MIDDLE - 1), math.sqrt(total(squares)) / LENGTH, 1e-30))
+    sums = splat(np.int32(0), 8)
+    for j in range(0, stride, 8):
+        whole = convert((load(row, j, 8) - load(centre, j, 8)) * (1 / scale), np.int32)
+        store(codes, place * stride + j, convert(whole, np.int8))
+        sums += whole
+    tiles.factors[2 * place], tiles.factors[2 * place + 1], tiles.sums[place] = scale, total(squares), total(sums)
+
+
+@jit
+def _code_targets(tiles: Tiles, targets: I32) -> None:
+    centre, count = tiles.centre, min(len(targets), 8)
+    centre[:] = 0
+    for i in range(count):
+        _read(tiles, targets[i * len(targets) // count])
+        for j in range(0, tiles.stride, 8):
+            store(centre, j, load(centre, j, 8) + load(tiles.row, j, 8) * (1 / count))
+    for i in range(len(targets)):
+        _code(tiles, targets, i, i)
+
+
+@inline
+def _keep(tiles: Tiles, sums: I32, half: int, place: int, k: int) -> None:
+    """Scores a target for half of the tile, and sorts it into each source's best."""
+    pairs = reinterpret(sums, np.int32)
+    products = convert(pairs + ((pairs - MIDDLE * tiles.sums[place]) << 16), np.float32)
+    scores = load(tiles.lane_factors, SOURCES + half, 8) + tiles.factors[2 * place + 1]
+    scores -= products * load(tiles.lane_factors, half, 8) * tiles.factors[2 * place]
+    entry, best = (reinterpret(scores, np.int32) & -PLACES) + place, tiles.best
+    i = half
+    while i < k * SOURCES:
+        old = load(best, i, 8)
+        store(best, i, minimum(old, entry))
+        entry = maximum(old, entry)
+        i += SOURCES
+
+
+@jit
+def _score(tiles: Tiles, count: int, k: int) -> None:
+    words, lanes, width = view(tiles.codes, np.int32), view(tiles.lanes, np.uint8), tiles.stride >> 2
+    tiles.best[: k * SOURCES] = 0x7FFFFFFF
+    for first in range(0, count, 4):
+        a = b = c = d = e = f = g = h = splat(np.int16(0), 16)
+        for j in range(width):
+            low, high = load(lanes, 64 * j, 32), load(lanes, 64 * j + 32, 32)
+            four = reinterpret(splat(words[np.uint64(first * width + j)], 8), np.int8)
+            a, b = dot_pairs(a, low, four), dot_pairs(b, high, four)
+            four = reinterpret(splat(words[np.uint64((first + 1) * width + j)], 8), np.int8)
+            c, d = dot_pairs(c, low, four), dot_pairs(d, high, four)
+            four = reinterpret(splat(words[np.uint64((first + 2) * width + j)], 8), np.int8)
+            e, f = dot_pairs(e, low, four), dot_pairs(f, high, four)
+            four = reinterpret(splat(words[np.uint64((first + 3) * width + j)], 8), np.int8)
+            g, h = dot_pairs(g, low, four), dot_pairs(h, high, four)
+        for place, left, right in ((first, a, b), (first + 1, c, d), (first + 2, e, f), (first + 3, g, h)):
+            if place < count:
+                _keep(tiles, left, 0, place, k)
+                _keep(tiles, right, 8, place, k)
+
+
+@kernel
+def nearest(tiles: Tiles, sources: I32, targets: I32, k: int, places: I32) -> int:
+    """For each source, the places of its k nearest targets, nearest first. With no sources, the targets are those."""
+    _code_targets(tiles, targets)
+    words, lanes, width = view(tiles.codes, np.uint32), tiles.lanes, tiles.stride >> 2
+    count = len(sources) or len(targets)
+    for first in range(0, count, SOURCES):
+        size = min(SOURCES, count - first)
+        for lane in range(size):
+            place = len(targets) + 3 if len(sources) else first + lane
+            if len(sources):
+                _code(tiles, sources, first + lane, place)
+            for j in range(width):  # adds MIDDLE to each byte
+                word = words[np.uint64(place * width + j)]
+                lanes[np.uint64(SOURCES * j + lane)] = word & 0x7F7F7F7F ^ 0x40404040
+            tiles.lane_factors[lane] = tiles.factors[2 * place] / 32768
+            tiles.lane_factors[SOURCES + lane] = tiles.factors[2 * place + 1]
+        _score(tiles, len(targets), k)
+        for lane in range(size):
+            for j in range(k):
+                places[(first + lane) * k + j] = min(tiles.best[SOURCES * j + lane] & PLACES - 1, len(targets) - 1)
+    return 0
