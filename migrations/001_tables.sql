@@ -50,9 +50,20 @@ CREATE TABLE pgvec._changes (
 CREATE INDEX ON pgvec._changes (index_id, xid, seq);
 ALTER TABLE pgvec._changes REPLICA IDENTITY FULL;
 
--- Keys come as `ids` where they are integers, else as `keys`. Distances are the bits of a float8: PL/Python converts
--- values through text, which takes far longer for a float than for an integer.
-CREATE TYPE pgvec._hits AS (ids bigint[], keys text[], distances bigint[]);
+-- The body of a bigint[] or float8[] datum with one axis, and 112 spare bytes. PL/Python would convert an array's
+-- elements through text. The check is what makes pgvec._integers and pgvec._floats safe to call. The spare bytes keep the
+-- value from being stored with a short header, so fields of this type that start a row are aligned as arrays must be.
+CREATE DOMAIN pgvec._packed AS bytea CHECK (
+    CASE WHEN substr(VALUE, 1, 12) IN (decode('010000000000000014000000', 'hex'), decode('0100000000000000bd020000', 'hex'))
+        AND substr(VALUE, 17, 4) = decode('01000000', 'hex')
+    THEN length(VALUE) = 132 + 8 * get_byte(VALUE, 12) + 2048 * get_byte(VALUE, 13) + 524288 * get_byte(VALUE, 14)
+        + 134217728::bigint * get_byte(VALUE, 15)
+    ELSE VALUE IS NULL END
+);
+
+-- Keys come as `ids` where they are integers, else as `keys`.
+CREATE TYPE pgvec._hits AS (distances pgvec._packed, ids pgvec._packed, keys text[]);
 CREATE TYPE pgvec._pairs AS (
-    source_ids bigint[], source_keys text[], ids bigint[], keys text[], distances bigint[], ranks integer[]
+    source_ids pgvec._packed, ranks pgvec._packed, distances pgvec._packed, ids pgvec._packed, keys text[],
+    source_keys text[]
 );

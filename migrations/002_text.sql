@@ -1,5 +1,7 @@
 -- As pgvec._hits, for a hybrid search. A rank is NULL where that side did not find the row.
-CREATE TYPE pgvec._fused AS (ids bigint[], keys text[], scores bigint[], vector_ranks integer[], text_ranks integer[]);
+CREATE TYPE pgvec._fused AS (
+    scores pgvec._packed, ids pgvec._packed, keys text[], vector_ranks integer[], text_ranks integer[]
+);
 
 -- The body of a real[] datum with one axis and no NULLs. The check is what makes pgvec._reals safe to call.
 CREATE DOMAIN pgvec._reals_body AS bytea CHECK (

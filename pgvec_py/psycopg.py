@@ -120,6 +120,10 @@ def explain(
     return _rows(conn, _one_query("explain", index, query, k, arguments))[0][0]
 
 
+def _unpacked(field: bytes, dtype: str) -> NDArray[Any]:
+    return np.frombuffer(memoryview(field)[len(vectors.header(0)) : -len(vectors.PADDING)], dtype)
+
+
 def _batch(index: str, queries: ArrayLike, k: int, arguments: Searching) -> tuple[Call, Callable[..., Matrices]]:
     matrix, key = numbers(queries, 2), arguments.get("key_type", int)
     if k is None:
@@ -129,18 +133,18 @@ def _batch(index: str, queries: ArrayLike, k: int, arguments: Searching) -> tupl
     def shape(blocks: list[Any]) -> Matrices:
         ids = np.full((len(matrix), k), -1 if key is int else None, np.int64 if key is int else object)
         distances = np.full(ids.shape, np.inf)
-        for query_numbers, integers, texts, found in blocks:
+        for query_numbers, _, found, integers, texts, _ in blocks:
             # The hits come query by query, so each query's fill the start of its row.
-            row = np.frombuffer(query_numbers, "<i8") - 1
+            row = _unpacked(query_numbers, "<i8") - 1
             if len(row):
                 rows = slice(row[0], row[-1] + 1)
                 filled = np.arange(k) < np.bincount(row - row[0])[:, None]
-                ids[rows][filled] = np.frombuffer(integers, "<i8") if key is int else list(map(key, texts))
-                distances[rows][filled] = np.frombuffer(found, "<f8")
+                ids[rows][filled] = _unpacked(integers, "<i8") if key is int else list(map(key, texts))
+                distances[rows][filled] = _unpacked(found, "<f8")
         return ids, distances
 
     required = {"index": index, "datum": datum, "asked": sql_key_type(key)}
-    return call("_search_packed", required, {"k": k, **arguments, "key_type": None}), shape
+    return call("_search_batch", required, {"k": k, **arguments, "key_type": None}), shape
 
 
 def search_batch(

@@ -1,17 +1,20 @@
 GRANT USAGE ON SCHEMA pgvec TO PUBLIC;
 
--- The body of an array's datum, at the cost of one copy. array_send would call a function for each element.
+-- These give a value another type: an array as its datum's body, and back. array_send would call a function for each
+-- element. float8abs returns a pointer as it is, and every statement finds an internal function by a linear search of
+-- PostgreSQL's list, in which it comes ten times as early as any function that is meant to return its argument.
 CREATE OR REPLACE FUNCTION pgvec._raw(anyarray) RETURNS bytea
-IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'byteasend';
-
--- The float8 that has these bits, added to zero. Every statement finds an internal function by a linear search of
--- PostgreSQL's list, in which float8pl comes ten times as early as any function that just returns its argument.
-CREATE OR REPLACE FUNCTION pgvec._float(bits bigint, zero float8 DEFAULT 0) RETURNS float8
-IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'float8pl';
+IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'float8abs';
+CREATE OR REPLACE FUNCTION pgvec._reals(pgvec._reals_body) RETURNS real[]
+IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'float8abs';
+CREATE OR REPLACE FUNCTION pgvec._integers(pgvec._packed) RETURNS bigint[]
+IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'float8abs';
+CREATE OR REPLACE FUNCTION pgvec._floats(pgvec._packed) RETURNS float8[]
+IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'float8abs';
 
 -- A vector, or a 2-D array of them, in any form that users write. These are inlined, so they cannot pin search_path.
 CREATE OR REPLACE FUNCTION pgvec._array_datum(real[]) RETURNS bytea
-IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'byteasend';
+IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'float8abs';
 DO $$
 DECLARE
     element text;
@@ -63,6 +66,9 @@ DO $$
 DECLARE
     own regclass;
     grantee text;
+    unmarked constant text := $if$ current_setting('pgvec.own_write', true) IS DISTINCT FROM 'on' $if$;
+    discard constant text := 'CREATE OR REPLACE TRIGGER %s BEFORE %s ON %s FOR EACH ROW WHEN (%s)
+        EXECUTE FUNCTION pgvec._discard(); ALTER TABLE %3$s ENABLE REPLICA TRIGGER %1$s';
 BEGIN
     FOREACH own IN ARRAY '{pgvec._indexes, pgvec._segments, pgvec._chunks, pgvec._changes}'::regclass[] LOOP
         EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', own);
@@ -72,10 +78,9 @@ BEGIN
         LOOP
             EXECUTE format('REVOKE ALL ON %s FROM %s', own, grantee);
         END LOOP;
-        EXECUTE format($trigger$
-            CREATE OR REPLACE TRIGGER discard BEFORE INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW
-            WHEN (current_setting('pgvec.own_write', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION pgvec._discard()
-        $trigger$, own);
-        EXECUTE format('ALTER TABLE %s ENABLE REPLICA TRIGGER discard', own);
+        EXECUTE format(discard, 'discard', 'UPDATE OR DELETE', own, unmarked);
+        -- Marking each row of the log would slow every write; its transaction tells where it came from.
+        EXECUTE format(discard, 'discard_new', 'INSERT', own,
+            CASE WHEN own = 'pgvec._changes'::regclass THEN 'NEW.xid <> pg_current_xact_id()' ELSE unmarked END);
     END LOOP;
 END $$;

@@ -1,13 +1,13 @@
 CREATE OR REPLACE FUNCTION pgvec._distance(a bytea, b bytea, metric text) RETURNS float8
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE plpython3u AS $python$ arithmetic.distance(a, b, metric) $python$;
 
-CREATE OR REPLACE FUNCTION pgvec._add(a bytea, b bytea, factor float8) RETURNS real[]
+CREATE OR REPLACE FUNCTION pgvec._add(a bytea, b bytea, factor float8) RETURNS pgvec._reals_body
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE plpython3u AS $python$ arithmetic.add(a, b, factor) $python$;
 
-CREATE OR REPLACE FUNCTION pgvec._scale(a bytea, factor float8) RETURNS real[]
+CREATE OR REPLACE FUNCTION pgvec._scale(a bytea, factor float8) RETURNS pgvec._reals_body
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE plpython3u AS $python$ arithmetic.scale(a, factor) $python$;
 
-CREATE OR REPLACE FUNCTION pgvec._normalize(a bytea) RETURNS real[]
+CREATE OR REPLACE FUNCTION pgvec._normalize(a bytea) RETURNS pgvec._reals_body
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE plpython3u AS $python$ arithmetic.normalize(a) $python$;
 
 CREATE OR REPLACE FUNCTION pgvec._norm(a bytea) RETURNS float8
@@ -42,7 +42,8 @@ BEGIN
                 ('subtract', 'real[]', '_add', '-1', 'Difference of two vectors')
             LOOP
                 EXECUTE format(template, f.column1, format('a %s, b %s', a, b), f.column2,
-                    format('SELECT pgvec.%s(pgvec._datum(a), pgvec._datum(b), %s)', f.column3, f.column4), f.column5);
+                    format('SELECT %s(pgvec.%s(pgvec._datum(a), pgvec._datum(b), %s))',
+                        CASE f.column2 WHEN 'real[]' THEN 'pgvec._reals' END, f.column3, f.column4), f.column5);
             END LOOP;
         END LOOP;
         FOR f IN VALUES
@@ -54,7 +55,8 @@ BEGIN
         LOOP
             EXECUTE format(template, f.column1,
                 concat(CASE f.column1 WHEN '_add_to_mean' THEN 'sums bytea, ' END, 'a ', a, f.column2),
-                f.column3, 'SELECT pgvec.' || f.column4, f.column5);
+                f.column3,
+                format('SELECT %s(pgvec.%s)', CASE f.column3 WHEN 'real[]' THEN 'pgvec._reals' END, f.column4), f.column5);
         END LOOP;
         EXECUTE format('CREATE OR REPLACE AGGREGATE pgvec.mean(%1$s)
             (SFUNC = pgvec._add_to_mean, STYPE = bytea, FINALFUNC = pgvec._mean, PARALLEL = SAFE);

@@ -3,13 +3,17 @@
 
 -- Logs a key. Now and then it returns true, which queues `_upkeep` for the end of the statement. Anyone may call it,
 -- since a key logged for no reason only makes readers look that row up again.
+-- It names every schema, because a SET clause would cost each write more than its check does.
 CREATE OR REPLACE FUNCTION pgvec._note(rel oid, tag integer, key text) RETURNS boolean
-STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET pgvec.own_write = on LANGUAGE plpgsql AS $$
+STRICT SECURITY DEFINER LANGUAGE plpgsql AS $$
 DECLARE
-    here constant pg_lsn := pg_current_wal_insert_lsn();
+    here constant pg_catalog.pg_lsn := pg_catalog.pg_current_wal_insert_lsn();
 BEGIN
-    INSERT INTO pgvec._changes VALUES (rel::bigint << 31 | tag, pg_current_xact_id(), here, key);
-    RETURN pg_lsn_hash(here) & 127 = 0;
+    INSERT INTO pgvec._changes VALUES (
+        pg_catalog.int8or(pg_catalog.int8shl(pg_catalog.int8(rel), 31), pg_catalog.int8(tag)),
+        pg_catalog.pg_current_xact_id(), here, key
+    );
+    RETURN pg_catalog.int4eq(pg_catalog.int4and(pg_catalog.pg_lsn_hash(here), 127), 0);
 END $$;
 
 -- The length of an index that was made with none. The first vector that its table is given fixes it.
@@ -36,24 +40,50 @@ END $$;
 CREATE OR REPLACE FUNCTION pgvec._refuse(rel oid, tag integer, key text, vector bytea, dims integer) RETURNS void
 STABLE STRICT LANGUAGE plpython3u AS $python$ triggers.refuse(rel, tag, key, vector, dims) $python$;
 
--- Returns `key`, unless the vector is faulty. NaN sorts above every number, and a NULL element makes ALL unknown.
-CREATE OR REPLACE FUNCTION pgvec._checked(key text, vector anyarray, rel oid, tag integer, dims integer) RETURNS text
-LANGUAGE plpgsql AS $$
+-- `limit #> x` and `limit #<= x` compare the bits of a real with a signed and an unsigned integer. Against the bits of
+-- the two infinities, that finds those and NaN in a third of the time that comparing floats takes.
+CREATE OR REPLACE FUNCTION pgvec._bits_above(integer, real) RETURNS boolean
+IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'int4gt';
+CREATE OR REPLACE FUNCTION pgvec._bits_at_most(integer, real) RETURNS boolean
+IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'oidle';
+DO $$
 BEGIN
-    IF vector IS NULL THEN
-        RETURN key;
-    ELSIF dims OPERATOR(pg_catalog.=) 0 THEN
-        dims := pgvec._length(rel, tag, pg_catalog.cardinality(vector));
+    IF to_regoperator('pgvec.#>(integer, real)') IS NULL THEN
+        CREATE OPERATOR pgvec.#> (FUNCTION = pgvec._bits_above, LEFTARG = integer, RIGHTARG = real);
+        CREATE OPERATOR pgvec.#<= (FUNCTION = pgvec._bits_at_most, LEFTARG = integer, RIGHTARG = real);
     END IF;
-    IF (pg_catalog.array_ndims(vector) OPERATOR(pg_catalog.=) 1
-        AND pg_catalog.cardinality(vector) OPERATOR(pg_catalog.=) dims
-        AND '3.4028235677973366e38'::double precision OPERATOR(pg_catalog.>) ALL (vector)
-        AND '-3.4028235677973366e38'::double precision OPERATOR(pg_catalog.<) ALL (vector)) IS NOT TRUE
-    THEN
-        PERFORM pgvec._refuse(rel, tag, key, pgvec._raw(vector), dims);
-    END IF;
-    RETURN key;
 END $$;
+
+-- Returns `key`, unless the vector is faulty. A NULL element makes ALL and ANY unknown.
+DO $do$
+DECLARE
+    kind record;
+BEGIN
+    FOR kind IN VALUES
+        ('real[]', '2139095040 OPERATOR(pgvec.#>) ALL (vector) AND NOT -8388608 OPERATOR(pgvec.#<=) ANY (vector)'),
+        ('float8[]', $$ '3.4028235677973366e38'::double precision OPERATOR(pg_catalog.>) ALL (vector)
+            AND '-3.4028235677973366e38'::double precision OPERATOR(pg_catalog.<) ALL (vector) $$)
+    LOOP
+        EXECUTE format($f$
+            CREATE OR REPLACE FUNCTION pgvec._checked(key text, vector %s, rel oid, tag integer, dims integer)
+            RETURNS text LANGUAGE plpgsql AS $$
+            BEGIN
+                IF vector IS NULL OR pg_catalog.array_ndims(vector) OPERATOR(pg_catalog.=) 1
+                    AND pg_catalog.cardinality(vector) OPERATOR(pg_catalog.=) dims AND %s
+                THEN
+                    RETURN key;
+                END IF;
+                IF dims OPERATOR(pg_catalog.=) 0 THEN
+                    dims := pgvec._length(rel, tag, pg_catalog.cardinality(vector));
+                    IF dims OPERATOR(pg_catalog.>) 0 THEN
+                        RETURN pgvec._checked(key, vector, rel, tag, dims);
+                    END IF;
+                END IF;
+                PERFORM pgvec._refuse(rel, tag, key, pgvec._raw(vector), dims);
+                RETURN key;
+            END $$ $f$, kind.column1, kind.column2);
+    END LOOP;
+END $do$;
 
 CREATE OR REPLACE FUNCTION pgvec._maintain(rel oid, definition text, truncated boolean) RETURNS void
 STRICT LANGUAGE plpython3u AS $python$ upkeep.maintain(rel, definition, truncated) $python$;

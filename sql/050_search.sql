@@ -8,19 +8,12 @@ CREATE OR REPLACE FUNCTION pgvec._search(
     search.search(index, query, key_type, k, filter, params, max_distance, after_distance, after_id, recall, options)
 $python$;
 
+-- pgvec_py.psycopg calls this too: a row for each hit would cost a client more than many searches do.
 CREATE OR REPLACE FUNCTION pgvec._search_batch(
-    index text, queries bytea, key_type text, k integer, filter text, params text[], max_distance float8,
-    recall float8, options jsonb
-) RETURNS SETOF pgvec._pairs STABLE ROWS 100 LANGUAGE plpython3u AS $python$
-    bulk.search_batch(index, queries, key_type, k, filter, params, max_distance, recall, options)
-$python$;
-
--- For pgvec_py.psycopg: `datum` is the body of a real[] datum, and the results are int64 and float64 arrays.
-CREATE OR REPLACE FUNCTION pgvec._search_packed(
     index text, datum bytea, asked text, k integer, filter text DEFAULT NULL, params text[] DEFAULT NULL,
     max_distance float8 DEFAULT NULL, recall float8 DEFAULT NULL, options jsonb DEFAULT NULL
-) RETURNS TABLE (query_nos bytea, ids bytea, keys text[], distances bytea) STABLE LANGUAGE plpython3u AS $python$
-    bulk.search_packed(index, datum, asked, k, filter, params, max_distance, recall, options)
+) RETURNS SETOF pgvec._pairs STABLE ROWS 100 LANGUAGE plpython3u AS $python$
+    bulk.search_batch(index, datum, asked, k, filter, params, max_distance, recall, options)
 $python$;
 
 CREATE OR REPLACE FUNCTION pgvec._neighbors(
@@ -41,14 +34,15 @@ CREATE OR REPLACE FUNCTION pgvec._row_statement(index text, row_type oid) RETURN
 STABLE LANGUAGE plpython3u AS $python$ search.row_statement(index, row_type) $python$;
 
 -- The ways to ask for a type of key. PL/Python takes no polymorphic types, so each is an overload; see below.
-CREATE OR REPLACE VIEW pgvec._key_types (argument, type, asked, hits, sources) AS VALUES
-    ('', 'bigint', '''bigint''', 'pg_catalog.unnest(h.ids)', 'pg_catalog.unnest(h.source_ids)'),
+CREATE OR REPLACE VIEW pgvec._key_types (argument, type, asked, hits, sources) AS
+SELECT argument, type, asked, format(keys, ''), format(keys, 'source_') FROM (VALUES
+    ('', 'bigint', '''bigint''', 'pg_catalog.unnest(pgvec._integers((h).%sids))'),
     ('key_type bigint,', 'bigint', 'CASE WHEN key_type IS NULL THEN ''bigint'' END',
-        'pg_catalog.unnest(h.ids)', 'pg_catalog.unnest(h.source_ids)'),
+        'pg_catalog.unnest(pgvec._integers((h).%sids))'),
     ('key_type uuid,', 'uuid', 'CASE WHEN key_type IS NULL THEN ''uuid'' END',
-        'pg_catalog.unnest(h.keys)::pg_catalog.uuid', 'pg_catalog.unnest(h.source_keys)::pg_catalog.uuid'),
-    ('key_type text,', 'text', 'CASE WHEN key_type IS NULL THEN ''text'' END',
-        'pg_catalog.unnest(h.keys)', 'pg_catalog.unnest(h.source_keys)');
+        'pg_catalog.unnest((h).%skeys)::pg_catalog.uuid'),
+    ('key_type text,', 'text', 'CASE WHEN key_type IS NULL THEN ''text'' END', 'pg_catalog.unnest((h).%skeys)')
+) way (argument, type, asked, keys);
 
 -- A query comes as any type, and as text so that a bare literal has one. The planner inlines the SQL wrappers.
 DO $do$
@@ -65,14 +59,15 @@ BEGIN
             EXECUTE format($f$
                 CREATE OR REPLACE FUNCTION pgvec.search(index text, query %s, %s %s, %s, %s)
                 RETURNS TABLE (id %s, distance float8) STABLE ROWS 10 LANGUAGE sql AS $$
-                    SELECT %s, pgvec._float(pg_catalog.unnest(h.distances))
-                    FROM pgvec._search(index, pgvec._datum(query), %s, k, filter, params, max_distance,
-                        after_distance, after_id::pg_catalog.text, recall, options) h
+                    SELECT %s, pg_catalog.unnest(pgvec._floats((h).distances))
+                    FROM (SELECT pgvec._search(index, pgvec._datum(query), %s, k, filter, params, max_distance,
+                        after_distance, after_id::pg_catalog.text, recall, options) h OFFSET 0) s
                 $$ $f$, query, key.argument, which, format(page, key.type), effort, key.type, key.hits, key.asked);
             EXECUTE format($f$
                 CREATE OR REPLACE FUNCTION pgvec.search_batch(index text, queries %s, %s %s, %s)
                 RETURNS TABLE (query_no integer, id %s, distance float8) STABLE LANGUAGE sql AS $$
-                    SELECT pg_catalog.unnest(h.source_ids)::integer, %s, pgvec._float(pg_catalog.unnest(h.distances))
+                    SELECT pg_catalog.unnest(pgvec._integers(h.source_ids))::integer, %s,
+                        pg_catalog.unnest(pgvec._floats(h.distances))
                     FROM pgvec._search_batch(index, pgvec._datum(queries), %s, k, filter, params, max_distance,
                         recall, options) h
                 $$ $f$, query, key.argument, which, effort, key.type, key.hits, key.asked);
@@ -86,7 +81,7 @@ BEGIN
                     max_distance, after_distance, after_id, recall, options);
             BEGIN
                 RETURN QUERY EXECUTE pgvec._row_statement(index, pg_catalog.pg_typeof(row_type))
-                    USING h.ids, h.keys, h.distances;
+                    USING pgvec._integers(h.ids), h.keys, pgvec._floats(h.distances);
             END $$ $f$, query, which, format(page, 'text'), effort);
         EXECUTE format($f$
             CREATE OR REPLACE FUNCTION pgvec.explain(index text, query %s, %s, %s, %s)
@@ -102,7 +97,8 @@ BEGIN
                 same text[] DEFAULT NULL, unique_pairs boolean DEFAULT false)
             RETURNS TABLE (id %4$s, neighbor_id %4$s, distance float8, rank integer) STABLE LANGUAGE sql AS $$
                 WITH pair (a, b, d, r) AS NOT MATERIALIZED (
-                    SELECT %s, %s, pgvec._float(pg_catalog.unnest(h.distances)), pg_catalog.unnest(h.ranks)
+                    SELECT %s, %s, pg_catalog.unnest(pgvec._floats(h.distances)),
+                        pg_catalog.unnest(pgvec._integers(h.ranks))::integer
                     FROM pgvec._neighbors(index, %s, k, filter, params, max_distance, recall, options,
                         source_filter, same) h
                 )

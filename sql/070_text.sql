@@ -1,5 +1,5 @@
 CREATE OR REPLACE FUNCTION pgvec._raw_words(tsvector) RETURNS bytea
-IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'byteasend';
+IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'float8abs';
 
 -- A tsvector holds a megabyte, 255 positions of a word, and none past 16,383. A text that could reach one of those
 -- limits is cut in two, between words where there are any, so that every count is exact.
@@ -61,8 +61,8 @@ BEGIN
         EXECUTE format($f$
             CREATE OR REPLACE FUNCTION pgvec.search_text(index text, "text" text, %1$s %2$s)
             RETURNS TABLE (id %3$s, score float8) STABLE ROWS 10 LANGUAGE sql AS $$
-                SELECT %4$s, OPERATOR(pg_catalog.-) pgvec._float(pg_catalog.unnest(h.distances))
-                FROM pgvec._search_text(index, "text", %5$s, k, filter, params) h
+                SELECT %4$s, OPERATOR(pg_catalog.-) pg_catalog.unnest(pgvec._floats((h).distances))
+                FROM (SELECT pgvec._search_text(index, "text", %5$s, k, filter, params) h OFFSET 0) s
             $$;
             COMMENT ON FUNCTION pgvec.search_text(text, text, %1$s %6$s) IS 'The k best rows by BM25'
         $f$, key.argument, which, key.type, key.hits, key.asked, others);
@@ -72,7 +72,7 @@ BEGIN
                     %1$s %2$s, weight float8 DEFAULT 0.5)
                 RETURNS TABLE (id %3$s, score float8, vector_rank integer, text_rank integer)
                 STABLE ROWS 10 LANGUAGE sql AS $$
-                    SELECT %4$s, pgvec._float(pg_catalog.unnest(h.scores)), pg_catalog.unnest(h.vector_ranks),
+                    SELECT %4$s, pg_catalog.unnest(pgvec._floats(h.scores)), pg_catalog.unnest(h.vector_ranks),
                         pg_catalog.unnest(h.text_ranks)
                     FROM pgvec._search_hybrid(index, pgvec._datum(query), text_index, "text", %5$s, k, filter, params,
                         weight) h

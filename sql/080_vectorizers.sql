@@ -1,9 +1,6 @@
--- A real[] at the cost of one copy. PL/Python would print each element and parse it again.
-CREATE OR REPLACE FUNCTION pgvec._reals(pgvec._reals_body) RETURNS real[]
-IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'byteasend';
-
+-- The body of a jsonb datum; see pgvec._raw.
 CREATE OR REPLACE FUNCTION pgvec._raw_counts(jsonb) RETURNS bytea
-IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'byteasend';
+IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'float8abs';
 
 CREATE OR REPLACE FUNCTION pgvec._project(indices bytea, weights bytea, dims integer) RETURNS pgvec._reals_body
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE plpython3u AS $python$ projection.project(indices, weights, dims) $python$;

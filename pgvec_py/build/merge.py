@@ -1,4 +1,4 @@
-"""A merge too large for a writer to wait for. It runs as a process of its own, from cache files to a cache file.
+"""A merge too large for a writer to wait for. It runs by itself in the data folder, from cache files to a cache file.
 
 The job is a folder. `job.json` names the sources, `<id>.live` has each one's live rows, and `result.json` appears with
 the header of the new segment. The process holds a lock on the folder, and stops once the folder or the server is gone.
@@ -7,7 +7,7 @@ the header of the new segment. The process holds a lock on the folder, and stops
 import json
 import os
 import sys
-import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ def merge(folder: Path) -> None:
 
     def still_wanted(_: Workers) -> None:
         os.stat(folder / "job.json")
-        os.stat(job["server"])
+        os.stat("postmaster.pid")
 
     with new_draft(spec, job["text_keys"], str(folder), Workers(still_wanted)) as draft:
         if (folder / "samples").exists():
@@ -40,12 +40,6 @@ def merge(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    # The exit status is always 0: where the postmaster is process 1, it takes any other for a backend's crash.
-    try:
-        if os.fork() == 0:  # so that the backend has no child to wait for
-            os.nice(10)
-            merge(Path(sys.argv[1]))
-    except FileNotFoundError:
-        pass
-    except Exception:
-        traceback.print_exc()
+    os.nice(10)
+    with suppress(FileNotFoundError):
+        merge(Path(sys.argv[1]))

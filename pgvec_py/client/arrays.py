@@ -1,6 +1,7 @@
 """NumPy arrays in PostgreSQL's binary array format."""
 
 import struct
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,11 @@ def cell(dtype: str) -> np.dtype:
 
 
 REAL_CELL = cell(">f4")
+REAL_SIZE = np.array([4 << 32], np.uint64)  # the upper half of such a cell
+FLOAT32 = np.dtype("<f4")
 
 
+@lru_cache
 def array_header(shape: tuple[int, ...], itemsize: int = 4) -> bytes:
     """Axes, "has no NULL" and element type, then each axis's length and lower bound."""
     bounds = [number for length in shape for number in (length, 1)]
@@ -28,10 +32,8 @@ def array_header(shape: tuple[int, ...], itemsize: int = 4) -> bytes:
 
 
 def pack(values: NDArray[Any]) -> bytes:
-    cells = np.empty(values.shape, REAL_CELL)
-    cells["size"] = 4
-    cells["value"] = values
-    return array_header(values.shape) + cells.tobytes()
+    """`values` are float32."""
+    return array_header(values.shape) + (values.view(np.uint32) + REAL_SIZE).byteswap().tobytes()
 
 
 def unpack(data: bytes | memoryview) -> list[float]:
@@ -58,7 +60,9 @@ def numbers(values: ArrayLike, axes: int) -> NDArray[Any]:
 
 def packed(values: ArrayLike) -> bytes:
     """A query as bytea, the form that costs client and server least."""
-    return numbers(values, 1).astype("<f4", copy=False).tobytes()
+    if type(values) is not np.ndarray or values.dtype is not FLOAT32 or values.ndim != 1:
+        values = numbers(values, 1).astype(FLOAT32)
+    return values.tobytes()
 
 
 class RealArray(list[Any]):
@@ -78,8 +82,8 @@ class ArrayDumper(Dumper):
     format = Format.BINARY
     oid = psycopg.postgres.types["float4"].array_oid
 
-    def dump(self, obj: RealArray | NDArray[Any]) -> bytes:
-        return pack(obj.array if isinstance(obj, RealArray) else obj)
+    def dump(self, obj: RealArray) -> bytes:
+        return pack(obj.array)
 
 
 def as_vector(values: ArrayLike) -> RealArray:

@@ -8,7 +8,8 @@ from struct import pack, unpack_from
 from pgvec_py.core.errors import BAD_DATA, NULL_NOT_ALLOWED, OUT_OF_RANGE, OVER_LIMIT, PgvecError
 
 MAX_DIMS = 16_000
-FLOAT4, FLOAT8 = 700, 701
+INT8, FLOAT4, FLOAT8 = 20, 700, 701
+PADDING = bytes(112)  # ends a pgvec._packed
 BARE = b"\xff" * 4
 FLOAT32_LIMIT = 3.4028235677973366e38  # the least magnitude that rounds to infinity
 

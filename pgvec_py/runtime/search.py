@@ -107,7 +107,6 @@ class Searcher:
             )
         if k > self._k:
             self._k, self.keys, self.distances = k, allocate(k, "q"), allocate(k, "d")
-            self.distance_bits = self.distances.cast("B").cast("q")
             self.query.set(keys=self.keys, distances=self.distances)
         self.query.k = k
         return self.query

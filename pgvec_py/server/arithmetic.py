@@ -11,10 +11,6 @@ from pgvec_py.core.methods import METRICS
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.pending import FAULTY
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
 _rows = library("rows")
 
 
@@ -39,11 +35,11 @@ def _values(*datums: bytes, length: int = 0) -> array[float]:
     return _decode("l2", *datums, length=length) or array("f")
 
 
-def _result(values: Iterable[float]) -> list[float]:
-    result = array("f", values)
-    if not all(map(math.isfinite, result)):
+def _result(values: array[float]) -> bytes:
+    """A pgvec._reals_body."""
+    if not math.isfinite(sum(values)):
         raise PgvecError(OUT_OF_RANGE, "the result is out of range for type real")
-    return result.tolist()
+    return vectors.header(len(values)) + values
 
 
 def distance(a: bytes, b: bytes, metric: str) -> float | None:
@@ -54,19 +50,19 @@ def distance(a: bytes, b: bytes, metric: str) -> float | None:
     return 0.0 - value if metric == "ip" else value
 
 
-def add(a: bytes, b: bytes, factor: float) -> list[float]:
+def add(a: bytes, b: bytes, factor: float) -> bytes:
     pair = _values(a, b)
-    return _result(x + factor * y for x, y in zip(pair, pair[len(pair) // 2 :], strict=False))
+    return _result(array("f", [x + factor * y for x, y in zip(pair, pair[len(pair) // 2 :], strict=False)]))
 
 
-def scale(a: bytes, factor: float) -> list[float]:
+def scale(a: bytes, factor: float) -> bytes:
     if not math.isfinite(factor):
         raise PgvecError(BAD_PARAMETER, f"factor is {factor}; expected a finite number")
-    return _result(x * factor for x in _values(a))
+    return _result(array("f", [x * factor for x in _values(a)]))
 
 
-def normalize(a: bytes) -> list[float]:
-    return (_decode("cosine", a) or _values(a)).tolist()
+def normalize(a: bytes) -> bytes:
+    return _result(_decode("cosine", a) or _values(a))
 
 
 def norm(a: bytes) -> float:
@@ -92,4 +88,4 @@ def accumulate(state: bytes | None, a: bytes | None) -> bytes | None:
 
 def mean(state: bytes) -> list[float]:
     *sums, count = array("d", state)
-    return _result(total / count for total in sums)
+    return array("f", [total / count for total in sums]).tolist()

@@ -6,7 +6,6 @@ None of the C functions called here raises an error, which would jump over Pytho
 from __future__ import annotations
 
 import ctypes
-import os
 from ctypes import byref, c_bool, c_char_p, c_int, c_uint, c_void_p
 from struct import Struct
 
@@ -14,6 +13,7 @@ _pg = ctypes.PyDLL(None)
 _pg.GetActiveSnapshot.restype = c_void_p
 _pg.GetCurrentStatementStartTimestamp.restype = ctypes.c_int64
 _pg.ActiveSnapshotSet.restype = c_bool
+_pg.IsTransactionBlock.restype = c_bool
 _isolation = c_int.in_dll(_pg, "XactIsoLevel")
 _search_path = c_char_p.in_dll(_pg, "namespace_search_path")
 _invalidations = ctypes.c_uint64.in_dll(_pg, "SharedInvalidMessageCounter")
@@ -26,9 +26,9 @@ READ_COMMITTED, SERIALIZABLE = 1, 3
 LOCAL_CHANGE, RESTRICTED, NO_FORCED_POLICIES = 1, 2, 4
 USER_SETTING, FROM_SESSION, SAVE, WARNING = 6, 13, 2, 19
 
-DATA_FOLDER = os.fsdecode(c_char_p.in_dll(_pg, "DataDir").value or b"")
 DATABASE = c_uint.in_dll(_pg, "MyDatabaseId").value
 user = _pg.GetUserId
+in_block = _pg.IsTransactionBlock  # between BEGIN and COMMIT
 outer_user = _pg.GetOuterUserId  # outside any SECURITY DEFINER function
 
 
@@ -45,9 +45,9 @@ def moment() -> tuple[tuple[int, ...], tuple[object, ...]] | None:
 
     A snapshot is (xmin, xmax, running transactions, running subtransactions): with xmax fixed, those below it can only
     grow fewer, so their count stands for their list. Any change to the catalogs sends an invalidation message, but for
-    the transaction's own. Catalogs are read as of now, so the snapshot has to be the statement's own too.
+    the transaction's own. A serializable transaction has to read, so that its conflicts are seen.
     """
-    if _isolation.value > READ_COMMITTED or _pg.GetTopTransactionIdIfAny() or not _pg.ActiveSnapshotSet():
+    if _isolation.value == SERIALIZABLE or _pg.GetTopTransactionIdIfAny() or not _pg.ActiveSnapshotSet():
         return None
     snapshot = _snapshot_head(_SnapshotHead.from_address(_pg.GetActiveSnapshot()))
     return snapshot, (user(), _search_path.value, _invalidations.value)

@@ -26,6 +26,9 @@ from pgvec_py.server.catalog import Entry
 
 MAX_JOBS = 3  # of an index
 RETRY_SECONDS = 60  # after a job failed
+# The backend has no child to wait for. The exit status is always 0: where the postmaster is process 1, it inherits the
+# subshell, and takes any other status for a backend's crash.
+DETACHED = '("$@"; exit 0) &'
 PYTHON = Path(sysconfig.get_config_var("BINDIR"), f"python{sysconfig.get_python_version()}")
 
 
@@ -70,7 +73,6 @@ def start(entry: Entry, sources: list[Selection], samples: bytes | None) -> None
         "spec": vars(entry.spec),
         "text_keys": entry.table.text_keys,
         "cache": entry.folder,
-        "server": f"{backend.DATA_FOLDER}/postmaster.pid",
         "memory": backend.maintenance_memory(),
         "sources": [(source.segment.header, source.count) for source in sources],
     }
@@ -79,7 +81,7 @@ def start(entry: Entry, sources: list[Selection], samples: bytes | None) -> None
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
         subprocess.run(
-            [PYTHON, "-m", "pgvec_py.build.merge", folder],
+            ["/bin/sh", "-c", DETACHED, "sh", PYTHON, "-m", "pgvec_py.build.merge", folder],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             stdin=subprocess.DEVNULL,
             pass_fds=[lock],

@@ -15,11 +15,11 @@ from pgvec_py.runtime import keys as key_blocks
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate
 from pgvec_py.runtime.pending import FAULTY
+from pgvec_py.server import results
 from pgvec_py.server.batch import Batch
 from pgvec_py.server.condition import condition_for, prepared
 from pgvec_py.server.index import open_index
-from pgvec_py.server.request import Request, as_asked, check_key_type, check_params
-from pgvec_py.server.search import distance_bits
+from pgvec_py.server.request import Request, check_key_type, check_params
 
 MAX_QUERIES = 1_000_000
 
@@ -65,8 +65,8 @@ def numbered_hits(
     max_distance: float | None,
     recall: float | None,
     options: str | None,
-) -> Iterator[tuple[Any, Any, Any]]:
-    """Blocks of query numbers, keys and distances. Each is an array, but for text keys."""
+) -> Iterator[tuple[Any, ...]]:
+    """Blocks of the table, query numbers, keys and distances. Those are arrays, but for text keys."""
     index = open_index(name, (filter, params))
     check_key_type(index.table, key_type)
     check_params((filter,), params)
@@ -88,24 +88,13 @@ def numbered_hits(
         from pgvec_py.server import shards
 
         hits = shards.nearest_to_each(request, datum, filter, params, hits)
-    for sources, keys, distances in hits:
-        yield sources, list(keys) if key_type == "text" else keys, distances
+    for hit in hits:
+        yield index.table, *hit
 
 
-def _columns(keys: Any) -> tuple[list[int] | None, list[Any] | None]:
-    """The field for integer keys, and the field for texts."""
-    return (None, keys) if type(keys) is list else (keys.tolist(), None)
-
-
-def search_batch(*arguments: Any) -> Iterator[tuple[Any, ...]]:
-    for numbers, keys, distances in numbered_hits(*arguments):
-        yield numbers.tolist(), None, *_columns(keys), distance_bits(distances), None
-
-
-def search_packed(*arguments: Any) -> Iterator[tuple[Any, ...]]:
-    """For a client that wants matrices: a row for each hit would cost it more than many searches do."""
-    for numbers, keys, distances in numbered_hits(*arguments):
-        yield numbers.tobytes(), *((None, keys) if type(keys) is list else (keys.tobytes(), None)), distances.tobytes()
+def search_batch(name: str, datum: bytes | None, key_type: str | None, *arguments: Any) -> Iterator[tuple[Any, ...]]:
+    for table, numbers, keys, distances in numbered_hits(name, datum, key_type, *arguments):
+        yield results.pairs(table, key_type, (results.packed(numbers), None), [], keys, distances)
 
 
 def neighbors(
@@ -136,9 +125,5 @@ def neighbors(
             for own_keys, nodes in selection.blocks(8192):
                 for start, found in batch.search(targets, selection.segment.arrays["vectors"], nodes, own_keys):
                     repeated, ranks = found.spread(own_keys[start:])
-                    yield (
-                        *as_asked(table, key_type, key_blocks.from_handles(repeated, table.text_keys)),
-                        *as_asked(table, key_type, list(found.keys)),
-                        distance_bits(found.distances),
-                        ranks.tolist(),
-                    )
+                    own = results.keys_as_asked(table, key_type, key_blocks.from_handles(repeated, table.text_keys))
+                    yield results.pairs(table, key_type, own, ranks, found.keys, found.distances)

@@ -8,7 +8,7 @@ from pgvec_py.core import jsontext
 from pgvec_py.core.errors import NO_PRIVILEGE, NO_SUCH_OBJECT, NULL_NOT_ALLOWED, PgvecError
 from pgvec_py.core.options import Spec
 from pgvec_py.server import spi, sqlstate
-from pgvec_py.server.backend import DATA_FOLDER, DATABASE, user
+from pgvec_py.server.backend import DATABASE, user
 from pgvec_py.server.kinds import kind_of
 from pgvec_py.server.table import Table
 
@@ -16,8 +16,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# Base backups skip a folder with this prefix, and a restart keeps it.
-CACHE = f"{DATA_FOLDER}/pgsql_tmp_pgvec"
+# In the data folder, where backends run. Base backups skip a folder with this prefix, and a restart keeps it.
+CACHE = "pgsql_tmp_pgvec"
 MAX_REMEMBERED = 256
 
 # `shape` changes whenever the SQL in a Table could.

@@ -19,13 +19,10 @@ EVERYTHING = f'[[0, "{START}", {LAST_XID}]]'
 
 SNAPSHOT = """pg_current_snapshot()::text AS snapshot, coalesce(pg_current_xact_id_if_assigned()::text::int8, 0) AS me,
     pg_is_in_recovery() AS standby"""
-_UNREAD = """
-    unnest($2, $3, $4) s (first, seq, last), LATERAL (
-        SELECT ctid, xid, seq, key FROM pgvec._changes c
-        WHERE index_id = $1 AND (c.xid, c.seq) >= (s.first, s.seq) AND c.xid <= s.last OFFSET 0
-    ) c LIMIT $5
-"""
-_TYPES = "int8 xid8[] pg_lsn[] xid8[] int8"
+_STRETCH = """SELECT ctid, xid, seq, key FROM pgvec._changes c
+    WHERE index_id = $1 AND (c.xid, c.seq) >= ({}, {}) AND c.xid <= {} OFFSET 0"""
+FEW_STRETCHES = 4  # that are quicker spelled out than passed as arrays
+_statements: dict[tuple[str, int], tuple[str, str]] = {}
 
 
 class Snapshot:
@@ -51,33 +48,51 @@ def seq_order(seq: str) -> tuple[int, ...]:
     return tuple(int(half, 16) for half in seq.split("/"))
 
 
+def _over_unread(run: Any, sql: str, types: str, unread: list[list[Any]], *args: Any) -> Any:
+    """Runs `sql`, in which {unread} is the rows at a position, named c. The first of `args` is the index's id."""
+    count = len(unread) if len(unread) <= FEW_STRETCHES else 0
+    if (sql, count) not in _statements:
+        places = [[f"${len(args) + 3 * i + j}" for j in (1, 2, 3)] for i in range(count or 1)]
+        rows = " UNION ALL ".join(f"({_STRETCH.format(*stretch)})" for stretch in places)
+        if not count:
+            rows = f"""SELECT c.* FROM unnest({", ".join(places[0])}) s (first, seq, last),
+                LATERAL ({_STRETCH.format("s.first", "s.seq", "s.last")}) c"""
+        more = " xid8 pg_lsn xid8" * count or " xid8[] pg_lsn[] xid8[]"
+        _statements[sql, count] = sql.format(unread=f"({rows}) c"), types + more
+    values = [value for stretch in unread for value in stretch] if count else zip(*unread, strict=True)
+    return run(*_statements[sql, count], *args, *values)
+
+
 def read(index_id: int, unread: list[list[Any]], limit: int) -> Any:
-    sql = f"SELECT c.xid::text::int8, c.seq::text, c.key FROM {_UNREAD}"
-    return spi.read(sql, _TYPES, index_id, *zip(*unread, strict=True), limit)
+    sql = "SELECT c.xid, c.seq, c.key FROM {unread} LIMIT $2"
+    rows = _over_unread(spi.read, sql, "int8 int8", unread, index_id, limit)
+    return [row | {"xid": int(row["xid"])} for row in rows]
 
 
-def is_quiet(index_id: int, version: str, unread: tuple[Any, ...]) -> bool:
-    """Whether an index still has this version, and nothing unread. `unread` is a position, transposed."""
-    sql = f"SELECT FROM pgvec._indexes WHERE id = $1 AND version = $6 AND NOT EXISTS (SELECT FROM {_UNREAD})"
-    return bool(len(spi.read(sql, f"{_TYPES} uuid", index_id, *unread, 1, version)))
+def is_quiet(index_id: int, version: str, unread: list[list[Any]]) -> bool | None:
+    """Whether an index has nothing unread; None unless it still has this version. The role is the extension's."""
+    sql = "SELECT NOT EXISTS (SELECT FROM {unread}) AS quiet FROM pgvec._indexes WHERE id = $1 AND version = $2"
+    rows = _over_unread(spi.run, sql, "int8 uuid", unread, index_id, version)
+    return rows[0]["quiet"] if rows else None
 
 
 def count(index_id: int, unread: str, limit: int) -> tuple[int, int]:
     """How many rows there are, up to `limit`, and how many of those this transaction wrote."""
-    sql = f"""SELECT count(*) AS rows, count(*) FILTER (WHERE xid = pg_current_xact_id_if_assigned()) AS own
-        FROM (SELECT c.xid FROM {_UNREAD}) c"""
-    row = spi.read(sql, _TYPES, index_id, *zip(*jsontext.loads(unread), strict=True), limit)[0]
+    sql = """SELECT count(*) AS rows, count(*) FILTER (WHERE xid = pg_current_xact_id_if_assigned()) AS own
+        FROM (SELECT c.xid FROM {unread} LIMIT $2) c"""
+    row = _over_unread(spi.read, sql, "int8 int8", jsontext.loads(unread), index_id, limit)[0]
     return row["rows"], row["own"]
 
 
 def take(index_id: int, unread: str, limit: int, *, keys: bool = True) -> tuple[list[str], str, bool]:
     """Deletes up to `limit` rows. Returns their keys, the new position, and whether that was all that could be seen."""
     sql = f"""
-        WITH taken AS (DELETE FROM pgvec._changes WHERE ctid = ANY (ARRAY(SELECT c.ctid FROM {_UNREAD})) RETURNING key)
-        SELECT array_agg(key) FILTER (WHERE $6) AS keys, count(*), pg_current_wal_insert_lsn()::text AS seq, {SNAPSHOT}
+        WITH taken AS (
+            DELETE FROM pgvec._changes WHERE ctid = ANY (ARRAY(SELECT c.ctid FROM {{unread}} LIMIT $2)) RETURNING key
+        ) SELECT array_agg(key) FILTER (WHERE $3) AS keys, count(*), pg_current_wal_insert_lsn() AS seq, {SNAPSHOT}
         FROM taken
     """
-    row = spi.write(sql, f"{_TYPES} bool", index_id, *zip(*jsontext.loads(unread), strict=True), limit, keys)[0]
+    row = _over_unread(spi.write, sql, "int8 int8 bool", jsontext.loads(unread), index_id, limit, keys)[0]
     emptied = row["count"] < limit
     return row["keys"] or [], jsontext.dumps(Snapshot(row).unread(row["seq"])) if emptied else unread, emptied
 

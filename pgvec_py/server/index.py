@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from time import monotonic
 
+import plpy
+
 from pgvec_py.runtime.search import Plan, Searcher
-from pgvec_py.server import backend, catalog, changelog, spi
+from pgvec_py.server import backend, catalog, changelog, spi, sqlstate
 from pgvec_py.server.table import Table
 from pgvec_py.server.view import View, stream
 
@@ -54,13 +56,16 @@ class Index:
 
         now = spi.read(_NOW, "regclass", entry.rel)[0]
         snapshot = changelog.Snapshot(now)
-        self._unread = tuple(zip(*snapshot.unread(changelog.START), strict=True))
+        self._unread = snapshot.unread(changelog.START)
         if self.table.partitioned:
-            self.narrowed: dict[Any, Index] = {}  # see `pruning`
+            self.planned: dict[Any, Any] = {}  # these three are `pruning`'s
+            self.narrowed: dict[Any, Index] = {}
+            self.latest: dict[Any, Index] = {}
             files = files or {}
             leaves = {leaf.rel: leaf for leaf in entry.leaves(list(files))} if files else {}
         else:
             files, leaves = {entry.rel: now["file"]}, {entry.rel: entry}
+        self._leaves = list(leaves.values()) or [entry]
         for rel in files:
             leaf, view = leaves.get(rel), kept.views.get(rel) or kept.views.setdefault(rel, View())
             if leaf and leaf.state == "ready" and leaf.file == files[rel] and view.update(leaf, snapshot):
@@ -73,13 +78,24 @@ class Index:
             kept.searcher = self.table.kind.searcher(self.spec, self.table.text_keys)
         self.searcher: Searcher = kept.searcher
 
+    def intact(self) -> bool:
+        for file in self.files:  # a generator would cost each search more than the checks do
+            if not file.intact():
+                return False
+        return True
+
     def renewed(self) -> Index | None:
-        """The index in a later snapshot, if its rows are the same there. Other columns and tables may have changed."""
-        entry = self.entry
-        if self.table.partitioned or self.unindexed or not changelog.is_quiet(entry.id, entry.version, self._unread):
+        """The index in a later snapshot with the same catalogs, unless that takes opening it anew."""
+        if self.unindexed or not (self.spec.dims or self.spec.of_text):
             return None
+        with backend.as_extension():
+            quiet = [changelog.is_quiet(leaf.id, leaf.version, self._unread) for leaf in self._leaves]
+        if not all(quiet):
+            return None if None in quiet or self.table.partitioned else Index(self.entry, self.kept)
         index = Index.__new__(Index)
-        index.__dict__ = self.__dict__ | {"matches": {}}
+        index.__dict__ = self.__dict__ | {"matches": {}}  # other columns may have changed
+        if self.table.partitioned:
+            index.narrowed = {}
         if self.matches:
             index.plans, index.shortcuts = (
                 {key: plan for key, plan in plans.items() if plan.source is self.selections}
@@ -106,7 +122,7 @@ class Index:
 
 
 _kept: dict[int, Kept] = {}
-_last: dict[str, tuple[Any, Index]] = {}
+_last: dict[str, tuple[Any, Index, bool]] = {}
 _next_tidy = 0.0
 
 
@@ -121,35 +137,48 @@ def open_index(name: str, scope: Scope | None = None) -> Index:
 
 
 def open_root(name: str) -> Index:
-    """Opens no partition. This runs no SQL while nothing has been committed, and one query if nothing that matters."""
-    moment, index = backend.moment(), None
-    before, last = _last.get(name) or (None, None)
-    if last and before and moment and before[1] == moment[1]:
-        for file in last.files:
-            if not file.intact():
-                break
-        else:
-            if before == moment:
-                return last
-            (_, xmax, *running), (_, last_xmax, *last_running) = moment[0], before[0]
-            if (xmax, last_running) > (last_xmax, running):  # and so not the older snapshot of a cursor
-                index = last.renewed()
+    """Opens no partition. This runs no SQL while nothing has been committed, and little if nothing that matters."""
+    moment, index, settled = backend.moment(), None, False
+    before, last, was_settled = _last.get(name) or (None, None, False)
+    if last and before and moment and before[1] == moment[1] and last.intact():
+        if before == moment and (backend.isolation() == backend.READ_COMMITTED or _still_admits(last, moment)):
+            return last
+        # The first snapshot after a change to the catalogs may be from before it. The next one cannot be.
+        (_, xmax, *running), (_, last_xmax, *last_running) = moment[0], before[0]
+        settled = (xmax, last_running) > (last_xmax, running)  # and so it is not the older one of a cursor
+        if settled and was_settled and _still_admits(last, moment):
+            index = last.renewed()
     if index is None:
         entry = catalog.find(name)
         index = Index(entry, _kept.get(entry.id) or _kept.setdefault(entry.id, Kept()))
     if moment is not None:
-        catalog.remember(_last, name, (moment, index))
+        catalog.remember(_last, name, (moment, index, settled))
     index.kept.used = now = monotonic()
     if now > _next_tidy:
         _tidy(now)
     return index
 
 
+def _still_admits(index: Index, moment: object) -> bool:
+    """Whether the catalogs are unchanged. A backend learns of changes as a transaction begins or takes a lock."""
+    if index.table.partitioned and backend.isolation() != backend.READ_COMMITTED:  # TRUNCATE locks one partition
+        return False
+    if not backend.in_block():
+        return True
+    try:
+        index.table.admit()
+    except plpy.SPIError as failure:
+        if not sqlstate(failure).startswith(("42", "3F")):  # the name may now mean another table's index
+            raise
+        return False
+    return backend.moment() == moment
+
+
 def _tidy(now: float) -> None:
     """Unmaps the files of indexes that may have been dropped."""
     global _next_tidy
     _next_tidy = now + IDLE_SECONDS / 4
-    for name in [name for name, (_, index) in _last.items() if index.kept.used < now - IDLE_SECONDS]:
+    for name in [name for name, (_, index, _) in _last.items() if index.kept.used < now - IDLE_SECONDS]:
         del _last[name]
     for index_id in [index_id for index_id, kept in _kept.items() if kept.used < now - IDLE_SECONDS]:
         del _kept[index_id]

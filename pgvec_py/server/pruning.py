@@ -33,19 +33,23 @@ def leaf_files(rel: int) -> dict[int, int | None]:
 
 
 def narrow(whole: Index, scope: Scope | None) -> Index:
-    """`whole` has no partition open. It keeps what is found here, for as long as its snapshot is current."""
+    """`whole` has no partition open. It keeps what is found here, for as long as that holds."""
     filter, params = scope or (None, None)
     key = filter, repr(params)
     index = whole.narrowed.get(key)
-    if index is None or not _intact(index):
+    if index is None or not index.intact():
         condition = condition_for(whole, filter)
-        files, queries = _planned(whole, condition, params) if condition else (leaf_files(whole.entry.rel), {})
+        steady = condition is None or condition.steady and not whole.guarded
+        files, queries = whole.planned.get(key) or (
+            _planned(whole, condition, params) if condition else (leaf_files(whole.entry.rel), {})
+        )
         index = open_local(whole, files)
         if foreign := [rel for rel, file in files.items() if file is None]:
             from pgvec_py.server import shards
 
             index = shards.with_shards(index, foreign, queries, filter)
-        if condition is None or condition.steady and not whole.guarded:
+        if steady:
+            remember(whole.planned, key, (files, queries))
             remember(whole.narrowed, key, index)
     if index.shards and scope is None:
         raise PgvecError(
@@ -60,18 +64,17 @@ def open_local(whole: Index, files: dict[int, int | None]) -> Index:
     """Filters that leave the same partitions share one Index, and so its plans."""
     local = {rel: file for rel, file in files.items() if file is not None}
     index = whole.narrowed.get(frozenset(local))
-    if index is None or not _intact(index):
-        index = remember(whole.narrowed, frozenset(local), Index(whole.entry, whole.kept, local))
+    if index is None or not index.intact():
+        earlier = whole.latest.get(frozenset(local))
+        index = earlier.renewed() if earlier and earlier.intact() else None
+        index = remember(whole.narrowed, frozenset(local), index or Index(whole.entry, whole.kept, local))
+        remember(whole.latest, frozenset(local), index)
         kept, now = whole.kept, monotonic()
         kept.opened.update(dict.fromkeys(local, now))
         for rel in [rel for rel, opened in kept.opened.items() if opened < now - IDLE_SECONDS]:  # it may be dropped
             del kept.opened[rel]
             kept.views.pop(rel, None)
     return index
-
-
-def _intact(index: Index) -> bool:
-    return all(file.intact() for file in index.files)
 
 
 def _nodes(plan: dict[str, Any]) -> Iterator[dict[str, Any]]:

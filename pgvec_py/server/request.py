@@ -43,11 +43,6 @@ def check_params(filters: tuple[str | None, ...], params: list[Any] | None) -> N
         raise PgvecError(BAD_PARAMETER, f"params has {len(params)} values, but there is no filter")
 
 
-def as_asked(table: Table, key_type: str | None, keys: list[Any]) -> tuple[list[Any] | None, list[Any] | None]:
-    """The keys in the field for integers or in the field for texts."""
-    return (None, keys) if table.text_keys or key_type == "text" else (keys, None)
-
-
 class Request:
     def __init__(
         self, index: Index, k: int | None, max_distance: float | None, recall: float | None, options: str | None

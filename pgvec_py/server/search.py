@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-from array import array
 from time import perf_counter
 
 from pgvec_py.core import jsontext
 from pgvec_py.core.errors import WRONG_TYPE, PgvecError
 from pgvec_py.runtime import keys as key_blocks
 from pgvec_py.runtime.library import library
-from pgvec_py.server import catalog, filtering
+from pgvec_py.server import catalog, filtering, results
 from pgvec_py.server.condition import condition_for
 from pgvec_py.server.index import open_index, open_root
-from pgvec_py.server.request import Request, as_asked, check_key_type, check_params
+from pgvec_py.server.request import Request, check_key_type, check_params
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
     from typing import Any
 
     from pgvec_py.server.index import Index
+    from pgvec_py.server.table import Table
 
 _run_datum = library("search").run_datum.raw
 
 
-def search(
+def search(*arguments: Any) -> tuple[Any, ...]:
+    return results.hits(*nearest(*arguments))
+
+
+def nearest(
     name: str,
     datum: bytes | None,
     key_type: str | None,
@@ -36,7 +39,8 @@ def search(
     after_id: str | None,
     recall: float | None,
     options: str | None,
-) -> tuple[Any, Any, list[int]]:
+) -> tuple[Table, str | None, Any, Any]:
+    """The table, `key_type`, and the hits' keys and distances, which the next search may overwrite."""
     index = open_root(name)
     if index.table.partitioned:
         index = open_index(name, (filter, params))
@@ -48,22 +52,18 @@ def search(
         searcher = index.searcher
         query = searcher.reserve(plan.nodes, plan.hits)
         count = _run_datum(query.address, plan.address, plan.size, datum, len(datum))  # type: ignore[arg-type]
-        if count >= 0 and key_type == "bigint":
-            return searcher.keys[:count].tolist(), None, searcher.distance_bits[:count].tolist()
         if count >= 0:
-            keys = key_blocks.from_handles(searcher.keys[:count], index.table.text_keys)
-            return *as_asked(index.table, key_type, keys), searcher.distance_bits[:count].tolist()
+            keys = (
+                key_blocks.from_handles(searcher.keys[:count], True) if index.table.text_keys else searcher.keys[:count]
+            )
+            return index.table, key_type, keys, searcher.distances[:count]
 
     check_key_type(index.table, key_type)
     request = Request(index, k, max_distance, recall, options)
     (keys, distances), how = _answer(index, request, datum, filter, params, after_distance, after_id)
     if plain and how in ("none", "kept matches") and not index.unindexed and len(request.plans) == 1:
         catalog.remember(index.shortcuts, arguments, request.plans[0])
-    return *as_asked(index.table, key_type, keys), distance_bits(distances)
-
-
-def distance_bits(distances: Iterable[float]) -> list[int]:
-    return array("q", array("d", distances).tobytes()).tolist()
+    return index.table, key_type, keys, distances
 
 
 def _answer(
@@ -143,6 +143,6 @@ def row_statement(name: str, row_type: str) -> str:
 
         return shards.row_statement(table)
     return f"""
-        SELECT (SELECT t.*::{table.name} FROM {table.name} t WHERE {table.has_key("t", "hit.k")}), pgvec._float(hit.d)
+        SELECT (SELECT t.*::{table.name} FROM {table.name} t WHERE {table.has_key("t", "hit.k")}), hit.d
         FROM ROWS FROM (pg_catalog.unnest({"$2" if table.text_keys else "$1"}), pg_catalog.unnest($3)) hit (k, d)
     """

@@ -23,7 +23,7 @@ from pgvec_py.server.links import Fanout, Shard
 from pgvec_py.server.request import Request
 from pgvec_py.server.table import Table
 
-Numbered = tuple[Any, Any, Any]  # see `bulk.numbered_hits`
+Numbered = tuple[Any, Any, Any]  # query numbers, keys and distances
 
 _SHARDS = """
     SELECT c.oid::int8 AS rel, c.oid::regclass::text AS name, s.srvname AS server,
@@ -121,10 +121,6 @@ def _passing(index: Index, filter: str | None, params: list[Any] | None) -> dict
     return {row["rel"]: row["keys"] for row in plpy.prepare(sql, condition.types).execute(condition.bind(params))}
 
 
-def _floats(bits: list[int]) -> list[float]:
-    return array("d", array("q", bits).tobytes()).tolist()
-
-
 def nearest(
     request: Request, datum: bytes, filter: str | None, params: list[Any] | None, after: tuple[Any, Any]
 ) -> filtering.Hits:
@@ -135,8 +131,7 @@ def nearest(
             condition = condition_for(index, index.local_filter)
             hits = filtering.nearest(index, condition, params, request.k, lambda s, k: request.run(datum, s, k))[0]
         for _, rows in fanout.answers():
-            _, keys, bits = json.loads(rows[1])
-            hits = filtering.merge(hits, (keys, _floats(bits)), request.k)
+            hits = filtering.merge(hits, json.loads(rows[1]), request.k)
     request.check_count(len(hits[0]))
     return hits
 
@@ -164,7 +159,7 @@ def row_statement(table: Table) -> str:
     """As `search.row_statement`, with one query to each shard in place of one for each hit."""
     keys = "$2" if table.text_keys else "$1"
     return f"""
-        SELECT r.item, pgvec._float(hit.d)
+        SELECT r.item, hit.d
         FROM ROWS FROM (pg_catalog.unnest({keys}), pg_catalog.unnest($3)) WITH ORDINALITY hit (k, d, place) JOIN (
             SELECT {table.key("t")} AS k, t.*::{table.name} AS item FROM {table.name} t
             WHERE {table.may_have_key("t", keys)} OFFSET 0
@@ -200,13 +195,13 @@ def answer(rel: str, text: str, datum: bytes | None) -> Iterator[str]:
         params = [among]
     if "after" in asked:
         after_distance, after_id = asked["after"]
-        ids, texts, bits = search.search(
+        found = search.nearest(
             name, datum, "any", k, filter, params, max_distance, after_distance, after_id, recall, options
         )
-        yield json.dumps([None, texts if table.text_keys else ids, bits])
+        yield json.dumps([list(column) for column in found[2:]])
         return
     for block in bulk.numbered_hits(name, datum, "any", k, filter, params, max_distance, recall, options):
-        yield json.dumps([list(column) for column in block])
+        yield json.dumps([list(column) for column in block[1:]])
 
 
 def _index_on(rel: str, column: str, metric: str) -> catalog.Entry:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from pgvec_py.core.errors import BAD_PARAMETER, WRONG_OBJECT_TYPE, PgvecError
 from pgvec_py.core.options import check_k
 from pgvec_py.runtime import keys as key_blocks
-from pgvec_py.server import filtering
+from pgvec_py.server import filtering, results
 from pgvec_py.server.condition import condition_for, prepared
 from pgvec_py.server.index import open_index
-from pgvec_py.server.request import as_asked, check_key_type, check_params
-from pgvec_py.server.search import distance_bits, search
+from pgvec_py.server.request import check_key_type, check_params
+from pgvec_py.server.search import nearest
 from pgvec_py.server.texts import words_of
 
 TYPE_CHECKING = False
@@ -74,12 +74,11 @@ def _best(index: Index, text: str | None, k: int, filter: str | None, params: li
 
 def search_text(
     name: str, text: str | None, key_type: str | None, k: int | None, filter: str | None, params: list[Any] | None
-) -> tuple[Any, Any, list[int]]:
+) -> tuple[Any, ...]:
     """The hits' distances are their scores, negated."""
     index = _open(name)
     check_key_type(index.table, key_type)
-    keys, distances = _best(index, text, check_k(k), filter, params)
-    return *as_asked(index.table, key_type, keys), distance_bits(distances)
+    return results.hits(index.table, key_type, *_best(index, text, check_k(k), filter, params))
 
 
 def search_hybrid(
@@ -102,8 +101,8 @@ def search_hybrid(
             BAD_PARAMETER, f"index is on {table.name} and text_index on {index.table.name}; expected one table"
         )
     check_key_type(table, key_type)
-    ids, keys, _ = search(name, datum, "any", depth, filter, params, None, None, None, None, None)
-    sides = keys if ids is None else ids, _best(index, text, depth, filter, params)[0]
+    keys = nearest(name, datum, "any", depth, filter, params, None, None, None, None, None)[2]
+    sides = list(keys), _best(index, text, depth, filter, params)[0]
     ranks = [{key: rank for rank, key in enumerate(side, 1)} for side in sides]
     scores: dict[Any, float] = {}
     for share, side in zip((2 * weight, 2 - 2 * weight), ranks, strict=True):
@@ -111,4 +110,4 @@ def search_hybrid(
             scores[key] = scores.get(key, 0) + share / (RANK_CONSTANT + rank)
     best = sorted(sorted(scores), key=scores.__getitem__, reverse=True)[:k]
     found = ([side.get(key) for key in best] for side in ranks)
-    return *as_asked(table, key_type, best), distance_bits([scores[key] for key in best]), *found
+    return *results.hits(table, key_type, best, [scores[key] for key in best]), *found

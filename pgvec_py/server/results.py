@@ -1,0 +1,37 @@
+"""Hits in the form that the searching functions return: see pgvec._hits."""
+
+from __future__ import annotations
+
+from array import array
+from struct import Struct
+
+from pgvec_py.core.vectors import FLOAT8, INT8, PADDING
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from pgvec_py.server.table import Table
+
+_header = Struct("5i").pack
+
+
+def packed(values: Any, element: int = INT8) -> bytes:
+    """A pgvec._packed, from a list or a buffer."""
+    if type(values) is list:
+        values = array("q" if element == INT8 else "d", values)
+    return b"".join((_header(1, 0, element, len(values), 1), values, PADDING))
+
+
+def keys_as_asked(table: Table, key_type: str | None, keys: Any) -> tuple[bytes | None, list[Any] | None]:
+    """The keys in the field for integers or in the field for texts."""
+    return (None, list(keys)) if table.text_keys or key_type == "text" else (packed(keys), None)
+
+
+def hits(table: Table, key_type: str | None, keys: Any, distances: Any) -> tuple[Any, ...]:
+    return packed(distances, FLOAT8), *keys_as_asked(table, key_type, keys)
+
+
+def pairs(table: Table, key_type: str | None, sources: Any, ranks: Any, keys: Any, distances: Any) -> tuple[Any, ...]:
+    """A pgvec._pairs. `sources` is in its two fields already."""
+    return sources[0], packed(ranks), *hits(table, key_type, keys, distances), sources[1]
