@@ -61,7 +61,7 @@ class Trial:
         """As `run`, for a plan that only scans. Alone, each query would be held up by the speed of memory."""
         found, dims = np.full((len(self.picks), plan.hits), np.nan), len(self.searchers[0].vector)
         vectors = np.frombuffer(self.vectors, np.float32).reshape(-1, dims)
-        size = min(32, 8 * plan.slice_size())
+        size = min(64, 32 * plan.slice_size(), -(-len(self.picks) // self.workers.threads))
         teams = [[Searcher(self.metric, dims) for _ in range(size)] for _ in range(self.workers.threads)]
 
         def work(thread: int, start: int, stop: int) -> None:
@@ -69,7 +69,8 @@ class Trial:
             for searcher, pick in zip(team, self.picks[start:stop].tolist(), strict=True):
                 searcher.vector[:] = vectors[pick]
                 searcher.reserve(0, plan.hits).hidden = pick if self.hide else -1
-            library("search").scan_together(np.array([searcher.query.address for searcher in team]), plan.addresses)
+            addresses = np.array([searcher.query.address for searcher in team])
+            library("search").scan_together(addresses, plan.addresses)
             for searcher, row in zip(team, found[start:stop], strict=True):
                 row[: searcher.query.count] = searcher.distances[: searcher.query.count]
 

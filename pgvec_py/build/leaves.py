@@ -41,6 +41,7 @@ class Leaves:
             lanes=allocate(4 * stride, "i"),
             lane_factors=allocate(32, "f"),
             best=allocate(16 * LEAF, "i"),
+            saved=allocate(LEAF * LEAF, "i"),
         )
         return self.kernels.Leaves(
             tiles=tiles,

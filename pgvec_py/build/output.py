@@ -35,9 +35,7 @@ class Output(FileWriter):
         """Stores an array that comes in pieces, and returns it as stored: flat and read-only."""
         self.append(bytes(-self.size % 64))
         start = self.size
-        for block in blocks:
-            self.append(np.ascontiguousarray(block, dtype))
-            self.workers.tick()
+        self.workers.in_order((np.ascontiguousarray(block, dtype) for block in blocks), self.append)
         self.arrays[name] = start, self.size - start
         if self._summing:
             self.write_back()

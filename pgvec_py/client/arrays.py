@@ -41,7 +41,7 @@ def unpack(data: bytes | memoryview) -> list[float]:
     axes, has_null = struct.unpack_from(">ii", data)
     if axes > 1 or has_null:
         raise ValueError("the stored array is not a vector: it has a NULL in it, or more than one axis")
-    return np.frombuffer(data, REAL_CELL, offset=12 + 8 * axes)["value"].tolist()
+    return np.frombuffer(data, REAL_CELL, offset=12 + 8 * axes)["value"].astype(np.float32).tolist()
 
 
 def numbers(values: ArrayLike, axes: int) -> NDArray[Any]:

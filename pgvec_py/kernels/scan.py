@@ -55,16 +55,19 @@ def scan(q: Query, part: Part, start: int, stop: int) -> None:
 @jit
 def scan_for_all(queries: I64, part: Part) -> None:
     """`scan` for the queries at these addresses, which share a few nodes at a time in the first-level cache."""
-    segment, nodes = part.segment, query_at(queries[0]).touched
-    for start in range(0, segment.nodes, TOGETHER):
+    segment, nodes = part.segment, query_at(queries[0]).touched[BLOCK:]
+    # Near nodes are stored together, so starting at a hidden one rules out most others early.
+    blocks, first = -(-segment.nodes // TOGETHER), max(0, query_at(queries[0]).hidden) // TOGETHER
+    for block in range(blocks):
+        start = (first + block) % blocks * TOGETHER
         count = min(TOGETHER, segment.nodes - start)
+        for i in range(count):
+            nodes[i] = start + i
         for address in queries:
             q = query_at(address)
             if not q.quantised:
                 scan(q, part, start, start + count)
                 continue
-            for i in range(TOGETHER):
-                nodes[i] = start + i
             limit = splat(np.float32(reach(q, segment.worst_error, segment.longest, 1.0)), 4)
             for i in range(0, count, 4):
                 estimates = estimate_four(q, segment, nodes, i, count - 1)

@@ -232,6 +232,27 @@ def unzip(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @primitive
+def transpose(_: Any, array: Any, start: Any, step: Any) -> Any:
+    """The eight columns of the square whose rows of eight begin at `start` and are `step` apart."""
+    vector = Vector(array.dtype, 8)
+    result = types.UniTuple(vector, 8)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = [builder.add(args[1], builder.mul(args[2], WORD(i))) for i in range(8)]
+        rows = [builder.load(_pointer(context, builder, array, args[0], i, vector), align=1) for i in places]
+        for bit in (1, 2, 4):  # swaps this bit between the numbers of the row and of the lane
+            rows = [
+                _pick(
+                    builder, rows[i & ~bit], [(j & ~bit | i & bit) + 8 * (j & bit > 0) for j in range(8)], rows[i | bit]
+                )
+                for i in range(8)
+            ]
+        return context.make_tuple(builder, result, rows)
+
+    return result(array, types.int64, types.int64), generate
+
+
+@primitive
 def fold(_: Any, vector: Any) -> Any:
     """The lower half of an integer vector plus the upper half."""
     half = vector.lanes // 2

@@ -26,6 +26,7 @@ from pgvec_py.kernels.simd import (
     splat,
     store,
     total,
+    transpose,
     view,
 )
 
@@ -47,6 +48,7 @@ class Tiles(Struct):
     lanes: I32  # a tile's sources, four dimensions of each in turn
     lane_factors: F32
     best: I32  # k x SOURCES
+    saved: I32  # where the sources are the targets: for each tile, targets x SOURCES scores
 
 
 @inline
@@ -97,13 +99,9 @@ def _code_targets(tiles: Tiles, targets: I32) -> None:
 
 
 @inline
-def _keep(tiles: Tiles, sums: I32, half: int, place: int, k: int) -> None:
-    """Scores a target for half of the tile, and sorts it into each source's best."""
-    pairs = reinterpret(sums, np.int32)
-    products = convert(pairs + ((pairs - MIDDLE * tiles.sums[place]) << 16), np.float32)
-    scores = load(tiles.lane_factors, SOURCES + half, 8) + tiles.factors[2 * place + 1]
-    scores -= products * load(tiles.lane_factors, half, 8) * tiles.factors[2 * place]
-    entry, best = (reinterpret(scores, np.int32) & -PLACES) + place, tiles.best
+def _keep(tiles: Tiles, scores: I32, half: int, place: int, k: int) -> None:
+    """Sorts a target into the best of each source in half of the tile."""
+    entry, best = (scores & -PLACES) + place, tiles.best
     i = half
     while i < k * SOURCES:
         old = load(best, i, 8)
@@ -112,11 +110,33 @@ def _keep(tiles: Tiles, sums: I32, half: int, place: int, k: int) -> None:
         i += SOURCES
 
 
+@inline
+def _finish(tiles: Tiles, sums: I32, half: int, place: int, k: int, saved: I32) -> None:
+    pairs = reinterpret(sums, np.int32)
+    products = convert(pairs + ((pairs - MIDDLE * tiles.sums[place]) << 16), np.float32)
+    scores = load(tiles.lane_factors, SOURCES + half, 8) + tiles.factors[2 * place + 1]
+    scores -= products * load(tiles.lane_factors, half, 8) * tiles.factors[2 * place]
+    if len(saved):
+        store(saved, SOURCES * place + half, reinterpret(scores, np.int32))
+    _keep(tiles, reinterpret(scores, np.int32), half, place, k)
+
+
 @jit
-def _score(tiles: Tiles, count: int, k: int) -> None:
+def _recall(tiles: Tiles, first: int, count: int, k: int) -> None:
+    """Takes the scores of the targets before `first` from when those were the sources."""
+    for earlier in range(0, first, SOURCES):
+        square = tiles.saved[earlier * count + first * SOURCES :]
+        for half in (0, 8):
+            for quarter in (0, 8):
+                columns = transpose(square, SOURCES * half + quarter, SOURCES)
+                for i in range(8):
+                    _keep(tiles, columns[i], half, earlier + quarter + i, k)
+
+
+@jit
+def _score(tiles: Tiles, start: int, count: int, k: int, saved: I32) -> None:
     words, lanes, width = view(tiles.codes, np.int32), view(tiles.lanes, np.uint8), tiles.stride >> 2
-    tiles.best[: k * SOURCES] = 0x7FFFFFFF
-    for first in range(0, count, 4):
+    for first in range(start, count, 4):
         a = b = c = d = e = f = g = h = splat(np.int16(0), 16)
         for j in range(width):
             low, high = load(lanes, 64 * j, 32), load(lanes, 64 * j + 32, 32)
@@ -130,8 +150,8 @@ def _score(tiles: Tiles, count: int, k: int) -> None:
             g, h = dot_pairs(g, low, four), dot_pairs(h, high, four)
         for place, left, right in ((first, a, b), (first + 1, c, d), (first + 2, e, f), (first + 3, g, h)):
             if place < count:
-                _keep(tiles, left, 0, place, k)
-                _keep(tiles, right, 8, place, k)
+                _finish(tiles, left, 0, place, k, saved)
+                _finish(tiles, right, 8, place, k, saved)
 
 
 @kernel
@@ -151,7 +171,12 @@ def nearest(tiles: Tiles, sources: I32, targets: I32, k: int, places: I32) -> in
                 lanes[np.uint64(SOURCES * j + lane)] = word & 0x7F7F7F7F ^ 0x40404040
             tiles.lane_factors[lane] = tiles.factors[2 * place] / 32768
             tiles.lane_factors[SOURCES + lane] = tiles.factors[2 * place + 1]
-        _score(tiles, len(targets), k)
+        tiles.best[: k * SOURCES] = 0x7FFFFFFF
+        if len(sources):
+            _score(tiles, np.int64(0), len(targets), k, tiles.saved[:0])
+        else:
+            _recall(tiles, first, count, k)
+            _score(tiles, first, count, k, tiles.saved[first * count :])
         for lane in range(size):
             for j in range(k):
                 places[(first + lane) * k + j] = min(tiles.best[SOURCES * j + lane] & PLACES - 1, len(targets) - 1)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import signal
 import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Sequence
     from typing import Any
 
 MAX_THREADS = 64
@@ -27,9 +29,8 @@ def signals_blocked() -> Iterator[None]:
 
 
 class Workers:
-    """`tick` runs between slices, on the calling thread alone. It raises to cancel, and returns true if it has
-    more work
-    of its own, which then overlaps with the other threads'.
+    """`tick` runs between slices, on the calling thread alone. It raises to cancel, and returns true if it has more
+    work of its own, which then overlaps with the other threads'.
     """
 
     def __init__(self, tick: Callable[[Workers], object] = lambda workers: False, threads: int | None = None) -> None:
@@ -71,6 +72,26 @@ class Workers:
         if failures:
             raise failures.pop()
         return results
+
+    def in_order(self, items: Iterable[Any], work: Callable[[Any], Any]) -> None:
+        """work(item) for one item after another, while this thread makes the next ones and ticks."""
+        items = iter(items)
+        waiting, running = list(islice(items, 1)), None
+        with ThreadPoolExecutor(1) as pool:
+            for item in items:
+                self._wait(running)
+                with signals_blocked():
+                    running = pool.submit(work, waiting.pop())
+                waiting.append(item)
+            self._wait(running)
+        for item in waiting:  # so a single item needs no thread
+            work(item)
+
+    def _wait(self, running: Future[Any] | None) -> None:
+        while self.tick() and running and not running.done():
+            pass
+        if running:
+            running.result()
 
     def ranges(self, count: int, size: int, work: Callable[[int, int, int], Any]) -> list[Any]:
         """work(thread number, start, stop) over range(count), in slices of `size`, counted as progress."""

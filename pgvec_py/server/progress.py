@@ -18,22 +18,23 @@ INTERVAL = 0.2
 class Progress:
     def __init__(self, entry: catalog.Entry) -> None:
         self._entry, self._path, self._due = entry, f"{FOLDER}/{os.getpid()}", monotonic() + INTERVAL
-        self._shown = False
+        self._file: int | None = None
 
     def show(self, workers: Workers) -> None:
         if monotonic() < self._due:
             return
-        entry, self._due, self._shown = self._entry, monotonic() + INTERVAL, True
-        about = [entry.table.owner, json.loads(entry.definition)["name"]]
-        os.makedirs(FOLDER, 0o700, exist_ok=True)
-        with open(f"{self._path}.new", "w") as file:
-            json.dump(
-                [*about, workers.phase, workers.done, max(workers.done, workers.total) if workers.total else None], file
-            )
-        os.replace(f"{self._path}.new", self._path)
+        entry, self._due = self._entry, monotonic() + INTERVAL
+        if self._file is None:
+            os.makedirs(FOLDER, 0o700, exist_ok=True)
+            self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
+        total = max(workers.done, workers.total) if workers.total else None
+        row = [entry.table.owner, json.loads(entry.definition)["name"], workers.phase, workers.done, total]
+        # In place: making a new file would wait for the disk, which the build keeps busy.
+        os.pwrite(self._file, json.dumps(row).encode().ljust(1024), 0)
 
     def end(self) -> None:
-        if self._shown:
+        if self._file is not None:
+            os.close(self._file)
             with suppress(FileNotFoundError):
                 os.unlink(self._path)
 
@@ -42,15 +43,15 @@ def report() -> list[tuple[Any, ...]]:
     """Also removes the files of backends that died."""
     rows = []
     for name in os.listdir(FOLDER) if os.path.isdir(FOLDER) else ():
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, json.JSONDecodeError):  # gone, or being written
             sql = (
                 "SELECT bool_or(database = (SELECT oid FROM pg_database WHERE datname = current_database()))"
                 " FROM pg_locks WHERE pid = $1"
             )
-            here = spi.read(f"{sql} HAVING count(*) > 0", "int4", int(name.removesuffix(".new")))
+            here = spi.read(f"{sql} HAVING count(*) > 0", "int4", int(name))
             if not len(here):
                 os.unlink(f"{FOLDER}/{name}")
-            elif spi.value(here) and name.isdigit():
+            elif spi.value(here):
                 with open(f"{FOLDER}/{name}") as file:
                     owner, *row = json.load(file)
                 if catalog.owns(owner):

@@ -21,7 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pgvec_py.runtime.segment import Selection
 
-OWN_ROWS_SHARE = 2  # a statement may rebuild this many rows for each that it wrote
+OWN_ROWS_SHARE = 1.25  # a statement may rebuild this many rows for each that it wrote
 CROWDED, CROWDED_SHARE = 6, 12  # and this many, once merges in the background lag by so many segments
 WORN = 1.28  # or by so many stored rows for each live one
 CHUNK_SHARE = 24 << 20  # bytes of a finished merge that one flush stores
@@ -117,7 +117,7 @@ def flush(entry: Entry) -> None:
     live = sum(selection.count for selection in selections)
     worn = sum(selection.segment.struct.rows for selection in selections) > WORN * live
     crowded = worn or sum(selection.count < part // 2 for selection in selections) > CROWDED
-    budget = max(base_share(entry.spec.width), (CROWDED_SHARE if crowded else OWN_ROWS_SHARE) * own)
+    budget = max(base_share(entry.spec.width), int((CROWDED_SHARE if crowded else OWN_ROWS_SHARE) * own))
     if entry.writer != my_xid():
         store.sweep(entry, selections)
     cleaning.sweep_files_now_and_then()
