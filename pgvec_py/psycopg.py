@@ -120,10 +120,6 @@ def explain(
     return _rows(conn, _one_query("explain", index, query, k, arguments))[0][0]
 
 
-def _unpacked(field: bytes, dtype: str) -> NDArray[Any]:
-    return np.frombuffer(memoryview(field)[len(vectors.header(0)) : -len(vectors.PADDING)], dtype)
-
-
 def _batch(index: str, queries: ArrayLike, k: int, arguments: Searching) -> tuple[Call, Callable[..., Matrices]]:
     matrix, key = numbers(queries, 2), arguments.get("key_type", int)
     if k is None:
@@ -135,12 +131,12 @@ def _batch(index: str, queries: ArrayLike, k: int, arguments: Searching) -> tupl
         distances = np.full(ids.shape, np.inf)
         for query_numbers, _, found, integers, texts, _ in blocks:
             # The hits come query by query, so each query's fill the start of its row.
-            row = _unpacked(query_numbers, "<i8") - 1
+            row = np.asarray(vectors.unpacked(query_numbers, "q")) - 1
             if len(row):
                 rows = slice(row[0], row[-1] + 1)
                 filled = np.arange(k) < np.bincount(row - row[0])[:, None]
-                ids[rows][filled] = _unpacked(integers, "<i8") if key is int else list(map(key, texts))
-                distances[rows][filled] = _unpacked(found, "<f8")
+                ids[rows][filled] = vectors.unpacked(integers, "q") if key is int else list(map(key, texts))
+                distances[rows][filled] = vectors.unpacked(found, "d")
         return ids, distances
 
     required = {"index": index, "datum": datum, "asked": sql_key_type(key)}

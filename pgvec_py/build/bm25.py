@@ -64,7 +64,7 @@ class TextDraft(Draft):
         for name, size in {"lengths": self.rows, "term_slots": None, **dict.fromkeys(BY_TERM, count)}.items():
             out.add(name, np.asarray(terms.struct.held[name])[:size])
         out.add("starts", starts)
-        out.add_blocks("postings", self._postings(starts, max(memory // 16, starts[-1] // MOST_PASSES)), np.int32)
+        out.add_blocks("postings", self._postings(starts, max(memory // 24, starts[-1] // MOST_PASSES)), np.int32)
         out.add_keys(*self.collected_keys())
         return out.finish()
 

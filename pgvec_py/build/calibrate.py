@@ -116,9 +116,9 @@ class Trial:
         vectors = np.frombuffer(self.vectors, np.float32).reshape(-1, self.selections[0].segment.struct.dims)
         return vectors[self.picks[usable]], 2 * tenth[usable] if self.metric == "cosine" else tenth[usable] ** 2
 
-    def curve(self, known: dict[int, Curve] | None = None) -> list[Any]:
-        """See `runtime.curve`. The trial is of one whole segment. `known` has the points for some k already."""
-        return [[k, (known or {}).get(k) or self.points(k)] for k in KS]
+    def curve(self) -> list[Any]:
+        """See `runtime.curve`. The trial is of one whole segment."""
+        return [[k, self.points(k)] for k in KS]
 
     def points(self, k: int) -> Curve:
         segment = self.selections[0].segment

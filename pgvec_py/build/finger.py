@@ -1,69 +1,59 @@
 """Learns FINGER's basis and edge codes for a graph, and keeps them where they make it faster at equal recall."""
 
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from pgvec_py.build.calibrate import KS, Trial
+from pgvec_py.build.calibrate import Trial
 from pgvec_py.build.draft import Draft
 from pgvec_py.build.points import Ids, Matrix, Points
 from pgvec_py.runtime.curve import effort_for
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.search import NO_FINGER, Plan
-from pgvec_py.runtime.segment import Selection
 
 BITS = 128
 EDGES = 32  # in a block
 CAUTION = 0.5  # deviations of the estimate's error added to every cosine: an error then costs work, not a neighbour
-WORTH_KEEPING = 0.9  # of the plain kernel's time, which is about half of a query's
+WORTH_KEEPING = 0.8  # of the plain kernel's time: nibbles would save about as much
 UNSCREENED = 130  # nodes scored on the way down, while the beam fills, and to re-rank
-LEAST_GAIN = 11  # at 8 to 10, FINGER was level with the plain graph; at 33, it was 1.7 times as fast
-CACHED = 4 << 20  # codes of this size stay in the processor's cache, where reading them costs little
+LEAST_GAIN = 16  # at 8 to 10, FINGER was level with the plain graph; at 33, it was 1.7 times as fast
 NODE_COST = 5.0  # see `runtime.search.Plan`: each node scored stands for edge records too
 
 
-def calibrate_graph(draft: Draft, points: Points, links: Ids) -> None:
-    """Stores FINGER, if it is asked for or pays, and the graph's curve. That also holds with FINGER turned off."""
-    out = draft.out
-    segment = out.segment()
-    trial = Trial([Selection(segment)], draft.spec.metric, draft.workers, draft.samples, KS[-1])
-    segment.own.growth = out.values["growth"] = trial.growth()
-
-    wanted, recall = draft.options.get("finger"), min(draft.spec.recall, 0.99)
-    known = {}
-    if wanted is not False and points.values["stride"] and (links[:, 1] >= 0).sum() >= 32:
-        known = {} if wanted else {10: trial.points(10)}
-        plain = effort_for([[10, known[10]]], 10, recall) if known else None
-        if wanted or (plain and _could_pay(points, links, *plain)):
-            before = out.hold()
-            basis = _learn_basis(points, links, draft.rng)
-            arrays, values = _encode(draft, points, links, basis)
-            segment.own.set(finger=library("finger").Finger(**arrays, **values))
-            screened = trial.points(10)
-            if plain is None or _pays(trial, plain[0], effort_for([[10, screened]], 10, recall)):
-                known = {10: screened}
-                out.values |= values
-                out.header["node_cost"] = NODE_COST
-                out.release()
-            else:
-                segment.own.set(finger=library("finger").Finger())
-                out.release(back_to=before)
-    out.header["curve"] = trial.curve(known)
-
-
-def _could_pay(points: Points, links: Ids, effort: int, scored: float) -> bool:
+def could_pay(points: Points, links: Ids, effort: int, scored: float) -> bool:
     """Whether the codes that a search reads far outweigh the edge records that it would read in their place."""
     record = -(-links.shape[1] // EDGES) * EDGES * (BITS // 8 + 16)
-    stride = points.values["stride"]
-    return (scored - UNSCREENED) * stride > LEAST_GAIN * effort * record and points.count * stride > CACHED
+    return (scored - UNSCREENED) * points.values["stride"] > LEAST_GAIN * effort * record
 
 
-def _pays(trial: Trial, plain: int, screened: tuple[int, float] | None) -> bool:
-    if screened is None:
+def add(draft: Draft, points: Points, links: Ids, trial: Trial, *, always: bool) -> bool:
+    """Stores FINGER for the trial's graph, unless it does not pay. The graph's curve then holds without it too."""
+    out, graph, recall = draft.out, trial.selections[0].segment.own, min(draft.spec.recall, 0.99)
+    if (links[:, 1] >= 0).sum() < 32:
         return False
-    plans = [Plan(trial.selections, 10, 1.0, {"ef": e}, flags) for e, flags in ((screened[0], 0), (plain, NO_FINGER))]
+    plain, before = None if always else _effort(trial, recall), out.hold()
+    arrays, values = _encode(draft, points, links, _learn_basis(points, links, draft.rng))
+    graph.set(finger=library("finger").Finger(**arrays, **values))
+    if not always and not _pays(trial, plain, _effort(trial, recall)):
+        graph.set(finger=library("finger").Finger())
+        out.release(back_to=before)
+        return False
+    out.values |= values
+    out.header["node_cost"] = NODE_COST
+    out.release()
+    return True
+
+
+def _effort(trial: Trial, recall: float) -> int | None:
+    found = effort_for([[10, trial.points(10)]], 10, recall)
+    return found[0] if found else None
+
+
+def _pays(trial: Trial, plain: int | None, screened: int | None) -> bool:
+    if plain is None or screened is None:
+        return False
+    plans = [Plan(trial.selections, 10, 1.0, {"ef": e}, flags) for e, flags in ((screened, 0), (plain, NO_FINGER))]
     times: list[list[float]] = [[], []]
     for _ in range(2):
         for plan, taken in zip(plans, times, strict=True):
@@ -139,11 +129,8 @@ def _encode(draft: Draft, points: Points, links: Ids, basis: Matrix) -> tuple[di
         )
         return records
 
-    def every_record() -> Iterator[Any]:
-        starts = range(0, points.count, step)
-        for i in range(0, len(starts), workers.threads):
-            yield from workers.each(starts[i : i + workers.threads], encode)
-
     workers.begin("coding edges", 0)
     arrays = {"basis": draft.out.add("basis", codes + 64), "basis_scales": draft.out.add("basis_scales", scales)}
-    return arrays | {"records": draft.out.add_blocks("records", every_record(), np.uint8)}, values
+    return arrays | {
+        "records": draft.out.add_blocks("records", workers.stream(range(0, points.count, step), encode), np.uint8)
+    }, values

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pgvec_py.build import finger
+from pgvec_py.build import finger, nibbles
+from pgvec_py.build.calibrate import KS, Trial
 from pgvec_py.build.draft import Draft
 from pgvec_py.build.leaves import GROUP_WIDTH, Leaves
 from pgvec_py.build.output import BLOCK_BYTES
@@ -13,10 +14,14 @@ from pgvec_py.build.points import Ids, Points
 from pgvec_py.core.options import M, graph_candidates
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import bitmap
+from pgvec_py.runtime.search import Plan
+from pgvec_py.runtime.segment import Selection
 
 ALPHA = 1.03  # above 1 keeps a few more links, which raises the recall of hard queries
 LEAST_LINKS, LEAST_UPPER_LINKS = 5, 10
 TRIMMED_SHARE = 0.2  # of nodes, which may lose links so that all rows are narrower
+CACHED = 2 << 20  # codes of this size stay in the processor's cache, where reading them costs little
+PROBE = 100  # an effort that misses little
 NO_IDS = np.empty(0, np.int32)
 
 
@@ -56,7 +61,28 @@ def build(draft: Draft) -> None:
     del level, builder
     for name, array in upper.items():
         draft.out.add(name, array)
-    finger.calibrate_graph(draft, points, links)
+    _calibrate(draft, points, links)
+
+
+def _calibrate(draft: Draft, points: Points, links: Ids) -> None:
+    """Adds FINGER or nibbles where they make searches quicker, and stores the curve."""
+    segment, wanted, stride = draft.out.segment(), draft.options.get("finger"), points.values["stride"]
+    trial = Trial([Selection(segment)], draft.spec.metric, draft.workers, draft.samples, KS[-1])
+    segment.own.growth = draft.out.values["growth"] = trial.growth()
+
+    def probe() -> tuple[float, float]:
+        plan = Plan(trial.selections, 10, 1.0, {"ef": PROBE})
+        recalls, scored = trial.recalls(plan, np.arange(0, len(trial.picks), 2))
+        return 1 - float(recalls.mean()), scored
+
+    if wanted and stride:
+        finger.add(draft, points, links, trial, always=True)
+    elif points.count * stride > CACHED:
+        misses, scored = probe()
+        hopeful = wanted is None and finger.could_pay(points, links, PROBE, scored)
+        if not (hopeful and finger.add(draft, points, links, trial, always=False)):
+            nibbles.add(draft.out, points, segment.struct, misses, lambda: probe()[0])
+    draft.out.header["curve"] = trial.curve()
 
 
 def _usual_degree(links: Ids) -> int:

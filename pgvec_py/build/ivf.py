@@ -73,6 +73,4 @@ def _add_signs(draft: Draft, points: Points, centroids: Matrix, starts: Any) -> 
         return blocks
 
     workers.begin("coding signs", 0)
-    firsts, batch = range(0, points.count, step), 2 * workers.threads
-    every = (block for i in range(0, len(firsts), batch) for block in workers.each(firsts[i : i + batch], encode))
-    draft.out.add_blocks("blocks", every, np.uint8)
+    draft.out.add_blocks("blocks", workers.stream(range(0, points.count, step), encode), np.uint8)

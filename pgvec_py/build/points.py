@@ -1,6 +1,5 @@
 """Distinct vectors with their byte codes, before they have a place in a segment."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -38,28 +37,19 @@ class Points:
         stride = (self.dims + 63) // 64 * 64
         factors, errors = np.empty((self.count, 2), np.float32), np.empty(self.count, np.float32)
 
-        def blocks() -> Iterator[NDArray[np.uint8]]:
-            step = BLOCK_BYTES // stride
-            for first in range(0, self.count, step):
-                codes = np.empty((min(step, self.count - first), stride), np.uint8)
+        def encode(thread: int, start: int) -> NDArray[np.uint8]:
+            rows = slice(start, min(self.count, start + step))
+            codes, query = np.empty((rows.stop - start, stride), np.uint8), self.queries[thread]
+            library("arrange").encode(
+                query, self.vectors[rows], self.centre, stride, codes, factors[rows], errors[rows]
+            )
+            self.workers.done += len(codes)
+            return codes
 
-                def work(thread: int, start: int, stop: int, first: int = first, codes: Any = codes) -> None:
-                    rows = slice(first + start, first + stop)
-                    library("arrange").encode(
-                        self.queries[thread],
-                        self.vectors[rows],
-                        self.centre,
-                        stride,
-                        codes[start:],
-                        factors[rows],
-                        errors[rows],
-                    )
-
-                self.workers.ranges(len(codes), step // 4, work)
-                yield codes
-
+        step = BLOCK_BYTES // 4 // stride
         self.workers.begin("coding vectors", self.count)
-        codes = scratch.add_blocks("codes", blocks(), np.uint8).reshape(-1, stride)
+        codes = scratch.add_blocks("codes", self.workers.stream(range(0, self.count, step), encode), np.uint8)
+        codes = codes.reshape(-1, stride)
         longest = float(np.sqrt(factors[:, 1].max()))
         if 1e-9 < longest < 1e15:  # else float32 could not hold the estimates
             self.arrays |= {"codes": codes, "factors": factors, "errors": errors}

@@ -3,9 +3,15 @@
 A query that was given as bytea is BARE and then its float32 values.
 """
 
+from __future__ import annotations
+
 from struct import pack, unpack_from
 
 from pgvec_py.core.errors import BAD_DATA, NULL_NOT_ALLOWED, OUT_OF_RANGE, OVER_LIMIT, PgvecError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 MAX_DIMS = 16_000
 INT8, FLOAT4, FLOAT8 = 20, 700, 701
@@ -40,6 +46,11 @@ def presence(datum: bytes) -> bytes:
 def header(dims: int, element: int = FLOAT4) -> bytes:
     """What precedes the elements in the datum of a vector."""
     return pack("5i", 1, 0, element, dims, 1)
+
+
+def unpacked(field: bytes | bytearray, code: Any) -> memoryview:
+    """The elements of a pgvec._packed."""
+    return memoryview(field)[20 : -len(PADDING)].cast(code)
 
 
 def matrix_header(rows: int, dims: int) -> bytes:

@@ -118,6 +118,7 @@ class Cluster:
             "port": self.port,
             "unix_socket_directories": str(self.socket_dir),
             "unix_socket_permissions": "0700",
+            "shared_preload_libraries": "plpython3",  # shortens each connection's first search
             **self.settings,
         }
         lines = ["# Rewritten at each start. Use ALTER SYSTEM or postgresql.conf to change a value."]

@@ -11,7 +11,7 @@ import numpy as np
 from pgvec_py.kernels.abi import F32, I8, I32, I64, U8, inline, jit
 from pgvec_py.kernels.distance import ZERO, dot, score
 from pgvec_py.kernels.hits import offer
-from pgvec_py.kernels.layout import IP, Part, Query, Segment
+from pgvec_py.kernels.layout import IP, NIBBLES, Part, Query, Segment
 from pgvec_py.kernels.simd import (
     BYTES,
     LANES,
@@ -19,6 +19,7 @@ from pgvec_py.kernels.simd import (
     bits_as,
     convert,
     dot_bytes,
+    dot_pairs,
     largest,
     load,
     maximum,
@@ -30,9 +31,10 @@ from pgvec_py.kernels.simd import (
     total,
     totals,
     unzip,
+    widen,
 )
 
-MIDDLE = 64  # the code of zero
+MIDDLE, NIBBLE_MIDDLE = 64, 8  # the code of zero
 ROUNDING = 2e-3  # share of a vector's length added to its coding error, to cover float32 rounding in an estimate
 
 
@@ -121,7 +123,7 @@ def exact(q: Query, segment: Segment, node: int) -> float:
 
 @inline
 def estimate(q: Query, segment: Segment, node: int) -> float:
-    """The node's `distance.score`: from its code if the query is quantised, else exact. Always fits a float32."""
+    """The node's `distance.score`: from its byte code if the query is quantised, else exact. Always fits a float32."""
     if not q.quantised:
         return max(min(exact(q, segment, node), 3e38), -3e38)
     product = code_dot(segment.codes, node * segment.stride, q.code, segment.stride) - q.offset
@@ -142,6 +144,23 @@ def fetch_code(codes: U8, factors: F32, stride: int, node: int) -> None:
     while i < stride:
         prefetch(codes, node * stride + i)
         i += 64
+    if stride & 32:
+        prefetch(codes, node * stride + stride - 1)
+
+
+@inline
+def _four(nodes: I32, start: int, last: int) -> tuple[int, int, int, int]:
+    a, b = np.int64(nodes[np.uint64(start)]), np.int64(nodes[np.uint64(min(start + 1, last))])
+    c, d = np.int64(nodes[np.uint64(min(start + 2, last))]), np.int64(nodes[np.uint64(min(start + 3, last))])
+    return int(a), int(b), int(c), int(d)
+
+
+@inline
+def _from_products(q: Query, factors: F32, a: int, b: int, c: int, d: int, products: I32) -> F32:
+    scales, squares = unzip(
+        load(factors, 2 * a, 2), load(factors, 2 * b, 2), load(factors, 2 * c, 2), load(factors, 2 * d, 2)
+    )
+    return squares * q.weight + q.bias - scales * q.scale * convert(products, np.float32)
 
 
 @inline
@@ -150,9 +169,8 @@ def estimate_four(q: Query, segment: Segment, nodes: I32, start: int, last: int)
 
     Four at a time share the query's loads and the summing of lanes.
     """
-    a, b = np.int64(nodes[np.uint64(start)]), np.int64(nodes[np.uint64(min(start + 1, last))])
-    c, d = np.int64(nodes[np.uint64(min(start + 2, last))]), np.int64(nodes[np.uint64(min(start + 3, last))])
-    codes, factors, stride, code = segment.codes, segment.factors, segment.stride, q.code
+    a, b, c, d = _four(nodes, start, last)
+    codes, stride, code = segment.codes, segment.stride, q.code
     first = second = third = fourth = splat(np.int32(0), LANES)
     j = 0
     while j < stride:
@@ -162,11 +180,30 @@ def estimate_four(q: Query, segment: Segment, nodes: I32, start: int, last: int)
         third = dot_bytes(third, load(codes, c * stride + j, BYTES), part)
         fourth = dot_bytes(fourth, load(codes, d * stride + j, BYTES), part)
         j += BYTES
-    products = convert(totals(first, second, third, fourth) - q.offset, np.float32)
-    scales, squares = unzip(
-        load(factors, 2 * a, 2), load(factors, 2 * b, 2), load(factors, 2 * c, 2), load(factors, 2 * d, 2)
-    )
-    return squares * q.weight + q.bias - scales * q.scale * products
+    return _from_products(q, segment.factors, a, b, c, d, totals(first, second, third, fourth) - q.offset)
+
+
+@inline
+def _dot_nibbles(nibbles: U8, start: int, low: I8, high: I8) -> I32:
+    both = load(nibbles, start, 32)
+    return widen(dot_pairs(dot_pairs(splat(np.int16(0), 16), both & 15, low), both >> 4, high))
+
+
+@inline
+def _four_from_nibbles(q: Query, segment: Segment, nodes: I32, start: int, last: int) -> F32:
+    a, b, c, d = _four(nodes, start, last)
+    nibbles, size, code = segment.nibbles, segment.stride >> 1, q.code
+    first = second = third = fourth = splat(np.int32(0), 8)
+    j = 0
+    while j < size:
+        low, high = load(code, 2 * j, 32), load(code, 2 * j + 32, 32)
+        first += _dot_nibbles(nibbles, a * size + j, low, high)
+        second += _dot_nibbles(nibbles, b * size + j, low, high)
+        third += _dot_nibbles(nibbles, c * size + j, low, high)
+        fourth += _dot_nibbles(nibbles, d * size + j, low, high)
+        j += 32
+    products = totals(first, second, third, fourth) - q.offset // (MIDDLE // NIBBLE_MIDDLE)
+    return _from_products(q, segment.nibble_factors, a, b, c, d, products)
 
 
 @jit
@@ -181,13 +218,18 @@ def estimate_all(q: Query, segment: Segment, nodes: I32, start: int, count: int)
                 fetched += 1
             q.estimates[i] = estimate(q, segment, nodes[start + i])
         return
-    codes, factors, stride = segment.codes, segment.factors, segment.stride
-    ahead, fetched = 32 if stride <= 128 else 8, 0
+    narrow = q.quantised == NIBBLES
+    codes, factors = (segment.nibbles, segment.nibble_factors) if narrow else (segment.codes, segment.factors)
+    size = segment.stride >> narrow
+    ahead, fetched = 32 if size <= 128 else 16 if size <= 256 else 8, 0
     for i in range(0, count, 4):
         while fetched < min(count, i + ahead):
-            fetch_code(codes, factors, stride, nodes[np.uint64(start + fetched)])
+            fetch_code(codes, factors, size, nodes[np.uint64(start + fetched)])
             fetched += 1
-        store(q.estimates, i, estimate_four(q, segment, nodes, start + i, start + count - 1))
+        if narrow:
+            store(q.estimates, i, _four_from_nibbles(q, segment, nodes, start + i, start + count - 1))
+        else:
+            store(q.estimates, i, estimate_four(q, segment, nodes, start + i, start + count - 1))
 
 
 @inline

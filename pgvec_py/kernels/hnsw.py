@@ -12,12 +12,14 @@ from pgvec_py.kernels.abi import I32, I64, Struct, inline, jit, kernel, struct_a
 from pgvec_py.kernels.codes import estimate, estimate_all, insert_sorted, pack, rerank, unpack
 from pgvec_py.kernels.finger import EDGES, Finger, fetch_edges, screen, tabulate
 from pgvec_py.kernels.hits import allowed, set_bit
-from pgvec_py.kernels.layout import Part, Query
+from pgvec_py.kernels.layout import IP, NIBBLES, Part, Query
+from pgvec_py.kernels.scan import BLOCK
 from pgvec_py.kernels.simd import lowest_bit, prefetch
 
 EXPANDED, BARRED = 1, 2
 NO_FINGER, NO_CODES = 1, 2  # Part.flags
 FAR = 3e38
+SETTLED = 3  # expanded nodes at the front of the beam
 
 
 class Graph(Struct):
@@ -51,6 +53,15 @@ def _gather(links: I32, start: int, stop: int, visited: I64, touched: I32, count
         touched[np.uint64(count)] = other
         count += ~word >> (other & 63) & 1
     return count
+
+
+@inline
+def _expand(beam: I64, size: int, cursor: int) -> int:
+    """Marks an entry, and returns the place of the next that is not marked."""
+    beam[cursor] |= EXPANDED
+    while cursor < size and beam[cursor] & EXPANDED:
+        cursor += 1
+    return cursor
 
 
 @jit
@@ -96,9 +107,7 @@ def walk(
         current, at = id_of(beam[cursor]), np.float64(unpack(beam[cursor]))
         if at > bound:
             break
-        beam[cursor] |= EXPANDED
-        while cursor < size and beam[cursor] & EXPANDED:
-            cursor += 1
+        cursor = _expand(beam, size, cursor)
 
         first = count
         if screened and bound < np.inf:
@@ -113,6 +122,11 @@ def walk(
                 fetch_edges(finger, id_of(beam[cursor]))
         else:
             count = _gather(links, current * degree, (current + 1) * degree, visited, touched, count)
+            # Once the front of the beam has settled, a second node's neighbours are fetched in the same wait.
+            if SETTLED < cursor < size and unpack(beam[cursor]) <= bound:
+                current = id_of(beam[cursor])
+                cursor = _expand(beam, size, cursor)
+                count = _gather(links, current * degree, (current + 1) * degree, visited, touched, count)
         if len(names):
             for i in range(count - first):
                 touched[count + i] = names[touched[first + i]]
@@ -172,6 +186,27 @@ def descend(q: Query, part: Part, graph: Graph) -> int:
     return entry
 
 
+@jit
+def _refine(q: Query, part: Part, found: int) -> int:
+    """Estimates anew from their byte codes those of the beam's nodes that could be hits. Returns how many."""
+    segment, beam, nodes = part.segment, q.beam, q.touched
+    last = np.float64(unpack(beam[min(found, part.want) - 1])) if found else 0.0
+    apart = q.length if q.metric == IP else 2 * math.sqrt(max(last, 0.0))
+    # More effort asks for a higher recall, and so for more deviations of the error.
+    doubt = (2.5 + 0.5 * math.log(1 + part.effort / part.want)) * apart * segment.nibble_error / math.sqrt(segment.dims)
+    count = 0
+    for i in range(found):
+        node = beam[i] & 0xFFFFFFFF
+        if unpack(beam[i]) - doubt * math.sqrt(segment.nibble_factors[2 * node + 1]) <= last:
+            nodes[count] = node
+            count += 1
+    for first in range(0, count, BLOCK):
+        estimate_all(q, segment, nodes, first, min(BLOCK, count - first))
+        for i in range(first, min(first + BLOCK, count)):
+            insert_sorted(beam, i, pack(q.estimates[i - first], nodes[i]))
+    return count
+
+
 @kernel
 def search(q: Query, part: Part) -> int:
     """`part.effort` is the beam that a typical query gets. One with many nodes at about the same distance gets more."""
@@ -179,6 +214,8 @@ def search(q: Query, part: Part) -> int:
     screened = q.quantised != 0 and graph.finger.bits != 0 and not part.flags & NO_FINGER
     if part.flags & NO_CODES:
         q.quantised = 0
+    narrow = q.quantised != 0 and len(segment.nibbles) != 0
+    q.quantised = NIBBLES if narrow else q.quantised
     effort = max(part.effort, part.want)
     width = max(part.want, int(math.sqrt(part.want * effort)) if graph.growth else effort)
     stretch = (effort / width) ** graph.growth
@@ -207,6 +244,7 @@ def search(q: Query, part: Part) -> int:
         graph.finger,
         screened,
     )
+    q.quantised = min(q.quantised, 1)
     found = 0
     for i in range(size):
         if not beam[i] & BARRED:
@@ -214,5 +252,7 @@ def search(q: Query, part: Part) -> int:
             found += 1
     if size == 0 or (found < part.want and q.count < q.k):
         return 0
+    if narrow:
+        found = _refine(q, part, found)
     rerank(q, part, beam, found)
     return 1

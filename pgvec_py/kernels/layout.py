@@ -2,7 +2,8 @@
 
 from pgvec_py.kernels.abi import F32, F64, I8, I32, I64, U8, Struct, struct_at
 
-L2, COSINE, IP, L1 = range(4)  # the order of core.options.METRICS
+L2, COSINE, IP, L1 = range(4)  # the order of core.methods.METRICS
+NIBBLES = 2
 
 
 class Segment(Struct):
@@ -23,6 +24,10 @@ class Segment(Struct):
     centre: F32
     worst_error: float
     longest: float  # the greatest length of a decoded code
+    # Codes of four bits, which a graph may have to walk on. In each 32 bytes, byte i holds dimensions i and i + 32.
+    nibbles: U8  # nodes x stride / 2: 8 + (vector - centre) / step
+    nibble_factors: F32  # nodes x 2: the scale at which the error is orthogonal to the vector, and its squared length
+    nibble_error: float  # as a share of that length, for all but a few nodes
 
 
 class Part(Struct):
@@ -48,7 +53,7 @@ class Query(Struct):
     hidden: int  # a node to treat as absent, so that a stored vector can stand in for a real query; else -1
 
     # The vector, coded for the segment being searched; see `codes.aim`.
-    quantised: int
+    quantised: int  # 0, 1, or NIBBLES to estimate from those
     centred: F32
     code: I8
     scale: float

@@ -1,6 +1,6 @@
 """Runs a query, or many, over the parts of a plan."""
 
-from pgvec_py.kernels.abi import F32, F64, I32, I64, U8, call, kernel
+from pgvec_py.kernels.abi import F32, F64, I32, I64, U8, Struct, call, kernel
 from pgvec_py.kernels.codes import aim
 from pgvec_py.kernels.hits import begin, finish
 from pgvec_py.kernels.layout import Query, part_at, query_at
@@ -45,11 +45,26 @@ def load_query(q: Query, datum: U8) -> int:
     return decode(q.metric, datum, 0, len(datum), q.vector, 0, len(q.vector))
 
 
+class Repeat(Struct):
+    """A search in which only the query changes, and where its hits go."""
+
+    query: Query
+    plan: I64
+    keys: I64
+    distances: F64
+
+
 @kernel
-def run_datum(q: Query, plan: I64, datum: U8) -> int:
-    """`load_query` and `run` in one call; a negative result is the reason why the query was not run."""
-    status = load_query(q, datum)
-    return run(q, plan) if status == VALID else -status
+def repeat(search: Repeat, datum: U8) -> int:
+    """The number of hits; -1 if the query cannot be run."""
+    q = search.query
+    if load_query(q, datum) != VALID:
+        return -1
+    q.k = len(search.keys)
+    run(q, search.plan)
+    move(search.keys, 0, q.keys, 0, q.count)
+    move(search.distances, 0, q.distances, 0, q.count)
+    return q.count
 
 
 @kernel

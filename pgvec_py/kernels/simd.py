@@ -317,6 +317,20 @@ def dot_pairs(_: Any, sums: Any, codes: Any, query: Any) -> Any:
 
 
 @primitive
+def widen(_: Any, vector: Any) -> Any:
+    """The sums of 16 int16 in pairs, as int32."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if "avx2" in _FLAGS:
+            ones = _spread(builder, ir.IntType(16)(1), 16)
+            return _call(builder, "llvm.x86.avx2.pmadd.wd", ir.VectorType(INT, 8), args[0], ones)
+        value = builder.sext(args[0], ir.VectorType(INT, 16))
+        return builder.add(*(_pick(builder, value, range(odd, 16, 2)) for odd in (0, 1)))
+
+    return Vector(types.int32, 8)(vector), generate
+
+
+@primitive
 def look_up(_: Any, tables: Any, nibbles: Any) -> Any:
     """Two tables of 16 bytes side by side: each half of the 32 `nibbles` indexes its own half of `tables`."""
 

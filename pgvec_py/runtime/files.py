@@ -7,7 +7,6 @@ that was cut short or written to since then no longer matches, and counts as mis
 from __future__ import annotations
 
 import os
-import zlib
 from ctypes import c_int64
 
 from pgvec_py.runtime.memory import HUGE_PAGE, libc, map_file
@@ -69,6 +68,8 @@ class FileWriter:
         view = memoryview(data)
         view = view.cast("B") if view.nbytes else memoryview(b"")
         if self._summing:
+            import zlib  # not at the top, where every connection's first search would wait for it
+
             self.checksum = zlib.crc32(view, self.checksum)
         self.size += len(view)
         # Writes that end on a huge page boundary let the page cache, and so every mapping, use huge pages.

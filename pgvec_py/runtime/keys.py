@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from array import array
 from ctypes import string_at
 
 from pgvec_py.runtime.library import library
-from pgvec_py.runtime.memory import allocate, locate
+from pgvec_py.runtime.memory import allocate, locate, numbers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Collection
     from typing import Any
 
 
-def to_block(keys: Iterable[Any], text: bool) -> bytes:
-    return "".join([key + "\0" for key in keys]).encode() if text else array("q", keys).tobytes()
+def to_block(keys: Collection[Any], text: bool) -> bytes:
+    return "".join([key + "\0" for key in keys]).encode() if text else numbers(keys).obj
 
 
 def starts(block: bytes, origin: int = 0) -> Any:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+from struct import pack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Collection
     from typing import Any
 
 HUGE_PAGE = 2 << 20
@@ -40,10 +42,17 @@ def allocate(count: int, code: Any = "B") -> Any:
     return memoryview(store).cast(code)
 
 
+def numbers(values: Collection[Any], code: Any = "q") -> Any:
+    """A read-only memoryview of them. Importing `array` would slow every connection's first search."""
+    return memoryview(pack(f"{len(values)}{code}", *values)).cast(code)
+
+
 def bitmap(bits: int, full: bool = False) -> bytearray:
     """Whole 64-bit words, with the first `bits` bits set if `full`."""
     size = (bits + 63) // 64 * 8
-    return bytearray(((1 << bits) - 1).to_bytes(size, "little") if full else size)
+    if not full:
+        return bytearray(size)
+    return (bytearray(b"\xff") * (bits >> 3) + bytes([(1 << (bits & 7)) - 1])).ljust(size, b"\0")[:size]
 
 
 class _Mapping:

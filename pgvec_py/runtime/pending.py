@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from array import array
-
 from pgvec_py.core.methods import METRICS
 from pgvec_py.runtime import keys as key_blocks
 from pgvec_py.runtime.library import library
-from pgvec_py.runtime.memory import allocate, bitmap
+from pgvec_py.runtime.memory import allocate, bitmap, numbers
 from pgvec_py.runtime.segment import Selection
 
 TYPE_CHECKING = False
@@ -23,7 +21,7 @@ VALID, ZERO_VECTOR, FAULTY = range(3)
 def decode(spec: Spec, datums: Sequence[bytes], out: Any) -> bytearray:
     """Writes the valid vectors to `out` in their stored form, and returns the status of each datum."""
     status = bytearray(len(datums))
-    sizes = array("q", map(len, datums))
+    sizes = numbers([*map(len, datums)])
     library("rows").decode_all(METRICS.index(spec.metric), b"".join(datums), sizes, spec.dims, out, status)
     return status
 

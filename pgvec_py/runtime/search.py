@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from array import array
-
 from pgvec_py.core.methods import METRICS
 from pgvec_py.runtime.curve import effort_for
 from pgvec_py.runtime.library import library
-from pgvec_py.runtime.memory import allocate, locate
+from pgvec_py.runtime.memory import allocate, locate, numbers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +18,16 @@ INFINITY = float("inf")
 SCATTER_COST = 2.5  # of a node that a method scores, against one that a scan does
 NO_FINGER, NO_CODES, ADAPT = 1, 2, 4  # Part.flags
 SLACK = 1024  # scratch entries beyond one for each node
+
+
+def _effort(segment: Any, want: int, recall: float) -> tuple[int, float, int]:
+    """The effort, the nodes that it scores, and how many rows to look for. The segment keeps the last."""
+    if segment.last_effort[0] != (want, recall):
+        # Few hits make a noisy curve, and a search that finds ten finds the first as often.
+        curve = segment.header["curve"]
+        choices = [(*(effort_for(curve, k, recall) or (0, INFINITY)), k) for k in {want, max(want, 10)}]
+        segment.last_effort = (want, recall), min(choices, key=lambda choice: choice[1])
+    return segment.last_effort[1]
 
 
 class Plan:
@@ -55,10 +63,7 @@ class Plan:
                 elif recall == 1:
                     searched = INFINITY
                 else:
-                    curve = segment.header["curve"]
-                    # Few hits make a noisy curve, and a search that finds ten finds the first as often.
-                    choices = [(*(effort_for(curve, k, recall) or (0, INFINITY)), k) for k in {want, max(want, 10)}]
-                    effort, scored, part.want = min(choices, key=lambda choice: choice[1])
+                    effort, scored, part.want = _effort(segment, want, recall)
                     part.flags |= ADAPT
                     searched = scored * thinning * node_cost
                 if searched < eligible:
@@ -67,8 +72,8 @@ class Plan:
                     cost = searched
             self.cost += cost
             self.parts.append(part)
-        self.addresses = array("q", [part.address for part in self.parts])
-        self.address, self.size = self.addresses.buffer_info()
+        self.addresses = numbers([part.address for part in self.parts]).obj
+        self.size = len(self.parts)
 
     def slice_size(self) -> int:
         """How many queries take some tens of milliseconds, with results that fit a few megabytes."""

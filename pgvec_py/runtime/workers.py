@@ -73,6 +73,11 @@ class Workers:
             raise failures.pop()
         return results
 
+    def stream(self, items: Sequence[Any], work: Callable[[int, Any], Any]) -> Iterator[Any]:
+        """As `each`, holding only a few results at a time."""
+        for i in range(0, len(items), 2 * self.threads):
+            yield from self.each(items[i : i + 2 * self.threads], work)
+
     def in_order(self, items: Iterable[Any], work: Callable[[Any], Any]) -> None:
         """work(item) for one item after another, while this thread makes the next ones and ticks."""
         items = iter(items)

@@ -40,17 +40,18 @@ def maintenance_memory() -> int:
     return _maintenance_memory.value * 1024
 
 
-def moment() -> tuple[tuple[int, ...], tuple[object, ...]] | None:
-    """The snapshot, and all else that decides what a name means and who may read it. None where those cannot tell.
+def moment() -> tuple[tuple[int, ...], tuple[object, ...], bool] | None:
+    """The snapshot; all else that decides what a name means and who may read it; and whether this is READ COMMITTED.
 
     A snapshot is (xmin, xmax, running transactions, running subtransactions): with xmax fixed, those below it can only
     grow fewer, so their count stands for their list. Any change to the catalogs sends an invalidation message, but for
-    the transaction's own. A serializable transaction has to read, so that its conflicts are seen.
+    the transaction's own: one that has written has no moment. Nor has a serializable one, whose reads must be seen.
     """
-    if _isolation.value == SERIALIZABLE or _pg.GetTopTransactionIdIfAny() or not _pg.ActiveSnapshotSet():
+    level = _isolation.value
+    if level == SERIALIZABLE or _pg.GetTopTransactionIdIfAny() or not _pg.ActiveSnapshotSet():
         return None
     snapshot = _snapshot_head(_SnapshotHead.from_address(_pg.GetActiveSnapshot()))
-    return snapshot, (user(), _search_path.value, _invalidations.value)
+    return snapshot, (user(), _search_path.value, _invalidations.value), level <= READ_COMMITTED
 
 
 def command() -> tuple[object, ...]:

@@ -51,7 +51,7 @@ class Index:
         self.by_table: dict[int, list[Selection]] = {}
         self.unindexed: list[Table] = []
         self.plans: dict[Any, Plan] = {}
-        self.shortcuts: dict[Any, Plan] = {}
+        self.shortcuts: dict[Any, Any] = {}  # see `search.Shortcut`
         self.matches: dict[Any, Any] = {}  # of filters that depend on nothing but the rows
 
         now = spi.read(_NOW, "regclass", entry.rel)[0]
@@ -97,10 +97,8 @@ class Index:
         if self.table.partitioned:
             index.narrowed = {}
         if self.matches:
-            index.plans, index.shortcuts = (
-                {key: plan for key, plan in plans.items() if plan.source is self.selections}
-                for plans in (self.plans, self.shortcuts)
-            )
+            index.plans = {key: plan for key, plan in self.plans.items() if plan.source is self.selections}
+            index.shortcuts = {key: way for key, way in self.shortcuts.items() if way.plan.source is self.selections}
         return index
 
     def _attached_since(self, rel: int) -> Table:
@@ -141,7 +139,7 @@ def open_root(name: str) -> Index:
     moment, index, settled = backend.moment(), None, False
     before, last, was_settled = _last.get(name) or (None, None, False)
     if last and before and moment and before[1] == moment[1] and last.intact():
-        if before == moment and (backend.isolation() == backend.READ_COMMITTED or _still_admits(last, moment)):
+        if before == moment and (moment[2] or _still_admits(last, moment)):
             return last
         # The first snapshot after a change to the catalogs may be from before it. The next one cannot be.
         (_, xmax, *running), (_, last_xmax, *last_running) = moment[0], before[0]

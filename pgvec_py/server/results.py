@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from array import array
 from struct import Struct
 
-from pgvec_py.core.vectors import FLOAT8, INT8, PADDING
+from pgvec_py.core.vectors import FLOAT8, INT8, PADDING, unpacked
+from pgvec_py.runtime.memory import numbers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ _header = Struct("5i").pack
 def packed(values: Any, element: int = INT8) -> bytes:
     """A pgvec._packed, from a list or a buffer."""
     if type(values) is list:
-        values = array("q" if element == INT8 else "d", values)
+        values = numbers(values, "q" if element == INT8 else "d")
     return b"".join((_header(1, 0, element, len(values), 1), values, PADDING))
 
 
@@ -35,3 +35,9 @@ def hits(table: Table, key_type: str | None, keys: Any, distances: Any) -> tuple
 def pairs(table: Table, key_type: str | None, sources: Any, ranks: Any, keys: Any, distances: Any) -> tuple[Any, ...]:
     """A pgvec._pairs. `sources` is in its two fields already."""
     return sources[0], packed(ranks), *hits(table, key_type, keys, distances), sources[1]
+
+
+def read(result: tuple[Any, ...]) -> tuple[list[Any], list[float]]:
+    """The keys and distances of a pgvec._hits."""
+    distances, ids, keys = result
+    return keys if ids is None else unpacked(ids, "q").tolist(), unpacked(distances, "d").tolist()

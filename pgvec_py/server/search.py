@@ -6,6 +6,7 @@ from time import perf_counter
 
 from pgvec_py.core import jsontext
 from pgvec_py.core.errors import WRONG_TYPE, PgvecError
+from pgvec_py.core.vectors import FLOAT8, INT8, unpacked
 from pgvec_py.runtime import keys as key_blocks
 from pgvec_py.runtime.library import library
 from pgvec_py.server import catalog, filtering, results
@@ -17,17 +18,41 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from pgvec_py.runtime.search import Plan
     from pgvec_py.server.index import Index
-    from pgvec_py.server.table import Table
 
-_run_datum = library("search").run_datum.raw
-
-
-def search(*arguments: Any) -> tuple[Any, ...]:
-    return results.hits(*nearest(*arguments))
+_repeat = library("search").repeat.raw
+MOST_REPEATED = 1000  # hits of a search that is kept ready
 
 
-def nearest(
+class Shortcut:
+    """Arguments that were checked before, and came down to one plan. The kernel writes straight into the result."""
+
+    def __init__(self, index: Index, plan: Plan, key_type: str | None) -> None:
+        self._table, self._key_type, self._count = index.table, key_type, plan.hits
+        distances, keys = (bytearray(results.packed([0] * plan.hits, element)) for element in (FLOAT8, INT8))
+        self._result = (distances, keys, None) if key_type != "text" and not index.table.text_keys else None
+        self._struct = library("search").Repeat(
+            query=index.searcher.reserve(plan.nodes, plan.hits),
+            plan=plan.addresses,
+            keys=unpacked(keys, "q"),
+            distances=unpacked(distances, "d"),
+        )
+        self._address, self.plan = self._struct.address, plan
+
+    def run(self, datum: bytes) -> tuple[Any, ...] | None:
+        count = _repeat(self._address, datum, len(datum))
+        if self._result and count == self._count:
+            return self._result
+        if count < 0:
+            return None
+        keys, distances = self._struct.held["keys"][:count], self._struct.held["distances"][:count]
+        return results.hits(
+            self._table, self._key_type, key_blocks.from_handles(keys, self._table.text_keys), distances
+        )
+
+
+def search(
     name: str,
     datum: bytes | None,
     key_type: str | None,
@@ -39,31 +64,22 @@ def nearest(
     after_id: str | None,
     recall: float | None,
     options: str | None,
-) -> tuple[Table, str | None, Any, Any]:
-    """The table, `key_type`, and the hits' keys and distances, which the next search may overwrite."""
-    index = open_root(name)
-    if index.table.partitioned:
-        index = open_index(name, (filter, params))
-    plain = max_distance is None and after_distance is None and after_id is None and datum is not None
+) -> tuple[Any, ...]:
+    """A pgvec._hits, which the next search may overwrite."""
+    index = open_index(name, (filter, params))
+    plain = max_distance is None and after_distance is None and after_id is None
     arguments = key_type, k, filter, repr(params) if params else None, recall, options
-    # Arguments that were checked before, and came down to one plan, go straight to the kernel.
-    plan = index.shortcuts.get(arguments) if plain else None
-    if plan is not None:
-        searcher = index.searcher
-        query = searcher.reserve(plan.nodes, plan.hits)
-        count = _run_datum(query.address, plan.address, plan.size, datum, len(datum))  # type: ignore[arg-type]
-        if count >= 0:
-            keys = (
-                key_blocks.from_handles(searcher.keys[:count], True) if index.table.text_keys else searcher.keys[:count]
-            )
-            return index.table, key_type, keys, searcher.distances[:count]
+    shortcut = index.shortcuts.get(arguments) if plain else None
+    if shortcut and datum and (result := shortcut.run(datum)):
+        return result
 
     check_key_type(index.table, key_type)
     request = Request(index, k, max_distance, recall, options)
     (keys, distances), how = _answer(index, request, datum, filter, params, after_distance, after_id)
     if plain and how in ("none", "kept matches") and not index.unindexed and len(request.plans) == 1:
-        catalog.remember(index.shortcuts, arguments, request.plans[0])
-    return index.table, key_type, keys, distances
+        if request.plans[0].hits <= MOST_REPEATED:
+            catalog.remember(index.shortcuts, arguments, Shortcut(index, request.plans[0], key_type))
+    return results.hits(index.table, key_type, keys, distances)
 
 
 def _answer(

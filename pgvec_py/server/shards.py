@@ -16,7 +16,7 @@ from typing import Any
 import plpy
 
 from pgvec_py.core.errors import BAD_TABLE, NO_SUCH_OBJECT, NOT_SUPPORTED, PgvecError
-from pgvec_py.server import backend, catalog, filtering, spi
+from pgvec_py.server import backend, catalog, filtering, results, spi
 from pgvec_py.server.condition import condition_for, prepared
 from pgvec_py.server.index import Index
 from pgvec_py.server.links import Fanout, Shard
@@ -195,10 +195,10 @@ def answer(rel: str, text: str, datum: bytes | None) -> Iterator[str]:
         params = [among]
     if "after" in asked:
         after_distance, after_id = asked["after"]
-        found = search.nearest(
+        found = search.search(
             name, datum, "any", k, filter, params, max_distance, after_distance, after_id, recall, options
         )
-        yield json.dumps([list(column) for column in found[2:]])
+        yield json.dumps(results.read(found))
         return
     for block in bulk.numbered_hits(name, datum, "any", k, filter, params, max_distance, recall, options):
         yield json.dumps([list(column) for column in block[1:]])

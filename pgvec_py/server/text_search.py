@@ -9,7 +9,7 @@ from pgvec_py.server import filtering, results
 from pgvec_py.server.condition import condition_for, prepared
 from pgvec_py.server.index import open_index
 from pgvec_py.server.request import check_key_type, check_params
-from pgvec_py.server.search import nearest
+from pgvec_py.server.search import search
 from pgvec_py.server.texts import words_of
 
 TYPE_CHECKING = False
@@ -101,8 +101,8 @@ def search_hybrid(
             BAD_PARAMETER, f"index is on {table.name} and text_index on {index.table.name}; expected one table"
         )
     check_key_type(table, key_type)
-    keys = nearest(name, datum, "any", depth, filter, params, None, None, None, None, None)[2]
-    sides = list(keys), _best(index, text, depth, filter, params)[0]
+    keys = results.read(search(name, datum, "any", depth, filter, params, None, None, None, None, None))[0]
+    sides = keys, _best(index, text, depth, filter, params)[0]
     ranks = [{key: rank for rank, key in enumerate(side, 1)} for side in sides]
     scores: dict[Any, float] = {}
     for share, side in zip((2 * weight, 2 - 2 * weight), ranks, strict=True):
