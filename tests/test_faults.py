@@ -105,7 +105,8 @@ def merger(site):
     """The id of the process that works on one of this cluster's merges."""
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         with suppress(OSError):
-            if any(os.fsencode(folder) in path.read_bytes().split(b"\0") for folder in merges(site)):
+            command = path.read_bytes()
+            if not command.startswith(b"/bin/sh") and any(folder.name.encode() in command for folder in merges(site)):
                 return int(path.parent.name)
 
 
@@ -147,6 +148,33 @@ def test_a_background_merge(new_site, fault):
     write_until(db, lambda: until(lambda: not merger(site)) and largest(db) != first)
     assert_sound(db)
     assert_no_litter(site)
+
+
+@pytest.mark.parametrize("key", ["bigint", "numeric"])
+def test_searches_use_a_finished_merge_before_a_write_stores_it(site, key):
+    db, reader = site.db, site.connect()
+    db.execute(f"CREATE TABLE items (id {key} PRIMARY KEY, tag int, v real[])")
+    load(db, clustered(20_000, 8))
+    call(db, "create_index", "items", "v", "hnsw", "l2", "idx")
+
+    def nearest():
+        exact = {"recall": 1, "k": 100_000, "key_type": "text"}
+        return call(reader, "explain", "idx", QUERY)[0][0]["segments"], search(reader, QUERY, **exact)
+
+    first = largest(db)
+    while not any(first.hex[:8] in (folder / "job.json").read_text() for folder in merges(site)):
+        add_rows(db, int(one(db, "SELECT max(id) + 1 FROM items")), 1200)
+    db.execute("DELETE FROM items WHERE id < 5")
+    hits = nearest()[1]
+    until(lambda: all((folder / "result.json").exists() for folder in merges(site)))
+    segments, merged_hits = nearest()
+    assert segments < status(db)["segments"] and merged_hits == hits
+    assert len(hits) == one(db, "SELECT count(*) FROM items") and call(db, "check", "idx") == []
+
+    shutil.rmtree(site.cluster.data / "pgsql_tmp_pgvec")
+    assert nearest()[1] == hits
+    reader = site.connect()
+    assert nearest() == (status(db)["segments"], hits)
 
 
 def test_progress_and_cancel(site):

@@ -96,3 +96,26 @@ def test_measure_recall_agrees_with_brute_force_and_tune_learns_unlike_queries(d
     call(db, "optimize", "idx", rebuild=True)
     assert measured(db, "cosine", rows, unlike[500:]) >= 0.95
     assert len(ids(search(db, unlike[0]))) == 10
+
+
+def test_parts_lose_no_recall_on_queries_unlike_the_rows(db):
+    rows, queries = hard(50_000), hard(400, seed=1) + 0.12 * np.random.default_rng(2).normal(size=(400, 64))
+    indexed(db, rows, method="hnsw", options={"m": 6})
+    whole = measured(db, "l2", rows, queries)
+    db.execute("SET maintenance_work_mem = '1MB'")
+    call(db, "optimize", "idx", rebuild=True)
+    assert status(db)["segments"] >= 4
+    assert measured(db, "l2", rows, queries) >= min(whole, 0.95) - 0.01
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
+@pytest.mark.parametrize(("spread", "kept"), [(1, True), (0.12, False)])
+def test_nibbles_are_kept_only_where_they_tell_neighbours_apart(db, metric, spread, kept):
+    rng = np.random.default_rng(0)
+    centres, basis = rng.normal(size=(8, 160)), rng.normal(size=(10, 160)) / 3
+    points = (centres[rng.integers(8, size=16_200)] + spread * rng.normal(size=(16_200, 10)) @ basis).astype(np.float32)
+    indexed(db, points[200:], metric, method="hnsw")
+    header = db.execute("SELECT header::json FROM pgvec._segments").fetchone()[0]
+    assert "codes" in header["arrays"] and ("nibbles" in header["arrays"]) == kept or metric == "ip"
+    for target in (0.95, 0.99):
+        assert measured(db, metric, points[200:], points[:200], recall=target) >= target

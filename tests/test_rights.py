@@ -191,3 +191,20 @@ def test_keys_that_anyone_logs_do_no_harm(site, owner, other):
     assert stored(site.db)["changes"] == 0
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
         other.execute("SELECT pgvec._maintain('items'::regclass, '{}', true)")
+
+
+@pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])
+def test_a_right_revoked_during_a_transaction_holds_for_its_first_search(site, level):
+    db, name = site.db, site.role()
+    indexed(db, ROWS)
+    db.execute(f"GRANT SELECT ON items TO {name}")
+    reader = site.connect(name)
+    for _ in range(3):
+        db.execute("SELECT pg_current_xact_id()")
+        with reader.transaction():
+            reader.execute(f"SET TRANSACTION ISOLATION LEVEL {level}")
+            assert len(search(reader, QUERY)) == 10
+    reader.execute(f"BEGIN ISOLATION LEVEL {level}; SELECT")
+    db.execute(f"REVOKE SELECT ON items FROM {name}")
+    with refused("42501"):
+        search(reader, QUERY)

@@ -223,7 +223,7 @@ def search(q: Query, part: Part) -> int:
     # Hits from earlier parts tell how far this one need look.
     ceiling = q.cutoff * max(4, effort / part.want) ** graph.growth if q.count == q.k and graph.growth else np.inf
     thinning = segment.nodes / part.eligible
-    floor = max(12, int(width * thinning * math.sqrt(part.share)))
+    floor = max(12, int(effort * thinning * part.share))
     room = min(int((4 * effort + 16) * thinning), segment.nodes)
 
     entry = graph.upper_nodes[descend(q, part, graph)]

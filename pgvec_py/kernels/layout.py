@@ -41,7 +41,7 @@ class Part(Struct):
     eligible: int  # the number of those nodes
     want: int  # how many of the nearest to look for
     effort: int
-    share: float  # of all the eligible nodes in the search
+    share: float  # of its effort, which it spends even where the hits of other parts lie nearer
     flags: int  # the method's own switches
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 INFINITY = float("inf")
 SCATTER_COST = 2.5  # of a node that a method scores, against one that a scan does
 NO_FINGER, NO_CODES, ADAPT = 1, 2, 4  # Part.flags
+SHARED_EFFORT = 0.7  # finding a few of the hits takes about this much of the effort of finding them all
 SLACK = 1024  # scratch entries beyond one for each node
 
 
@@ -44,11 +45,14 @@ class Plan:
         self.selections, self.parts, self.exact = selections, [], True
         self.cost = 0.0  # in scanned nodes
         flags |= NO_FINGER * (options.get("finger") is False)
+        # Misses fall as effort rises, so the least work for a total of misses goes by the root of each one's rows.
+        roots = SHARED_EFFORT * sum(s.count**0.5 for s in selections) / max(1, self.rows)
         for selection in selections:
             segment = selection.segment
             nodes, eligible = selection.nodes()
+            share = min(1.0, selection.count**0.5 * roots)
             part = library("layout").Part(
-                segment=segment.struct, eligible=eligible, want=want, share=selection.count / self.rows, flags=flags
+                segment=segment.struct, eligible=eligible, want=want, share=share, flags=flags
             )
             if nodes is not None:
                 part.set(rows=selection.rows, nodes=nodes)

@@ -49,6 +49,7 @@ class Index:
         self.entry, self.kept, self.table, self.spec = entry, kept, entry.table, entry.spec
         self.guarded: bool = self.table.admit()["guarded"]  # by row-level security
         self.by_table: dict[int, list[Selection]] = {}
+        self._watched: list[Any] = []
         self.unindexed: list[Table] = []
         self.plans: dict[Any, Plan] = {}
         self.shortcuts: dict[Any, Any] = {}  # see `search.Shortcut`
@@ -70,17 +71,17 @@ class Index:
             leaf, view = leaves.get(rel), kept.views.get(rel) or kept.views.setdefault(rel, View())
             if leaf and leaf.state == "ready" and leaf.file == files[rel] and view.update(leaf, snapshot):
                 self.by_table[rel] = view.selections
+                self._watched += view.watched
             else:
                 self.unindexed.append(leaf.table if leaf else self._attached_since(rel))
         self.selections = [selection for selections in self.by_table.values() for selection in selections]
-        self.files = [s.segment.file for s in self.selections if hasattr(s.segment, "file")]
         if kept.searcher is None or len(kept.searcher.vector) != self.spec.dims:
             kept.searcher = self.table.kind.searcher(self.spec, self.table.text_keys)
         self.searcher: Searcher = kept.searcher
 
     def intact(self) -> bool:
-        for file in self.files:  # a generator would cost each search more than the checks do
-            if not file.intact():
+        for item in self._watched:  # a generator would cost each search more than the checks do
+            if not item.intact():
                 return False
         return True
 

@@ -138,7 +138,7 @@ def explain(
             "effort": searched[0][1].effort if searched else None,
             "finger": walked and "records" in searched[0][0].segment.arrays and request.options.get("finger", True),
             "scored": request.scored,
-            "segments": len(index.files),
+            "segments": sum(hasattr(s.segment, "file") for s in index.selections),
             "pending": sum(s.count for s in index.selections if not hasattr(s.segment, "file")),
             **({"partitions": len(index.by_table) + len(index.unindexed)} if index.table.partitioned else {}),
             **({"shards": len(index.shards), "exact": request.recall == 1} if index.shards else {}),

@@ -23,10 +23,14 @@ REBUILD = "Run pgvec.optimize(index, rebuild => true)."
 
 
 class Stored(Segment):
-    def __init__(self, folder: str, header_text: str) -> None:
+    def __init__(self, folder: str, header_text: str, *, in_tables: bool = True) -> None:
         header = jsontext.loads(header_text)
         self.id, self.header_text, self.file = header["id"], header_text, CacheFile(folder, header)
-        self.data = self.file.open() or _write_file(folder, header, self.file)
+        self.in_tables = in_tables
+        data = self.file.open()
+        if data is None and not in_tables:
+            raise FileNotFoundError(self.file.path)
+        self.data = data or _write_file(folder, header, self.file)
         super().__init__(header, self.data)
 
 
@@ -70,7 +74,7 @@ def _write_file(folder: str, header: dict[str, Any], file: CacheFile) -> memoryv
 
 def load(entry: Entry, known: Iterable[Any] = ()) -> list[Selection]:
     """The live rows of each segment, largest first. Segments in `known` are not mapped again."""
-    mapped = {segment.header_text: segment for segment in known if segment.file.intact()}
+    mapped = {segment.header_text: segment for segment in known if segment.in_tables and segment.file.intact()}
     sql = "SELECT header, rows, live FROM pgvec._segments WHERE index_id = $1 AND rows > 0 ORDER BY rows DESC, id"
     return [
         Selection(mapped.get(row["header"]) or Stored(entry.folder, row["header"]), row["live"], row["rows"])

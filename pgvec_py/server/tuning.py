@@ -11,7 +11,7 @@ from pgvec_py.core.options import Spec
 from pgvec_py.runtime.search import Plan
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.workers import Workers, signals_blocked
-from pgvec_py.server import catalog, spi, store, upkeep
+from pgvec_py.server import background, catalog, spi, store, upkeep
 from pgvec_py.server.bulk import decode_queries
 from pgvec_py.server.index import open_index
 from pgvec_py.server.request import Request
@@ -91,6 +91,7 @@ def tune(name: str, datum: bytes | None) -> None:
         None if queries is None else queries.tobytes(),
     )
     for entry in filter(None, map(upkeep.lock_in_turn, root.leaves())):
+        background.cancel(entry)  # which would bring the old calibration back
         for selection in store.load(entry) if entry.state == "ready" else ():
             segment, header = selection.segment, selection.segment.header
             if "curve" in header:

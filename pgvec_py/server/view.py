@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from pgvec_py.core import jsontext
 from pgvec_py.runtime import keys as key_blocks
-from pgvec_py.server import changelog, store
+from pgvec_py.server import changelog, merges, store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,10 +31,12 @@ class View:
     def __init__(self) -> None:
         self._version: object = None
         self.stored: list[Selection] = []
+        self._mapped: list[Any] = []  # segments
+        self.watched: list[Any] = []  # files and running merges: the view is reset unless all are intact
         self.selections: list[Selection] = []  # a new list whenever the rows change
 
     def intact(self) -> bool:
-        return all(selection.segment.file.intact() for selection in self.stored)
+        return all(item.intact() for item in self.watched)
 
     def update(self, entry: Entry, snapshot: changelog.Snapshot) -> bool:
         """Returns false if too many rows are dirty to keep."""
@@ -66,10 +68,13 @@ class View:
         return True
 
     def _reset(self, entry: Entry, snapshot: changelog.Snapshot) -> None:
-        self.stored = store.load(entry, (selection.segment for selection in self.stored))
-        self.selections = self.stored[:]
+        loaded = store.load(entry, self._mapped)
         if entry.writer != snapshot.me:
-            store.sweep(entry, self.stored)
+            store.sweep(entry, loaded)
+        self.stored, running = merges.with_results(entry.folder, loaded, self._mapped)
+        self._mapped = [selection.segment for selection in (*loaded, *self.stored)]
+        self.watched = [*(selection.segment.file for selection in self.stored), *running]
+        self.selections = self.stored[:]
         self.pending = entry.table.kind.pending(entry.spec, entry.table.text_keys)
         self._unread, self._seen, self._newest, self._own = jsontext.loads(entry.unread), set(), 0, None
 
