@@ -1,12 +1,14 @@
 """The benchmark's data sets, built from Debian packages and cached with their exact answers."""
 
 import gzip
+import json
 import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,6 +90,12 @@ def wordnet_examples() -> tuple[list[str], list[tuple[str, int]]]:
                 definitions.append(f"{word}: {gloss.split(chr(34))[0].strip(' ;')}")
                 examples += [(text, len(definitions) - 1) for text in re.findall(r'"([^"]+)"', gloss)]
     return definitions, [examples[i] for i in np.random.default_rng(0).permutation(len(examples))[:QUERIES]]
+
+
+def squad(folder: Path) -> tuple[list[dict[str, Any]], ...]:
+    """The paragraphs, with `id` and `text`; and the questions, with `text` and the id of their `paragraph`."""
+    paths = (folder / f"squad_dev_{part}.jsonl" for part in ("paragraphs", "questions"))
+    return tuple([json.loads(line) for line in path.read_bytes().splitlines()] for path in paths)
 
 
 def _wordnet() -> tuple[Matrix, Matrix]:

@@ -16,6 +16,7 @@ from pgvec_py.psycopg import searcher
 
 # A search reads these for a dozen nodes, as pgvector reads the table for ten; it wanders over all the others.
 COLD_ARRAYS = ("vectors", "key_slots")
+COLD_BESIDE_NIBBLES = ("codes", "factors")  # for two dozen
 
 
 def private_megabytes(db: psycopg.Connection[Any]) -> float:
@@ -38,13 +39,13 @@ def run(url: str, sets: Iterable[Dataset]) -> None:
             harness.measure(data, searcher(fresh, f"{ours}_idx"))
             memory = private_megabytes(fresh)
         sql = "SELECT header FROM pgvec._segments s JOIN pgvec._indexes i ON i.id = s.index_id WHERE i.name = %s"
-        arrays = [
-            item for (header,) in db.execute(sql, [f"{ours}_idx"]) for item in json.loads(header)["arrays"].items()
-        ]
-        hot = sum(size for name, (_, size) in arrays if name not in COLD_ARRAYS) / 2**20
+        (header,) = db.execute(sql, [f"{ours}_idx"]).fetchall()[0]
+        sizes = {name: size / 2**20 for name, (_, size) in json.loads(header)["arrays"].items()}
+        cold = COLD_ARRAYS + (COLD_BESIDE_NIBBLES if "nibbles" in sizes else ())
+        hot = sum(size for name, size in sizes.items() if name not in cold)
         theirs = db.execute("SELECT pg_relation_size(%s)", [f"{peer}_idx"]).fetchall()[0][0] / 2**20
         connect, query = 1000 * statistics.median(connecting), 1000 * statistics.median(first)
-        whole = sum(size for _, (_, size) in arrays) / 2**20
+        whole = sum(sizes.values())
         rows.append((data.name, connect, query, query / connect, memory, theirs, whole, hot, hot / theirs))
     header = ("data", "connect, ms", "first query, ms", "ratio", "private MB")
     harness.report("Footprint", (*header, "pgvector's index, MB", "pgvec's, MB", "hot MB", "share"), rows)

@@ -16,7 +16,7 @@ from psycopg.types.json import Jsonb
 
 from benchmarks.datasets import CACHE, Dataset, Matrix
 from pgvec_py.deploy import embedded
-from pgvec_py.psycopg import copy_vectors
+from pgvec_py.psycopg import as_vector, copy_vectors
 
 Ask = Callable[[Matrix], Sequence[Any]]  # a query's rows, each with the id first
 RESULTS = CACHE / "results"
@@ -134,6 +134,13 @@ def ask_peer(db: psycopg.Connection[Any], table: str, metric: str, k: int = 10, 
     sql = f"SELECT id, v {OPERATORS[metric]} %b AS distance FROM {table} WHERE {where} ORDER BY distance LIMIT {k}"
     cursor = db.cursor(binary=True)
     return lambda query: cursor.execute(sql, [Vector(query)], prepare=True).fetchall()
+
+
+def ask_ours(db: psycopg.Connection[Any], table: str, ef: object) -> Ask:
+    """Likewise in plain SQL, with the query as a real[]."""
+    sql = f"""SELECT id, distance FROM pgvec.search('{table}_idx', %b, options => '{{"ef": {ef}}}')"""
+    cursor = db.cursor(binary=True)
+    return lambda query: cursor.execute(sql, [as_vector(query)], prepare=True).fetchall()
 
 
 @dataclass

@@ -7,7 +7,6 @@ ten. FOLDER holds squad_dev_paragraphs.jsonl (id, text) and squad_dev_questions.
 """
 
 import argparse
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 import psycopg
 
-from benchmarks import harness
+from benchmarks import datasets, harness
 from benchmarks.datasets import QUERIES, Dataset, exact, load, wordnet_examples
 from pgvec_py.psycopg import explain, search_batch
 
@@ -35,13 +34,10 @@ def wordnet(rows: int | None) -> Task:
 def squad(folder: Path, rows: int | None) -> Task:
     from pgvec_py.embedding import Embedder
 
-    def records(name: str) -> list[dict[str, Any]]:
-        with open(folder / f"squad_dev_{name}.jsonl", encoding="utf-8") as file:
-            return [json.loads(line) for line in file]
-
-    paragraphs = records("paragraphs")[:rows]
+    paragraphs, questions = datasets.squad(folder)
+    paragraphs = paragraphs[:rows]
     row_of = {paragraph["id"]: row for row, paragraph in enumerate(paragraphs)}
-    questions = [question for question in records("questions") if question["paragraph"] in row_of]
+    questions = [question for question in questions if question["paragraph"] in row_of]
     questions = [questions[i] for i in np.random.default_rng(0).permutation(len(questions))[: 50 if rows else QUERIES]]
     embed = Embedder()
     vectors, queries = (embed([record["text"] for record in part]) for part in (paragraphs, questions))

@@ -47,12 +47,16 @@ def curves(url: str, sets: Iterable[Dataset]) -> None:
             "pgvec": our_curve(db, data, ours, 0.995),
             "pgvector": peer_curve(db, data, peer, 0.99),
         }
+        by_array = [measure(data, harness.ask_ours(db, ours, p.setting), p.setting) for p in lines["pgvec"]]
         asks = {p.setting: searcher(db, f"{ours}_idx", options={"ef": p.setting}) for p in lines["pgvec"]}
         busy = [harness.measure_busy(url, data, ask, ef) for ef, ask in asks.items()]
         for recall in (0.9, 0.95, 0.99):
-            theirs, mine, checked = (1e6 * time_at(line, recall) for line in (lines["pgvector"], lines["pgvec"], busy))
-            rows.append((data.name, recall, theirs, mine, theirs / mine, checked, theirs / checked))
-    header = "data", "recall", "pgvector, µs", "pgvec, µs", "ratio", "after a commit, µs", "ratio"
+            theirs, *mine = (
+                1e6 * time_at(line, recall) for line in (lines["pgvector"], lines["pgvec"], by_array, busy)
+            )
+            rows.append((data.name, recall, theirs, *(cell for taken in mine for cell in (taken, theirs / taken))))
+    ways = ("pgvec, µs", "ratio", "as real[], µs", "ratio", "after a commit, µs", "ratio")
+    header = "data", "recall", "pgvector, µs", *ways
     harness.report("HNSW queries", header, rows)
     harness.plot("HNSW queries", panels)
 
@@ -79,21 +83,7 @@ def throughput(url: str, sets: Iterable[Dataset]) -> None:
     def rate(sql: str, clients: int) -> float:
         with tempfile.NamedTemporaryFile("w") as script:
             print(f"\\set i random(0, 999)\n{sql}", file=script, flush=True)
-            command = [
-                pgbench,
-                "-n",
-                "-M",
-                "prepared",
-                "-T",
-                "8",
-                "-j",
-                "2",
-                "-c",
-                str(clients),
-                "-f",
-                script.name,
-                url,
-            ]
+            command = [pgbench, *f"-n -M prepared -T 8 -j 2 -c {clients} -f".split(), script.name, url]
             output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         return float(re.findall(r"tps = ([\d.]+)", output)[0])
 

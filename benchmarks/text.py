@@ -114,10 +114,7 @@ def embedded(texts: list[str]) -> datasets.Matrix:
 
 
 def squad(db: Connection, folder: Path) -> None:
-    paragraphs, questions = (
-        [json.loads(line) for line in (folder / f"squad_dev_{part}.jsonl").read_bytes().splitlines()]
-        for part in ("paragraphs", "questions")
-    )
+    paragraphs, questions = datasets.squad(folder)
     texts, asked = ([row["text"] for row in rows] for rows in (paragraphs, questions))
     db.execute("DROP TABLE IF EXISTS squad; SELECT pgvec.drop_vectorizer('squad', if_exists => true)")
     db.execute("CREATE TABLE squad (id bigint PRIMARY KEY, body text, v real[], projected real[])")

@@ -63,15 +63,26 @@ def _writes(url: str, db: Any, whole: Dataset) -> list[tuple[Any, ...]]:
             ]
         )
         db.execute(f"DROP TABLE {table}")
+    db.execute(
+        f"CREATE TABLE {ours} (id bigint PRIMARY KEY, tag int, v real[] STORAGE PLAIN); CREATE INDEX ON {ours} (tag)"
+    )
+    bare = [
+        "",
+        "",
+        sum(insert(url, ours, single, 0)),
+        harness.seconds(lambda: copy_vectors(db, ours, "v", copied, keys)),
+    ]
+    db.execute(f"DROP TABLE {ours}")
     names = [f"query beside {RATE} inserts a second, {what}, µs" for what in ("mean", "99th percentile")]
     names += [f"{WRITTEN:,} single-row inserts, s", f"COPY of {WRITTEN:,} rows, s"]
-    return [(whole.name, name, theirs, mine, theirs / mine) for name, theirs, mine in zip(names, *figures, strict=True)]
+    table_rows = zip(names, *figures, bare, strict=True)
+    return [(whole.name, name, theirs, mine, theirs / mine, floor) for name, theirs, mine, floor in table_rows]
 
 
 def run(url: str, sets: Iterable[Dataset]) -> None:
     db = harness.connect(url)
     rows = [row for data in sets for row in _writes(url, db, data)]
-    harness.report("Writes", ("data", "", "pgvector", "pgvec", "ratio"), rows)
+    harness.report("Writes", ("data", "", "pgvector", "pgvec", "ratio", "real[] with no vector index"), rows)
 
 
 def stalls(url: str, sets: Iterable[Dataset]) -> None:

@@ -25,7 +25,7 @@ CREATE TABLE pgvec._segments (
     id uuid PRIMARY KEY,
     index_id bigint NOT NULL,
     header text NOT NULL,       -- JSON: the format version, the method, and where each array lies
-    rows integer NOT NULL,      -- how many are live; 0 while the chunks of a merge are still arriving
+    rows integer NOT NULL,      -- how many are live; 0 while its chunks are still being stored or deleted
     live bytea                  -- a bit for each row; NULL if all are
 );
 CREATE INDEX ON pgvec._segments (index_id);

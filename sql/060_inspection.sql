@@ -23,11 +23,6 @@ CREATE OR REPLACE FUNCTION pgvec.prewarm(index text) RETURNS bigint
 STABLE LANGUAGE plpython3u AS $python$ inspection.prewarm(index) $python$;
 COMMENT ON FUNCTION pgvec.prewarm IS 'Reads an index into memory for the whole server, and returns its size in bytes';
 
-CREATE OR REPLACE FUNCTION pgvec.hnsw_edges(index text)
-RETURNS TABLE (segment integer, level integer, id text, neighbor_id text)
-STABLE LANGUAGE plpython3u AS $python$ structures.hnsw_edges(index) $python$;
-COMMENT ON FUNCTION pgvec.hnsw_edges IS 'The links of an index''s graphs';
-
 CREATE OR REPLACE FUNCTION pgvec._measure_recall(index text, queries bytea, k integer)
 RETURNS TABLE (effort integer, recall float8, scanned float8, milliseconds float8, is_default boolean)
 STABLE LANGUAGE plpython3u AS $python$ tuning.measure_recall(index, queries, k) $python$;

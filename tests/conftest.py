@@ -32,6 +32,7 @@ SETTINGS = {
 
 def pytest_addoption(parser):
     parser.addoption("--container", action="store_true", help="run the tests marked container, against the image")
+    parser.addoption("--system", action="store_true", help="also run the tests that need root and Debian's packages")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -42,7 +43,9 @@ def pytest_collection_modifyitems(config, items):
         if config.getoption("container"):
             chosen = marks & {"container", "container_only"} or item.path.name.startswith(CLIENT_TESTS)
             return chosen and not {"installation", "debian", "new_cluster"} & set(item.fixturenames)
-        return "container_only" not in marks
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        on_debian = "debian" in item.fixturenames or any(type(value) is str and value == "debian" for value in values)
+        return "container_only" not in marks and (config.getoption("system") or not (on_debian or "system" in marks))
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)

@@ -273,6 +273,7 @@ def test_a_file_that_cannot_grow(site):
     assert_sound(limited, query=query)
 
 
+@pytest.mark.system
 def test_a_full_disk(new_cluster):
     """The server runs in a mount namespace of its own, where its cache folder is a small file system."""
     cluster = new_cluster(shared_buffers="32MB")

@@ -109,11 +109,11 @@ def test_parts_lose_no_recall_on_queries_unlike_the_rows(db):
 
 
 @pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
-@pytest.mark.parametrize(("spread", "kept"), [(1, True), (0.12, False)])
+@pytest.mark.parametrize(("spread", "kept"), [(1, True), (0.09, False)])
 def test_nibbles_are_kept_only_where_they_tell_neighbours_apart(db, metric, spread, kept):
     rng = np.random.default_rng(0)
-    centres, basis = rng.normal(size=(8, 160)), rng.normal(size=(10, 160)) / 3
-    points = (centres[rng.integers(8, size=16_200)] + spread * rng.normal(size=(16_200, 10)) @ basis).astype(np.float32)
+    centres, basis = rng.normal(size=(8, 160)), rng.normal(size=(36, 160)) / 6
+    points = (centres[rng.integers(8, size=16_200)] + spread * rng.normal(size=(16_200, 36)) @ basis).astype(np.float32)
     indexed(db, points[200:], metric, method="hnsw")
     header = db.execute("SELECT header::json FROM pgvec._segments").fetchone()[0]
     assert "codes" in header["arrays"] and ("nibbles" in header["arrays"]) == kept or metric == "ip"

@@ -99,6 +99,7 @@ def test_a_logical_subscriber(primary, new_site, published):
     assert one(subscriber, "SELECT apply_error_count + sync_error_count FROM pg_stat_subscription_stats") == 0
 
 
+@pytest.mark.system
 def test_pgbouncer_in_transaction_mode(new_site):
     site = new_site(**SMALL)
     indexed(site.db, clustered(5000, 8), method="hnsw")

@@ -20,11 +20,12 @@ def free_port():
 
 
 @pytest.fixture(scope="module")
-def clusters(installation, debian):
+def clusters(installation, request):
+    last = request.getfixturevalue("debian") if request.config.getoption("system") else installation
     with ExitStack() as stack:
         found = [
             stack.enter_context(running(which, listen_addresses="127.0.0.1", port=free_port(), shared_buffers="32MB"))
-            for which in (installation, installation, debian)
+            for which in (installation, installation, last)
         ]
         for cluster in found:
             with cluster.connect() as db:
@@ -85,7 +86,9 @@ FILTERS = (
 )
 
 
-@pytest.mark.parametrize("sites", [0, 2], indirect=True, ids=["embedded", "debian"])
+@pytest.mark.parametrize(
+    "sites", [0, pytest.param(2, marks=pytest.mark.system)], indirect=True, ids=["embedded", "debian"]
+)
 def test_searches_agree_with_select(db):
     db.execute("SET app.most = 300")
     for where in FILTERS:

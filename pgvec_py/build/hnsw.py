@@ -117,7 +117,7 @@ class _Builder:
         self.leaves = Leaves(points, -(-graph_candidates(draft.options) // GROUP_WIDTH) * GROUP_WIDTH)
         self.part = library("layout").Part(segment=points.struct())
         # Slices of some tens of milliseconds keep a cancel prompt.
-        self.slice = max(16, 2**26 // (self.leaves.room * (points.values["stride"] or 4 * points.dims)))
+        self.slice = max(16, 2**26 // (self.leaves.room * int(points.values["stride"] or 4 * points.dims)))
 
     def link(self, count: int, degree: int, names: Ids, above_ids: Ids, above: Ids) -> Any:
         """A level with each link in both directions, not yet trimmed. The level above lends it longer links."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pgvec_py.build.points import Ids, Points
 from pgvec_py.runtime.library import library
-from pgvec_py.runtime.memory import allocate
+from pgvec_py.runtime.memory import allocate, give_back
 
 LEAF = 512
 FAN = 3  # leaves that a member of a group joins
@@ -56,10 +56,11 @@ class Leaves:
 
     def candidates(self, count: int, names: Ids) -> Ids:
         """A row for each id, with repeats, and with -1 in gaps. `names` has the node of each id, unless it is empty."""
+        give_back()
         links = np.full((count, self.room), -1, np.int32)
         for leaves in self.scratch:
             leaves.set(names=names, links=links)
-        everyone, fan = np.arange(count) * self.room, self.room // GROUP_WIDTH
+        everyone, fan = np.arange(0, links.size, self.room), self.room // GROUP_WIDTH
         if count <= LEAF:
             self.kernels.fill(self.scratch[0], everyone, self.room, 1)
             return links

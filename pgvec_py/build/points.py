@@ -46,7 +46,7 @@ class Points:
             self.workers.done += len(codes)
             return codes
 
-        step = BLOCK_BYTES // 4 // stride
+        step = BLOCK_BYTES // 2 // stride
         self.workers.begin("coding vectors", self.count)
         codes = scratch.add_blocks("codes", self.workers.stream(range(0, self.count, step), encode), np.uint8)
         codes = codes.reshape(-1, stride)
@@ -72,8 +72,7 @@ class Points:
             self.arrays, self.values["stride"] = {"vectors": self.vectors}, 0
 
     def near_together(self, rng: np.random.Generator) -> Ids:
-        """An order that mostly keeps near points near, so that a search touches fewer pages and a build stays
-        in cache."""
+        """An order that mostly keeps near points near: a search touches fewer pages, and a build stays in cache."""
         order, struct = np.arange(self.count, dtype=np.int32), self.struct()
         groups = [order]
         for _ in range(6):

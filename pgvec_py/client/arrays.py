@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
 
-MAX_DIMS = 16_000
 ELEMENT_OIDS = {4: psycopg.postgres.types["float4"].oid, 8: psycopg.postgres.types["float8"].oid}
 
 

@@ -13,7 +13,8 @@ from psycopg import Connection, Cursor, errors, sql
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.rows import tuple_row
 
-from pgvec_py.client.arrays import MAX_DIMS, array_header, cell, numbers
+from pgvec_py.client.arrays import array_header, cell, numbers
+from pgvec_py.core.vectors import MAX_DIMS
 
 HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 TRAILER = b"\xff\xff"

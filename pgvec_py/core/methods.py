@@ -30,7 +30,7 @@ TEXT_METHODS = {"bm25": Method((), kernel=("postings", "Postings"), options=("la
 METHODS = {
     "flat": Method(METRICS, kernel=None, row_bytes=100),
     "hnsw": Method(
-        METRICS, kernel=("hnsw", "Graph"), options=("m", "ef_construction", "finger"), effort="ef", row_bytes=300
+        METRICS, kernel=("hnsw", "Graph"), options=("m", "ef_construction", "finger"), effort="ef", row_bytes=350
     ),
     "ivf": Method(METRICS, kernel=("ivf", "Lists"), options=("lists",), effort="nprobe", least_effort=1, row_bytes=110),
     "lsh": Method(

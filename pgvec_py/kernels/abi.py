@@ -1,8 +1,7 @@
 """How kernels are declared, and how their arguments cross from ctypes.
 
-A kernel takes ints, floats, flat arrays and structs, and returns an int or a float. It cannot allocate or
-raise: scratch
-space is passed in. Arrays carry their length, so NUMBA_BOUNDSCHECK=1 checks every access.
+A kernel takes ints, floats, flat arrays and structs, and returns an int or a float. It cannot allocate or raise:
+scratch space is passed in. Arrays carry their length, so NUMBA_BOUNDSCHECK=1 checks every access.
 """
 
 from collections.abc import Callable

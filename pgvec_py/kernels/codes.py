@@ -137,7 +137,7 @@ def fetch_vector(segment: Segment, node: int) -> None:
 
 
 @inline
-def fetch_code(codes: U8, factors: F32, stride: int, node: int) -> None:
+def _fetch_code(codes: U8, factors: F32, stride: int, node: int) -> None:
     prefetch(factors, 2 * node)
     prefetch(codes, node * stride)
     i = 64
@@ -146,6 +146,14 @@ def fetch_code(codes: U8, factors: F32, stride: int, node: int) -> None:
         i += 64
     if stride & 32:
         prefetch(codes, node * stride + stride - 1)
+
+
+@inline
+def fetch_node(segment: Segment, node: int) -> None:
+    if segment.stride:
+        _fetch_code(segment.codes, segment.factors, segment.stride, node)
+    else:
+        fetch_vector(segment, node)
 
 
 @inline
@@ -224,7 +232,7 @@ def estimate_all(q: Query, segment: Segment, nodes: I32, start: int, count: int)
     ahead, fetched = 32 if size <= 128 else 16 if size <= 256 else 8, 0
     for i in range(0, count, 4):
         while fetched < min(count, i + ahead):
-            fetch_code(codes, factors, size, nodes[np.uint64(start + fetched)])
+            _fetch_code(codes, factors, size, nodes[np.uint64(start + fetched)])
             fetched += 1
         if narrow:
             store(q.estimates, i, _four_from_nibbles(q, segment, nodes, start + i, start + count - 1))

@@ -84,8 +84,8 @@ def walk(
     """Best-first search of one level from `entry`. Returns the size of the beam, at most `room`, or 0 on giving up.
 
     It expands every node within `stretch` times the score of the `width`-th allowed node, or within `inner_stretch`
-    times that of the node a quarter as far down the beam. Past the first `floor` nodes
-    it also stops at `ceiling`. `names` turns an upper level's ids into nodes.
+    times that of the node a quarter as far down the beam. Past the first `floor` nodes it also stops at `ceiling`.
+    `names` turns an upper level's ids into nodes.
     """
     segment, beam, visited, touched, estimates = part.segment, q.beam, q.visited, q.touched, q.estimates
     places = touched[len(touched) - 256 :]

@@ -89,9 +89,9 @@ def _compare(leaves: Leaves, slots: I64, width: int) -> None:
 
 
 @jit
-def _split(leaves: Leaves, group: I64, fan: int, width: int, start: int, parts: int) -> int:
-    """Puts the parts of a group into leaves.slots from `start` on, and on the stack. Returns the stack's new size."""
-    nodes, places = leaves.nodes[: len(group)], leaves.places[: fan * len(group)]
+def _split(leaves: Leaves, group: I64, fan: int, width: int, parts: int) -> int:
+    """Puts the parts of a group on the stack, which has `parts` already. Returns its new size."""
+    start, nodes, places = leaves.stack[parts], leaves.nodes[: len(group)], leaves.places[: fan * len(group)]
     count = min(len(leaves.leaders), max(3 * fan, 2 * len(places) // leaves.leaf))
     leaders, ends = leaves.leaders[:count], leaves.ends[:count]
     list_nodes(leaves, group, nodes)
@@ -112,12 +112,13 @@ def fill(leaves: Leaves, group: I64, width: int, fan: int) -> int:
     if len(group) <= leaves.leaf:
         _compare(leaves, group, width)
         return 0
-    parts = _split(leaves, group, fan, width // fan, np.int64(0), np.int64(0))
-    while parts:
+    part, parts, width = group, 0, width // fan
+    while True:
+        if len(part) <= leaves.leaf:
+            _compare(leaves, part, width)
+        else:
+            parts, fan = _split(leaves, part, fan, width, parts), 1
+        if not parts:
+            return 0
         parts -= 1
         part = leaves.slots[leaves.stack[parts] : leaves.stack[parts + 1]]
-        if len(part) <= leaves.leaf:
-            _compare(leaves, part, width // fan)
-        else:
-            parts = _split(leaves, part, np.int64(1), np.int64(0), leaves.stack[parts], parts)
-    return 0

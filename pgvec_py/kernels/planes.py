@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from pgvec_py.kernels.abi import F32, F64, I32, I64, U8, Struct, inline, jit, kernel
-from pgvec_py.kernels.codes import aim_at_node, code_dot, pack, subtract
+from pgvec_py.kernels.codes import aim_at_node, code_dot, fetch_node, pack, subtract
 from pgvec_py.kernels.distance import dot, score
 from pgvec_py.kernels.layout import IP, Query, Segment
 from pgvec_py.kernels.simd import prefetch
@@ -66,18 +66,11 @@ def fetch_plane(segment: Segment, planes: Planes, plane: int) -> None:
         prefetch(planes.plane_codes, plane * segment.stride + i)
 
 
-@inline
-def _fetch_code(segment: Segment, node: int) -> None:
-    prefetch(segment.factors, 2 * node)
-    for i in range(0, segment.stride, 64):
-        prefetch(segment.codes, node * segment.stride + i)
-
-
 @kernel
 def relabel(q: Query, segment: Segment, planes: Planes, nodes: I32, labels: I32, starts: I64, choices: I32) -> int:
     """Gives each node the lowest plane among choices[starts[label] : starts[label + 1]], of which there is one."""
     for i in range(len(nodes)):
-        _fetch_code(segment, nodes[min(i + 2, len(nodes) - 1)])
+        fetch_node(segment, nodes[min(i + 2, len(nodes) - 1)])
         gain, best = face_node(q, segment, nodes[i]), 2**63 - 1
         for plane in choices[starts[labels[i]] : starts[labels[i] + 1]]:
             best = min(best, pack(value(q, segment, planes, plane, gain), plane))

@@ -18,7 +18,7 @@ from pgvec_py.kernels.abi import OPTIONS, WORD, make_array, primitive
 _FLAGS = os.environ.get("PGVEC_INTRINSICS", "").split()
 BYTES = 64 if "avx512_vnni" in _FLAGS else 32  # of a register
 LANES = BYTES // 4
-INT = ir.IntType(32)
+SHORT, INT = ir.IntType(16), ir.IntType(32)
 
 
 class Vector(types.Type):
@@ -278,6 +278,37 @@ def less(_: Any, left: Any, right: Any) -> Any:
     return types.int64(left, right), generate
 
 
+def _add_neighbours(builder: Any, value: Any) -> Any:
+    return builder.add(*(_pick(builder, value, range(odd, value.type.count, 2)) for odd in (0, 1)))
+
+
+def _pair_products(builder: Any, codes: Any, query: Any) -> Any:
+    if "avx2" in _FLAGS:
+        return _call(builder, "llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(SHORT, 16), codes, query)
+    wide = ir.VectorType(SHORT, 32)
+    return _add_neighbours(builder, builder.mul(builder.zext(codes, wide), builder.sext(query, wide)))
+
+
+def _widen(builder: Any, pairs: Any) -> Any:
+    if "avx2" in _FLAGS:
+        return _call(builder, "llvm.x86.avx2.pmadd.wd", ir.VectorType(INT, 8), pairs, _spread(builder, SHORT(1), 16))
+    return _add_neighbours(builder, builder.sext(pairs, ir.VectorType(INT, 16)))
+
+
+@primitive
+def dot_pairs(_: Any, sums: Any, codes: Any, query: Any) -> Any:
+    """`sums` (16 of int16, which wrap) plus the products of 32 codes below 128 with 32 signed bytes, in pairs."""
+    return sums(sums, codes, query), lambda context, builder, _, args: builder.add(
+        args[0], _pair_products(builder, *args[1:])
+    )
+
+
+@primitive
+def widen(_: Any, vector: Any) -> Any:
+    """The sums of 16 int16 in pairs, as int32."""
+    return Vector(types.int32, 8)(vector), lambda context, builder, _, args: _widen(builder, args[0])
+
+
 @primitive
 def dot_bytes(_: Any, sums: Any, codes: Any, query: Any) -> Any:
     """`sums` (LANES of int32) plus the products of BYTES codes below 128 with BYTES signed bytes.
@@ -286,48 +317,11 @@ def dot_bytes(_: Any, sums: Any, codes: Any, query: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = args[0].type
         if "avx512_vnni" in _FLAGS or "avx_vnni" in _FLAGS:
-            return _call(builder, f"llvm.x86.avx512.vpdpbusd.{8 * BYTES}", kind, *args)
-        if "avx2" in _FLAGS:
-            pairs = _call(builder, "llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(ir.IntType(16), 16), *args[1:])
-            ones = _spread(builder, ir.IntType(16)(1), 16)
-            return builder.add(args[0], _call(builder, "llvm.x86.avx2.pmadd.wd", kind, pairs, ones))
-        wide = ir.VectorType(INT, BYTES)
-        value = builder.mul(builder.zext(args[1], wide), builder.sext(args[2], wide))
-        value = builder.add(_pick(builder, value, range(0, BYTES, 2)), _pick(builder, value, range(1, BYTES, 2)))
-        value = builder.add(_pick(builder, value, range(LANES)), _pick(builder, value, range(LANES, 2 * LANES)))
-        return builder.add(args[0], value)
+            return _call(builder, f"llvm.x86.avx512.vpdpbusd.{8 * BYTES}", args[0].type, *args)
+        return builder.add(args[0], _widen(builder, _pair_products(builder, *args[1:])))
 
     return sums(sums, codes, query), generate
-
-
-@primitive
-def dot_pairs(_: Any, sums: Any, codes: Any, query: Any) -> Any:
-    """`sums` (16 of int16, which wrap) plus the products of 32 codes below 128 with 32 signed bytes, in pairs."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if "avx2" in _FLAGS:
-            return builder.add(args[0], _call(builder, "llvm.x86.avx2.pmadd.ub.sw", args[0].type, *args[1:]))
-        wide = ir.VectorType(ir.IntType(16), 32)
-        value = builder.mul(builder.zext(args[1], wide), builder.sext(args[2], wide))
-        return builder.add(args[0], builder.add(*(_pick(builder, value, range(odd, 32, 2)) for odd in (0, 1))))
-
-    return sums(sums, codes, query), generate
-
-
-@primitive
-def widen(_: Any, vector: Any) -> Any:
-    """The sums of 16 int16 in pairs, as int32."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if "avx2" in _FLAGS:
-            ones = _spread(builder, ir.IntType(16)(1), 16)
-            return _call(builder, "llvm.x86.avx2.pmadd.wd", ir.VectorType(INT, 8), args[0], ones)
-        value = builder.sext(args[0], ir.VectorType(INT, 16))
-        return builder.add(*(_pick(builder, value, range(odd, 16, 2)) for odd in (0, 1)))
-
-    return Vector(types.int32, 8)(vector), generate
 
 
 @primitive

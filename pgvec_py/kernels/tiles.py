@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from pgvec_py.kernels.abi import F32, I8, I32, Struct, inline, jit, kernel
-from pgvec_py.kernels.codes import MIDDLE, fetch_code, fetch_vector
+from pgvec_py.kernels.codes import MIDDLE, fetch_node
 from pgvec_py.kernels.distance import ZERO
 from pgvec_py.kernels.layout import Segment
 from pgvec_py.kernels.simd import (
@@ -67,11 +67,7 @@ def _read(tiles: Tiles, node: int) -> None:
 @jit
 def _code(tiles: Tiles, nodes: I32, i: int, place: int) -> None:
     segment, row, centre, codes, stride = tiles.segment, tiles.row, tiles.centre, tiles.codes, tiles.stride
-    ahead = nodes[min(i + 2, len(nodes) - 1)]
-    if segment.stride:
-        fetch_code(segment.codes, segment.factors, segment.stride, ahead)
-    else:
-        fetch_vector(segment, ahead)
+    fetch_node(segment, nodes[min(i + 2, len(nodes) - 1)])
     _read(tiles, nodes[i])
     peaks = squares = splat(ZERO, 8)
     for j in range(0, stride, 8):
@@ -172,11 +168,9 @@ def nearest(tiles: Tiles, sources: I32, targets: I32, k: int, places: I32) -> in
             tiles.lane_factors[lane] = tiles.factors[2 * place] / 32768
             tiles.lane_factors[SOURCES + lane] = tiles.factors[2 * place + 1]
         tiles.best[: k * SOURCES] = 0x7FFFFFFF
-        if len(sources):
-            _score(tiles, np.int64(0), len(targets), k, tiles.saved[:0])
-        else:
-            _recall(tiles, first, count, k)
-            _score(tiles, first, count, k, tiles.saved[first * count :])
+        known = 0 if len(sources) else first
+        _recall(tiles, known, count, k)
+        _score(tiles, known, len(targets), k, tiles.saved[:0] if len(sources) else tiles.saved[first * count :])
         for lane in range(size):
             for j in range(k):
                 places[(first + lane) * k + j] = min(tiles.best[SOURCES * j + lane] & PLACES - 1, len(targets) - 1)

@@ -1,5 +1,4 @@
-"""Loads compiled kernels: `library("rows").mark(...)` calls one, and `library("layout").Segment(...)` makes a
-struct."""
+"""Loads compiled kernels: `library("rows").mark(...)` calls one; `library("layout").Part(...)` makes a struct."""
 
 from __future__ import annotations
 
@@ -51,8 +50,7 @@ class Struct(ctypes.Structure):
 
 
 class Kernel:
-    """Takes numbers, structs and any contiguous buffers, and runs without the GIL. `raw` converts and checks
-    nothing."""
+    """Takes numbers, structs and contiguous buffers, and runs without the GIL. `raw` converts and checks nothing."""
 
     def __init__(self, address: int, kinds: list[str]) -> None:
         self.address, self._kinds = address, kinds[:-1]

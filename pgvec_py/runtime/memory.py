@@ -42,6 +42,12 @@ def allocate(count: int, code: Any = "B") -> Any:
     return memoryview(store).cast(code)
 
 
+def give_back() -> None:
+    """Returns freed memory to the system. glibc keeps it, but would not use it for one large array."""
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(ctypes.c_size_t(0))
+
+
 def numbers(values: Collection[Any], code: Any = "q") -> Any:
     """A read-only memoryview of them. Importing `array` would slow every connection's first search."""
     return memoryview(pack(f"{len(values)}{code}", *values)).cast(code)

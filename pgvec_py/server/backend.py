@@ -62,8 +62,7 @@ def command() -> tuple[object, ...]:
 
 
 class Role:
-    """Runs a block as another role, with settings that nothing of the caller's can subvert, as maintenance
-    commands do."""
+    """Runs a block as another role, with settings that the caller cannot subvert, as maintenance commands do."""
 
     def __init__(self, role: int, settings: tuple[tuple[bytes, bytes], ...]) -> None:
         self._role, self._settings = role, settings
@@ -94,8 +93,7 @@ _READING = (
 
 
 def as_extension(writing: bool = False) -> Role:
-    """For pgvec's own tables and the catalogs. Never for a user's table: planning a query on it runs its
-    owner's code."""
+    """For pgvec's own tables and the catalogs. Never for a user's table: planning on it runs its owner's code."""
     return Role(BOOTSTRAP_SUPERUSER, (*_READING, (b"pgvec.own_write", b"on")) if writing else _READING)
 
 

@@ -100,7 +100,8 @@ def advance(entry: Entry, selections: list[Selection], budget: int) -> tuple[lis
                 with suppress(FileNotFoundError):  # then it is written again from the tables
                     os.replace(segment.file.path, CacheFile(entry.folder, segment.header).path)
         shutil.rmtree(folder, ignore_errors=True)
-    store.delete([name for name in store.segment_ids(entry.id) if name not in current and name not in arriving])
+    for name in set(store.segment_ids(entry.id)) - current.keys() - arriving:
+        store.retire(name, budget)
     return list(current.values()), waiting
 
 

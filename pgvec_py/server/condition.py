@@ -142,8 +142,7 @@ def _is_converted(kind: str) -> bool:
 
 
 def _is_steady(table: Table, text: str, types: list[str]) -> bool:
-    """Whether a filter surely gives the same rows throughout a snapshot: it has only operators, values and
-    plain columns."""
+    """Whether a filter has only operators, values and plain columns, and so the same rows throughout a snapshot."""
     import re  # not at the top, where every connection's first search would wait for it
 
     sql = "SELECT attname, atttypid::regtype::text AS type FROM pg_attribute WHERE attrelid = $1 AND attnum > 0"

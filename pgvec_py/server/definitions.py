@@ -17,12 +17,11 @@ from pgvec_py.core.errors import (
     NULL_NOT_ALLOWED,
     PgvecError,
 )
+from pgvec_py.core.names import check_name, default_index_name
 from pgvec_py.core.options import Spec
 from pgvec_py.server import backend, catalog, cleaning, reconcile, spi, triggers
 from pgvec_py.server.kinds import kind_of
 from pgvec_py.server.table import Table
-
-MAX_NAME_BYTES = 63
 
 
 def create_index(
@@ -47,12 +46,8 @@ def create_index(
         int(spi.value(spi.run("SELECT $1::pg_catalog.oid", "regclass", table_name))), column, spec
     )
 
-    if name is None:
-        name = f"{bare_name}_{column}".encode()[: MAX_NAME_BYTES - 6].decode(errors="ignore") + "_pgvec"
-    if not 0 < len(name.encode()) <= MAX_NAME_BYTES:
-        raise PgvecError(
-            BAD_PARAMETER, f"name {name!r:.80} has {len(name.encode())} bytes; expected 1 to {MAX_NAME_BYTES}"
-        )
+    name = default_index_name(bare_name, column) if name is None else name
+    check_name(name)
     qualified = f"{schema}.{spi.quote(name)}"
     spi.read("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", "text", qualified)  # two tables, one name
     if catalog.look_up(qualified) is None:

@@ -180,8 +180,7 @@ def _register(index_id: int, root: int, events: dict[str | None, Trigger]) -> En
         raise PgvecError(BAD_TABLE, f"trigger {first.name} on {first.table} is not one that pgvec made") from None
     sql = """
         INSERT INTO pgvec._indexes VALUES ($1, $2, $3, $4, $5, $6, $7, 'unbuilt', pg_current_xact_id(),
-            gen_random_uuid(),
-            pg_current_xact_id(), clock_timestamp(), $8)
+            gen_random_uuid(), pg_current_xact_id(), clock_timestamp(), $8)
         ON CONFLICT (id) DO UPDATE SET state = 'unbuilt', since = excluded.since, version = excluded.version,
             columns = $6
     """

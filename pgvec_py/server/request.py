@@ -101,8 +101,7 @@ class Request:
         return hits
 
     def run_loaded(self, searcher: Searcher, selections: list[Selection], k: int) -> Hits:
-        """A method finds the `want` nearest rows, so `want` grows until it covers earlier pages, or the whole
-        radius."""
+        """A method finds the `want` nearest rows, so `want` grows until it covers earlier pages, or the radius."""
         text_keys, query = self.index.table.text_keys, searcher.query
         query.max_distance, query.after_distance = self.max_distance, self._after
         query.has_after_key = len(self._after_block)

@@ -37,7 +37,7 @@ def pairs(table: Table, key_type: str | None, sources: Any, ranks: Any, keys: An
     return sources[0], packed(ranks), *hits(table, key_type, keys, distances), sources[1]
 
 
-def read(result: tuple[Any, ...]) -> tuple[list[Any], list[float]]:
+def read(result: tuple[Any, ...]) -> tuple[list[Any], list[Any]]:
     """The keys and distances of a pgvec._hits."""
     distances, ids, keys = result
     return keys if ids is None else unpacked(ids, "q").tolist(), unpacked(distances, "d").tolist()

@@ -105,6 +105,17 @@ def delete(segment_ids: list[str]) -> None:
         spi.write(sql, "uuid[]", segment_ids)
 
 
+def retire(segment_id: str, budget: int) -> None:
+    """Takes a segment out of use, and deletes about `budget` bytes of it. A later call goes on from there."""
+    sql = """DELETE FROM pgvec._chunks WHERE segment = $1
+        AND number > (SELECT max(number) FROM pgvec._chunks WHERE segment = $1) - $2"""
+    count = budget // CHUNK + 1
+    if spi.write(sql, "uuid int8", segment_id, count).nrows() < count:
+        delete([segment_id])
+    else:
+        spi.write("UPDATE pgvec._segments SET rows = 0, live = NULL WHERE id = $1 AND rows > 0", "uuid", segment_id)
+
+
 def segment_ids(index_id: int) -> list[str]:
     return [row["id"] for row in spi.read("SELECT id::text FROM pgvec._segments WHERE index_id = $1", "int8", index_id)]
 

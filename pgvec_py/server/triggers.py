@@ -94,8 +94,8 @@ def read(rels: list[int]) -> dict[int, list[Trigger]]:
     """By index id."""
     sql = """
         SELECT quote_ident(t.tgname) AS name, c.oid::regclass::text AS table, c.oid::int8 AS rel,
-            c.relowner::int8 AS owner,
-            c.relkind AS kind, t.tgenabled AS enabled, t.tgparentid <> 0 AS cloned, t.tgtype AS type,
+            c.relowner::int8 AS owner, c.relkind AS kind, t.tgenabled AS enabled, t.tgparentid <> 0 AS cloned,
+            t.tgtype AS type,
             convert_from(rtrim(t.tgargs, decode('00', 'hex')), getdatabaseencoding()) AS definition,
             coalesce(t.tgqual::text, '') AS condition,
             t.tgnargs = 1 AND t.tgconstraint = 0 AND t.tgattr = '' AND (t.tgtype = 32

@@ -212,8 +212,8 @@ def optimize(name: str, force: bool | None) -> None:
             raise PgvecError(
                 NOT_READY, f"index {root.name} cannot be built in this transaction's snapshot", "Commit first."
             )
-        sql = """SELECT count(*) AS parts, coalesce(sum(rows), 0) AS rows, count(*) FILTER (WHERE live IS NOT
-            NULL OR rows = 0) AS worn
+        sql = """SELECT count(*) AS parts, coalesce(sum(rows), 0) AS rows,
+                count(*) FILTER (WHERE live IS NOT NULL OR rows = 0) AS worn
             FROM pgvec._segments WHERE index_id = $1"""
         found = spi.read(sql, "int8", entry.id)[0]
         scattered = found["parts"] > -(-found["rows"] // building.part_rows(entry.spec))

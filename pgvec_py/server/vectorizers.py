@@ -12,7 +12,8 @@ from array import array
 import plpy
 
 from pgvec_py.core import vectors
-from pgvec_py.core.errors import BAD_PARAMETER, CORRUPTED, NO_SUCH_OBJECT, NULL_NOT_ALLOWED, PgvecError
+from pgvec_py.core.errors import CORRUPTED, NO_SUCH_OBJECT, NULL_NOT_ALLOWED, PgvecError
+from pgvec_py.core.names import check_name
 from pgvec_py.core.vectorizing import TABLE_SUFFIX
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate, locate
@@ -25,7 +26,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-MAX_NAME_BYTES = 63 - len(TABLE_SUFFIX)
 MAX_LOADED = 8
 MISSING = ("42P01", "42703", "3F000", "42809")  # no such table, column or schema, or not a table
 IN_UTF8 = spi.value(spi.read("SELECT getdatabaseencoding() IN ('UTF8', 'SQL_ASCII')"))
@@ -37,10 +37,7 @@ def table_of(name: str | None) -> str:
     if name is None:
         raise PgvecError(NULL_NOT_ALLOWED, "name is NULL; expected the name of a vectorizer")
     schema, bare = catalog.split_name(name)
-    if not 0 < len(bare.encode()) <= MAX_NAME_BYTES:
-        raise PgvecError(
-            BAD_PARAMETER, f"name {bare!r:.80} has {len(bare.encode())} bytes; expected 1 to {MAX_NAME_BYTES}"
-        )
+    check_name(bare, TABLE_SUFFIX)
     return (f"{schema}." if schema else "") + spi.quote(bare + TABLE_SUFFIX)
 
 

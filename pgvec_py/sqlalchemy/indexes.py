@@ -8,9 +8,8 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.schema import ExecutableDDLElement, SchemaItem
 from sqlalchemy.sql.compiler import DDLCompiler
 
+from pgvec_py.core.names import default_index_name
 from pgvec_py.sqlalchemy.quoting import index_literal, literal, text_literal
-
-MAX_STEM_BYTES = 63 - len("_pgvec")
 
 
 class SearchIndex(SchemaItem):
@@ -99,8 +98,7 @@ def index_name(column: Column[Any]) -> str:
     names = [index.name for index in indexes_of(column.table) if index.column_of(column.table) is column]
     if len(names) > 1:
         raise exc.ArgumentError(f"{column} has the indexes {', '.join(names)}: choose one with index=")
-    stem = f"{column.table.name}_{column.name}".encode()[:MAX_STEM_BYTES].decode(errors="ignore")
-    return names[0] if names else f"{stem}_pgvec"
+    return names[0] if names else default_index_name(column.table.name, column.name)
 
 
 class CreateSearchIndex(ExecutableDDLElement):

@@ -24,7 +24,8 @@ from sqlalchemy.sql import operators
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
-from pgvec_py.client.arrays import MAX_DIMS, RealArray, as_vector, unpack
+from pgvec_py.client.arrays import RealArray, as_vector, unpack
+from pgvec_py.core.vectors import MAX_DIMS
 
 
 class Vector(TypeDecorator[Any]):

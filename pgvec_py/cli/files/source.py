@@ -12,9 +12,10 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
+from pgvec_py.core.names import MAX_NAME_BYTES
+from pgvec_py.core.vectors import MAX_DIMS
+
 VECTOR_NAMES = ("embedding", "embeddings", "vector", "vec", "emb")
-MAX_DIMS = 16_000
-MAX_NAME_BYTES = 63
 BATCH_BYTES = 16 << 20
 BATCH_ROWS = 4096
 
