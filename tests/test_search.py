@@ -263,3 +263,19 @@ def test_a_search_imports_neither_numpy_nor_numba(db, connect):
     reader = connect()
     assert len(search(reader, clustered(1, 32)[0], filter="tag < 500")) == 10
     reader.execute("DO LANGUAGE plpython3u $$import sys\nassert not {'numpy', 'numba'} & set(sys.modules)$$")
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("scale", [1e-20, 1, 1e17])
+def test_pending_rows_stay_exact_as_they_grow(db, metric, scale):
+    rows, query = (clustered(300, 40) + 5) * np.float32(scale), (clustered(1, 40, seed=1)[0] + 5) * np.float32(scale)
+    rows[250] *= 1000
+    indexed(db, rows[:1], metric)
+    for start, stop in ((1, 20), (20, 60), (60, 61), (61, 200), (200, 300)):
+        load(db, rows[start:stop], start)
+        db.execute("DELETE FROM items WHERE id = %s", [start // 2])
+        left = [key for (key,) in db.execute("SELECT id FROM items")]
+        nearest = sorted(left, key=distances(metric, rows, query).__getitem__)[:5]
+        assert ids(search(db, query, k=5)) == nearest
+    assert status(db)["pending"] > 290

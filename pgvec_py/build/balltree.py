@@ -74,7 +74,7 @@ def _balls(points: Points, leaves: int, count: int) -> Any:
 
 
 def _most_leaves(points: Points) -> int:
-    return min(MOST_LEAVES, BLOCK_BYTES // (8 * points.dims))
+    return min(MOST_LEAVES, 2**20 // points.dims)
 
 
 def _online(points: Points, leaf_size: int, rng: np.random.Generator) -> tuple[Cells, Ids]:

@@ -56,14 +56,28 @@ class Leaves:
 
     def candidates(self, count: int, names: Ids) -> Ids:
         """A row for each id, with repeats, and with -1 in gaps. `names` has the node of each id, unless it is empty."""
+        for leaves in self.scratch:
+            leaves.set(names=names, links=b"")
+        fan = self.room // GROUP_WIDTH if count > LEAF else 1
+        groups = self._groups(count, fan)
         give_back()
         links = np.full((count, self.room), -1, np.int32)
         for leaves in self.scratch:
-            leaves.set(names=names, links=links)
-        everyone, fan = np.arange(0, links.size, self.room), self.room // GROUP_WIDTH
+            leaves.set(links=links)
+
+        def fill(thread: int, group: Slots) -> None:
+            self.kernels.fill(self.scratch[thread], group, self.room // fan, FAN)
+            self.workers.done += len(group) // fan
+
+        self.workers.each(sorted(groups, key=len, reverse=True), fill)
+        groups.clear()
+        give_back()
+        return links
+
+    def _groups(self, count: int, fan: int) -> list[Slots]:
+        everyone = np.arange(count) * self.room
         if count <= LEAF:
-            self.kernels.fill(self.scratch[0], everyone, self.room, 1)
-            return links
+            return [everyone]
         # Both splits then have about as many leaders for each copy that they make.
         waiting, groups = self._split(everyone, fan, int(fan * (count / 120) ** 0.5)), []
         while waiting:
@@ -72,13 +86,7 @@ class Leaves:
                 waiting += self._split(group, 1, 2 * len(group) // self.most)
             elif len(group):
                 groups.append(group)
-
-        def fill(thread: int, group: Slots) -> None:
-            self.kernels.fill(self.scratch[thread], group, GROUP_WIDTH, FAN)
-            self.workers.done += len(group) // fan
-
-        self.workers.each(sorted(groups, key=len, reverse=True), fill)
-        return links
+        return groups
 
     def _split(self, slots: Slots, fan: int, wanted: int) -> list[Slots]:
         nodes, places = np.empty(len(slots), np.int32), np.empty((len(slots), fan), np.int32)

@@ -35,7 +35,7 @@ def _encode(out: Output, points: Points) -> dict[str, Any]:
         library("arrange").encode_nibbles(points.queries[thread], struct, start, nibbles, factors[rows], errors[rows])
         return nibbles
 
-    step = BLOCK_BYTES // 4 // size
+    step = BLOCK_BYTES // 2 // size
     arrays = {
         "nibbles": out.add_blocks("nibbles", points.workers.stream(range(0, points.count, step), encode), np.uint8)
     }

@@ -12,7 +12,7 @@ from pgvec_py.runtime.library import library
 from pgvec_py.runtime.segment import FORMAT, Segment
 from pgvec_py.runtime.workers import Workers
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 2 << 20
 
 
 class Output(FileWriter):

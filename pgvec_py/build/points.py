@@ -6,14 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgvec_py.build.output import BLOCK_BYTES, Output
+from pgvec_py.runtime import coding
 from pgvec_py.runtime.library import library
+from pgvec_py.runtime.memory import allocate
 from pgvec_py.runtime.pending import Scanned
 from pgvec_py.runtime.search import Plan, Searcher
 from pgvec_py.runtime.segment import Selection
 
 Matrix = NDArray[np.float32]
 Ids = NDArray[np.int32]
-LEAST_CODED_DIMS = 24  # below this a float32 vector is about as small as a padded code
 PIVOTS = 32
 
 
@@ -27,31 +28,31 @@ class Points:
         self.centre = vectors[:: max(1, self.count // 4096)].mean(0, dtype=np.float64).astype(np.float32)
         self.searchers = [Searcher(metric, self.dims) for _ in range(self.workers.threads)]
         self.queries = [searcher.reserve(self.count, 1) for searcher in self.searchers]
-        if coded and metric == "l2" and self.dims >= LEAST_CODED_DIMS:
-            self._encode(scratch)
+        if coded and (stride := coding.stride_of(metric, self.dims)):
+            self._encode(scratch, stride)
 
     def struct(self) -> Any:
         return library("layout").Segment(centre=self.centre, **self.arrays, **self.values)
 
-    def _encode(self, scratch: Output) -> None:
-        stride = (self.dims + 63) // 64 * 64
+    def _encode(self, scratch: Output, stride: int) -> None:
         factors, errors = np.empty((self.count, 2), np.float32), np.empty(self.count, np.float32)
 
         def encode(thread: int, start: int) -> NDArray[np.uint8]:
             rows = slice(start, min(self.count, start + step))
-            codes, query = np.empty((rows.stop - start, stride), np.uint8), self.queries[thread]
+            # Mapped, because malloc would keep what a thread has freed.
+            codes, query = np.asarray(allocate((rows.stop - start) * stride)), self.queries[thread]
             library("arrange").encode(
                 query, self.vectors[rows], self.centre, stride, codes, factors[rows], errors[rows]
             )
-            self.workers.done += len(codes)
+            self.workers.done += rows.stop - start
             return codes
 
-        step = BLOCK_BYTES // 2 // stride
+        step = BLOCK_BYTES // stride
         self.workers.begin("coding vectors", self.count)
         codes = scratch.add_blocks("codes", self.workers.stream(range(0, self.count, step), encode), np.uint8)
         codes = codes.reshape(-1, stride)
         longest = float(np.sqrt(factors[:, 1].max()))
-        if 1e-9 < longest < 1e15:  # else float32 could not hold the estimates
+        if coding.in_range(longest):
             self.arrays |= {"codes": codes, "factors": factors, "errors": errors}
             self.values |= {"stride": stride, "longest": longest, "worst_error": float(errors.max())}
 

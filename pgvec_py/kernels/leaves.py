@@ -4,8 +4,6 @@ A member of a group is a slot: the place in `links` where that node's candidates
 each member to its `fan` nearest leaders, and each copy takes its own part of the slot. So threads share nothing.
 """
 
-import numpy as np
-
 from pgvec_py.kernels.abi import I32, I64, Struct, jit, kernel
 from pgvec_py.kernels.rows import mix
 from pgvec_py.kernels.simd import move

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pgvec_py.core.options import Spec
 
 VALID, ZERO_VECTOR, FAULTY = range(3)
+LEAST_CODED = 32
 
 
 def decode(spec: Spec, datums: Sequence[bytes], out: Any) -> bytearray:
@@ -41,12 +42,23 @@ class Pending:
         self.struct = library("layout").Segment(dims=spec.dims)
         self.arrays: dict[str, Any] = {"vectors": b"", "keys": b"", "key_text": b""}
         self._room = self._text_size = 0
+        self.kept = False  # between searches
+        self._codes: Any = None
         self._dead = 0  # a bit for each row
+
+    def _coded(self) -> dict[str, Any]:
+        """Coding a row costs about as much as scanning it, so it pays once the same rows are searched again."""
+        if self._codes is None and self.kept and self.struct.rows >= LEAST_CODED:
+            from pgvec_py.runtime import coding
+
+            stride = coding.stride_of(self.spec.metric, self.spec.dims)
+            self._codes = stride and coding.GrowingCodes(stride, self.spec.dims)
+        return self._codes.fields(self.arrays["vectors"], self.struct.rows) if self._codes else {}
 
     def selection(self) -> Selection:
         """The rows as they are now: later changes only append, but for the key table, which is copied."""
         rows, arrays = self.struct.rows, self.struct.held
-        arrays = arrays | {"key_slots": bytes(arrays.get("key_slots", b""))}
+        arrays = arrays | {"key_slots": bytes(arrays.get("key_slots", b""))} | self._coded()
         frozen = Scanned(library("layout").Segment(dims=self.spec.dims, rows=rows, nodes=rows, **arrays))
         if not self._dead:
             return Selection(frozen)

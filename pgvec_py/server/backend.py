@@ -83,8 +83,8 @@ class Role:
 
 
 _SAFE = ((b"search_path", b"pg_catalog, pg_temp"), (b"jit", b"off"))
-# A plan made while the change log was empty must stay good once it holds many dead rows.
-_READING = (
+# One plan serves every look-up, so it must stay good once a table that was empty holds many rows, live or dead.
+_BY_KEY = (
     *_SAFE,
     (b"enable_seqscan", b"off"),
     (b"enable_bitmapscan", b"off"),
@@ -94,8 +94,8 @@ _READING = (
 
 def as_extension(writing: bool = False) -> Role:
     """For pgvec's own tables and the catalogs. Never for a user's table: planning on it runs its owner's code."""
-    return Role(BOOTSTRAP_SUPERUSER, (*_READING, (b"pgvec.own_write", b"on")) if writing else _READING)
+    return Role(BOOTSTRAP_SUPERUSER, (*_BY_KEY, (b"pgvec.own_write", b"on")) if writing else _BY_KEY)
 
 
-def as_owner(owner: int) -> Role:
-    return Role(owner, (*_SAFE, (b"row_security", b"off")))
+def as_owner(owner: int, by_key: bool = False) -> Role:
+    return Role(owner, (*(_BY_KEY if by_key else _SAFE), (b"row_security", b"off")))

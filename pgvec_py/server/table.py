@@ -155,7 +155,7 @@ class Table:
         stop, datums = 0, list[bytes]()
         while stop < len(keys):
             start, stop = stop, stop + batch_rows(row_bytes, datums)
-            with as_owner(self.owner):
+            with as_owner(self.owner, by_key=True):
                 rows = [row for row in self._look_up(keys[start:stop]) if row["v"] is not None]
             datums = [row["v"] for row in rows]
             yield [row["k"] for row in rows], datums

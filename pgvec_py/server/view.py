@@ -76,6 +76,7 @@ class View:
         self.watched = [*(selection.segment.file for selection in self.stored), *running]
         self.selections = self.stored[:]
         self.pending = entry.table.kind.pending(entry.spec, entry.table.text_keys)
+        self.pending.kept = True
         self._unread, self._seen, self._newest, self._own = jsontext.loads(entry.unread), set(), 0, None
 
     def _refresh(self, table: Table, keys: list[Any]) -> None:
