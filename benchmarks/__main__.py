@@ -9,8 +9,8 @@ from benchmarks import datasets, filters, footprint, harness, kernels, queries, 
 
 # Each part, and the data sets that it runs on unless told otherwise.
 PARTS = {
-    "build": (queries.builds, "wordnet fashion sift"),
-    "query": (queries.curves, "wordnet fashion sift"),
+    "build": (queries.builds, "wordnet fashion sift patches"),
+    "query": (queries.curves, "wordnet fashion sift patches"),
     "footprint": (footprint.run, "wordnet sift"),
     "recall": (queries.defaults, "wordnet fashion sift wide patches"),
     "throughput": (queries.throughput, "wordnet"),

@@ -110,6 +110,8 @@ def entries(condition: str, types: str = "", *args: Any) -> list[Entry]:
 
 def split_name(name: str) -> tuple[str | None, str]:
     """The quoted schema, if any, and the bare name."""
+    if name.isascii() and name.isidentifier():
+        return None, name.lower()
     try:
         parts = spi.value(spi.read("SELECT parse_ident($1)", "text", name))
     except plpy.SPIError as failure:
