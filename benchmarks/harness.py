@@ -116,6 +116,8 @@ def ensure_indexes(db: psycopg.Connection[Any], data: Dataset) -> tuple[str, str
     """Both tables likewise, in shared buffers."""
     ours, peer = ensure_ours(db, data), load_tables(db, data.name, data.rows)[1]
     peer_graph_seconds(db, peer, data.metric)
+    db.execute("VACUUM ANALYZE pgvec._chunks")  # or these would start by themselves, beside what is timed
+    db.execute("CHECKPOINT")
     prewarm(db, ours, peer, f"{peer}_idx")
     return ours, peer
 

@@ -76,9 +76,17 @@ class Draft(ExitStack):
             )
             self.workers.tick()
         first = twins == np.arange(self.rows)
-        self._first_rows, self._extra_rows = np.flatnonzero(first), np.flatnonzero(~first)
-        self._extra_points = np.searchsorted(self._first_rows, twins[self._extra_rows])
-        return self.scratch.add("distinct", vectors, self._first_rows) if len(self._extra_rows) else vectors
+        count, self._extra_rows = int(first.sum()), np.flatnonzero(~first)
+        # The last distinct rows move into the gaps, which spares a copy of all the others.
+        gaps, moved = self._extra_rows[self._extra_rows < count], np.flatnonzero(first[count:]) + count
+        for done, (gap, row) in enumerate(zip(gaps, moved, strict=True)):
+            self.scratch.overwrite(int(gap) * 4 * self.spec.dims, vectors[row])
+            if done % 4096 == 0:
+                self.workers.tick()
+        self._first_rows, places = np.arange(count), np.arange(self.rows, dtype=np.int32)
+        self._first_rows[gaps], places[moved] = moved, gaps
+        self._extra_points = places[twins[self._extra_rows]]
+        return vectors[:count]
 
     def collected_keys(self) -> tuple[Any, bytes]:
         """The keys in the order in which they came, as `Output.add_keys` takes them."""

@@ -91,6 +91,13 @@ class FileWriter:
             self.flushed += written
             view = view[written:]
 
+    def overwrite(self, start: int, data: Any) -> None:
+        """For a file with no checksum, where it has been flushed."""
+        view = memoryview(data).cast("B")
+        while len(view):
+            written = os.pwrite(self._file.fileno(), view, start)
+            view, start = view[written:], start + written
+
     def truncate(self, size: int, checksum: int) -> None:
         self.flush()
         self._file.seek(self._file.truncate(size))
