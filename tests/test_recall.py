@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from support import call, clustered, ids, indexed, load, recall, search, status
 
+from pgvec_py.runtime.curve import effort_for
+
 pytestmark = pytest.mark.kernels
 
 
@@ -119,3 +121,9 @@ def test_nibbles_are_kept_only_where_they_tell_neighbours_apart(db, metric, spre
     assert "codes" in header["arrays"] and ("nibbles" in header["arrays"]) == kept or metric == "ip"
     for target in (0.95, 0.99):
         assert measured(db, metric, points[200:], points[:200], recall=target) >= target
+
+
+def test_a_curve_is_interpolated_but_not_across_a_step():
+    smooth, step = [[10, 0.9, 100], [40, 0.975, 400]], [[10, 0.2, 100], [20, 0.99, 200]]
+    assert effort_for([[10, smooth]], 10, 0.95) == (20, pytest.approx(200))
+    assert effort_for([[10, step]], 10, 0.95) == (20, 200)

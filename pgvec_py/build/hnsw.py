@@ -108,12 +108,8 @@ def lift(draft: Draft, points: Points) -> Points:
 
 class _Builder:
     def __init__(self, points: Points, draft: Draft) -> None:
-        self.points, self.workers, self.scratch, self.kernels = (
-            points,
-            draft.workers,
-            draft.scratch,
-            library("hnsw_build"),
-        )
+        self.points, self.workers, self.scratch = points, draft.workers, draft.scratch
+        self.kernels = library("hnsw_build")
         self.leaves = Leaves(points, -(-graph_candidates(draft.options) // GROUP_WIDTH) * GROUP_WIDTH)
         self.part = library("layout").Part(segment=points.struct())
         # Slices of some tens of milliseconds keep a cancel prompt.
@@ -121,20 +117,20 @@ class _Builder:
 
     def link(self, count: int, degree: int, names: Ids, above_ids: Ids, above: Ids) -> Any:
         """A level with each link in both directions, not yet trimmed. The level above lends it longer links."""
-        links, queries = self.leaves.candidates(count, names), self.points.queries
+        links = self.leaves.candidates(count, names)
         level = self.kernels.Level(part=self.part, names=names, links=links, room=links.shape[1], alpha=ALPHA)
         level.set(degree=degree, least=min(degree, LEAST_UPPER_LINKS if len(names) else LEAST_LINKS))
         self._over_ids(self.kernels.choose, level)
         own = self.scratch.add("own links", links[:, :degree])
-        shards = list(pairwise(np.linspace(0, count, 1 + self.workers.threads).astype(int).tolist()))
-        for owners, table in ((np.arange(count, dtype=np.int32), own), (above_ids, above)):
-            for i in range(0, len(owners), 8 * self.slice):
-                some = owners[i : i + 8 * self.slice], table[i : i + 8 * self.slice]
-                self.workers.each(
-                    shards,
-                    lambda t, ids, some=some: self.kernels.link_back(queries[t], level, *some, *ids),  # type: ignore[misc]
-                )
+        self._link_back(level, np.arange(count, dtype=np.int32), own)
+        self._link_back(level, above_ids, above)
         return level
+
+    def _link_back(self, level: Any, owners: Ids, table: Ids) -> None:
+        edges, step = np.linspace(0, len(level.held["links"]), 1 + self.workers.threads).astype(int), 8 * self.slice
+        for i in range(0, len(owners), step):
+            jobs = [(owners[i : i + step], table[i : i + step], *ids) for ids in pairwise(edges.tolist())]
+            self.workers.each(jobs, lambda t, job: self.kernels.link_back(self.points.queries[t], level, *job))
 
     def trim(self, level: Any) -> Ids:
         self._over_ids(self.kernels.trim, level)

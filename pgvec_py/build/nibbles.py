@@ -36,8 +36,8 @@ def _encode(out: Output, points: Points) -> dict[str, Any]:
         return nibbles
 
     step = BLOCK_BYTES // 2 // size
-    arrays = {
-        "nibbles": out.add_blocks("nibbles", points.workers.stream(range(0, points.count, step), encode), np.uint8)
+    return {
+        "nibbles": out.add_blocks("nibbles", out.workers.stream(range(0, points.count, step), encode), np.uint8),
+        "nibble_factors": out.add("nibble_factors", factors),
+        "nibble_error": float(np.quantile(errors, 0.9)),
     }
-    arrays["nibble_factors"] = out.add("nibble_factors", factors)
-    return arrays | {"nibble_error": float(np.quantile(errors, 0.9))}

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 LEVELLED_OFF = 0.97  # a curve that ends below this is not extended
+STEEPEST = 4  # where misses fall by a higher power of the effort, the curve is a step, and could be anywhere in between
 
 
 def _between(low: tuple[float, ...], high: tuple[float, ...], share: float) -> tuple[float, ...]:
@@ -23,12 +24,11 @@ def _read(points: list[list[float]], recall: float) -> tuple[float, ...] | None:
     miss = 1 - recall
     for i, (effort, reached, scored) in enumerate(points):
         if reached >= recall:
-            if i == 0:
-                return effort, scored
             last = points[i - 1]
-            return _between(
-                (last[0], last[2]), (effort, scored), log(miss / (1 - last[1])) / log((1 - reached) / (1 - last[1]))
-            )
+            fall = (1 - last[1]) / (1 - reached)
+            if i == 0 or fall > (effort / last[0]) ** STEEPEST:
+                return effort, scored
+            return _between((last[0], last[2]), (effort, scored), log((1 - last[1]) / miss) / log(fall))
     effort, reached, scored = points[-1]
     if reached < LEVELLED_OFF:
         return None

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_THREADS = 64
-os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or its idle threads spin, on the cores that these need
 
 
 @contextmanager

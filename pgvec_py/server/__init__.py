@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 from itertools import chain, islice
 
 import plpy
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 # PL/Python puts the class's name before every message.
 Report = type("pgvec", (plpy.Error,), {"__module__": "builtins"})
 FAILURES = (errors.PgvecError, plpy.SPIError, OSError, MemoryError)
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or NumPy's idle threads spin on the cores that builds need
 GENERATOR = 0x20  # of a code object's flags
 
 
