@@ -76,6 +76,7 @@ def seconds(action: Callable[[], object]) -> float:
 def build_ours(db: psycopg.Connection[Any], table: str, metric: str, method: str = "hnsw", **options: Any) -> float:
     """Makes the index `<table>_idx` anew, and returns the seconds that create_index took."""
     db.execute("SELECT pgvec.drop_index(%s, if_exists => true)", [f"{table}_idx"])
+    db.execute("VACUUM pgvec._chunks")  # or it would start by itself, beside what is timed
     db.execute("CHECKPOINT")
     sql = "SELECT pgvec.create_index(%s, 'v', %s, %s, %s, options => %s)"
     return seconds(lambda: db.execute(sql, [table, method, metric, f"{table}_idx", Jsonb(options)]))

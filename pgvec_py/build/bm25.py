@@ -49,9 +49,7 @@ class TextDraft(Draft):
         for first, last in _runs(starts, SLICE):
             triples = np.empty((starts[last] - starts[first], 3), np.int32)
             add = library("inverting").add_postings
-            self.scratch.append(
-                triples[: add(terms.struct, terms.sizes, segment.own, first, last, renumbered, triples)]
-            )
+            self._spool(triples[: add(terms.struct, terms.sizes, segment.own, first, last, renumbered, triples)])
             self.workers.tick()
 
     def finish(self, memory: int) -> dict[str, Any]:
@@ -69,7 +67,7 @@ class TextDraft(Draft):
         return out.finish()
 
     def _postings(self, starts: NDArray[np.int64], at_once: int) -> Iterator[NDArray[np.int32]]:
-        triples, cursors = np.frombuffer(self.scratch.view(), np.int32), starts.copy()
+        triples, cursors = np.frombuffer(self._spooled(), np.int32), starts.copy()
         for first, last in _runs(starts, at_once):
             postings = np.empty(2 * (starts[last] - starts[first]), np.int32)
             for at in range(0, len(triples), 3 * SLICE):

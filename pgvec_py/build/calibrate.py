@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgvec_py.build.points import Ids, Matrix
+from pgvec_py.runtime.coding import stride_of
 from pgvec_py.runtime.curve import LEVELLED_OFF
 from pgvec_py.runtime.library import library
+from pgvec_py.runtime.memory import allocate
 from pgvec_py.runtime.search import ADAPT, SCATTER_COST, Plan, Searcher
 from pgvec_py.runtime.segment import Segment, Selection
 from pgvec_py.runtime.workers import Workers
@@ -21,12 +23,28 @@ KS = (1, 10, 100)
 QUERIES = 400
 GRAPH_QUERIES = 1000  # a graph misses seldom but then by much, which a small sample overlooks
 MANY_HITS_QUERIES = 250  # enough where each has a hundred hits to miss
+TILE = 16  # queries that are scanned for in one register
 STEP = 1.4  # between efforts
 ENOUGH = 0.996  # the recall at which a curve ends
 STAND_IN_MISSES = 1.35  # real queries, which may be unlike the rows, are assumed to miss this much more
 CONFIDENCE = 1.645  # standard errors taken off a measured recall
 
 Curve = list[list[float]]
+
+
+class _Team:
+    """See `kernels.team`."""
+
+    def __init__(self, metric: str, dims: int, size: int) -> None:
+        self.searchers, stride = [Searcher(metric, dims) for _ in range(size)], stride_of(metric, dims)
+        by_query = {name: allocate(size, "f") for name in ("scales", "biases", "limits")}
+        self._struct = library("team").Team(
+            lanes=allocate(size * stride), starts=allocate(size * stride // 16), **by_query
+        )
+
+    def search(self, count: int, plan: Plan) -> None:
+        self._struct.set(queries=np.array([searcher.query.address for searcher in self.searchers[:count]]))
+        library("team").search(self._struct, plan.addresses)
 
 
 class Trial:
@@ -38,10 +56,10 @@ class Trial:
         metric: str,
         workers: Workers,
         queries: Matrix | None,
-        k: int,
+        k: int | None = None,
         thorough: dict[str, int] | None = None,
     ) -> None:
-        """`thorough` are search options that find the exact answers sooner than a scan does."""
+        """Without `k`, it is for a curve. `thorough` are search options that are exact, and quicker than a scan."""
         self.selections, self.metric, self.workers, self.hide = selections, metric, workers, queries is None
         struct = selections[0].segment.struct
         if queries is None:
@@ -54,24 +72,28 @@ class Trial:
             self.vectors, self.picks = queries, np.arange(len(queries), dtype=np.int32)
         self.searchers = [Searcher(metric, struct.dims, bool(struct.key_text_length)) for _ in range(workers.threads)]
         workers.begin("calibrating", len(self.picks))
-        plan = Plan(selections, k, 1.0, thorough or {})
-        self.truth = self.run(plan, self.picks)[0] if any(part.search for part in plan.parts) else self._scan(plan)
+        self.everyone = np.arange(len(self.picks))
+        self.deep = self.everyone if k else self.everyone[:: -(-len(self.picks) // MANY_HITS_QUERIES)]
+        wants = np.full(len(self.picks), KS[-2])
+        wants[self.deep] = k or KS[-1]
+        plan = Plan(selections, k or KS[-1], 1.0, thorough or {})
+        searched = any(part.search for part in plan.parts)
+        self.truth = self.run(plan, self.picks)[0] if searched else self._scan(plan, wants.clip(max=plan.hits))
 
-    def _scan(self, plan: Plan) -> NDArray[np.float64]:
-        """As `run`, for a plan that only scans. Alone, each query would be held up by the speed of memory."""
+    def _scan(self, plan: Plan, wants: NDArray[np.int64]) -> NDArray[np.float64]:
+        """As `run`, for a plan that only scans, with its own number of hits for each query."""
         found, dims = np.full((len(self.picks), plan.hits), np.nan), len(self.searchers[0].vector)
         vectors = np.frombuffer(self.vectors, np.float32).reshape(-1, dims)
-        size = min(64, 32 * plan.slice_size(), -(-len(self.picks) // self.workers.threads))
-        teams = [[Searcher(self.metric, dims) for _ in range(size)] for _ in range(self.workers.threads)]
+        size = TILE * min(4, 4 * plan.slice_size(), -(-len(self.picks) // (TILE * self.workers.threads)))
+        teams = [_Team(self.metric, dims, size) for _ in range(self.workers.threads)]
 
         def work(thread: int, start: int, stop: int) -> None:
-            team = teams[thread][: stop - start]
-            for searcher, pick in zip(team, self.picks[start:stop].tolist(), strict=True):
-                searcher.vector[:] = vectors[pick]
-                searcher.reserve(0, plan.hits).hidden = pick if self.hide else -1
-            addresses = np.array([searcher.query.address for searcher in team])
-            library("search").scan_together(addresses, plan.addresses)
-            for searcher, row in zip(team, found[start:stop], strict=True):
+            searchers = teams[thread].searchers[: stop - start]
+            for place, searcher in enumerate(searchers, start):
+                searcher.vector[:] = vectors[self.picks[place]]
+                searcher.reserve(0, int(wants[place])).hidden = int(self.picks[place]) if self.hide else -1
+            teams[thread].search(len(searchers), plan)
+            for searcher, row in zip(searchers, found[start:stop], strict=True):
                 row[: searcher.query.count] = searcher.distances[: searcher.query.count]
 
         self.workers.ranges(len(self.picks), size, work)
@@ -88,7 +110,7 @@ class Trial:
             )
             found[start:stop][np.arange(found.shape[1]) < np.asarray(counts)[:, None]] = distances
 
-        self.workers.ranges(len(picks), plan.slice_size(), work)
+        self.workers.ranges(len(picks), min(plan.slice_size(), len(picks) // (2 * self.workers.threads) + 8), work)
         return found, (sum(searcher.query.scored for searcher in self.searchers) - before) / max(1, len(picks))
 
     def recalls(self, plan: Plan, which: Any = slice(None)) -> tuple[NDArray[np.float64], float]:
@@ -122,7 +144,7 @@ class Trial:
 
     def points(self, k: int) -> Curve:
         segment = self.selections[0].segment
-        asked = np.arange(len(self.picks))[:: -(-len(self.picks) // MANY_HITS_QUERIES) if k >= 100 else 1]
+        asked = self.deep if k == KS[-1] else self.everyone
         recalls = np.zeros(len(asked))
         points: Curve = []
         effort, scored, reached = float(segment.method.least_effort or k), 0.0, 0.0
@@ -152,4 +174,4 @@ class Trial:
 
 
 def calibrate(segment: Segment, metric: str, workers: Workers, queries: Matrix | None) -> list[Any]:
-    return Trial([Selection(segment)], metric, workers, queries, KS[-1]).curve()
+    return Trial([Selection(segment)], metric, workers, queries).curve()

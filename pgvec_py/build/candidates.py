@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pgvec_py.build.calibrate import KS, QUERIES, Trial
+from pgvec_py.build.calibrate import QUERIES, Trial
 from pgvec_py.build.draft import Draft
 from pgvec_py.build.hnsw import lift
 from pgvec_py.build.points import Matrix, Points
@@ -24,7 +24,7 @@ def calibrate(draft: Draft, points: Points) -> None:
         return np.square(vectors - points.centre.astype(np.float64)).sum(1)
 
     segment = draft.out.segment()
-    trial = Trial([Selection(segment)], draft.spec.metric, draft.workers, draft.samples, KS[-1])
+    trial = Trial([Selection(segment)], draft.spec.metric, draft.workers, draft.samples)
     queries, tenth = trial.typical(min(QUERIES, 2**20 // points.dims))
     if len(tenth):
         spread = float(from_centre(points.vectors[:: points.count // len(tenth) + 1]).mean())

@@ -1,7 +1,7 @@
 """What a method's builder is handed: distinct vectors to arrange, and a file to add its own arrays to."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from pgvec_py.build.calibrate import calibrate
 from pgvec_py.build.choose import choose
-from pgvec_py.build.output import Output
+from pgvec_py.build.output import Output, in_blocks
 from pgvec_py.build.points import Ids, Matrix, Points
 from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import Spec
@@ -31,6 +31,7 @@ class Draft(ExitStack):
         self.spec, self.text_keys, self.workers = spec, text_keys, workers
         self.out = self.enter_context(Output(folder, workers))
         self.scratch = self.enter_context(Output(folder, workers, scratch=True))
+        self._spooling = self.enter_context(ExitStack())
         self.rng = np.random.default_rng(0)
         self.rows = 0
         self.samples: Matrix | None = None  # the user's own queries, to calibrate on
@@ -53,12 +54,21 @@ class Draft(ExitStack):
 
     def _add(self, keys: Sequence[Any], vectors: Matrix) -> None:
         self._keys += key_blocks.to_block(keys, self.text_keys)
-        self.scratch.append(vectors)
+        self._spool(vectors)
         self.rows += len(keys)
+
+    def _spool(self, array: Any) -> None:
+        """Appends to the scratch file, while the caller reads on."""
+        self._spooling.close()
+        self._spooling.enter_context(self.workers.beside(map(self.scratch.append, [array])))
+
+    def _spooled(self) -> memoryview:
+        self._spooling.close()
+        return self.scratch.view()
 
     def finish(self, memory: int) -> dict[str, Any]:
         """Builds and publishes the segment, and returns its header. There is at least one row."""
-        self.vectors = self._distinct(np.frombuffer(self.scratch.view(), np.float32).reshape(self.rows, -1))
+        self.vectors = self._distinct(np.frombuffer(self._spooled(), np.float32).reshape(self.rows, -1))
         method, self.out.header["reason"] = choose(self.spec, len(self.vectors), memory)
         self.options = {name: value for name, value in self.spec.options.items() if name in METHODS[method].options}
         self.out.header["method"] = method
@@ -98,15 +108,26 @@ class Draft(ExitStack):
 
     def arrange(self, points: Points, order: Ids | None = None) -> None:
         """Stores the shared arrays, with point order[i] as node i. `points` then holds the nodes."""
+        with self.arranging(points, order):
+            pass
+
+    @contextmanager
+    def arranging(self, points: Points, order: Ids | None) -> Iterator[None]:
+        """As `arrange`, but the vectors are stored beside the block, which must not read them or add to `out`."""
         self.workers.begin("storing vectors", 0)
+        steps = self.out.adding("vectors", in_blocks(points.arrays.pop("vectors"), order), np.float32)
         points.arrays = {name: self.out.add(name, array, order) for name, array in points.arrays.items()}
-        points.vectors = points.arrays["vectors"]
         self.out.add("centre", points.centre)
         self.out.values |= points.values
+        self._add_keys(order)
+        with self.workers.beside(steps):
+            yield
+        points.vectors = points.arrays["vectors"] = self.out.stored("vectors", np.float32).reshape(points.count, -1)
 
-        order = np.arange(points.count, dtype=np.int32) if order is None else order
+    def _add_keys(self, order: Ids | None) -> None:
+        order = np.arange(len(self.vectors), dtype=np.int32) if order is None else order
         node_of = np.empty_like(order)
-        node_of[order] = np.arange(points.count)
+        node_of[order] = np.arange(len(order))
         extra_nodes = node_of[self._extra_points]
         by_node = extra_nodes.argsort(kind="stable")
         self.out.add("extra_nodes", extra_nodes[by_node])

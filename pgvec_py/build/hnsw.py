@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pgvec_py.build import finger, nibbles
-from pgvec_py.build.calibrate import KS, Trial
+from pgvec_py.build.calibrate import Trial
 from pgvec_py.build.draft import Draft
 from pgvec_py.build.leaves import GROUP_WIDTH, Leaves
 from pgvec_py.build.output import BLOCK_BYTES
@@ -32,10 +32,19 @@ def build(draft: Draft) -> None:
         draft.out.header |= {"method": "flat", "reason": f"values of size {spread:.0e} are beyond a graph's range"}
         return draft.arrange(points)
     points.drop_coarse_codes()
-    draft.arrange(points, points.near_together(draft.rng))
-    m = draft.options.get("m", M)
-    builder = _Builder(lift(draft, points) if draft.spec.metric == "ip" else points, draft)
+    order, by_codes = points.near_together(draft.rng), points.values["stride"] and draft.spec.metric != "ip"
+    with draft.arranging(points, order):
+        arrays = _link(draft, points) if by_codes else None
+    arrays = arrays or _link(draft, lift(draft, points) if draft.spec.metric == "ip" else points)
+    links = draft.out.add("links", arrays.pop("links"))
+    for name, array in arrays.items():
+        draft.out.add(name, array)
+    _calibrate(draft, points, links)
 
+
+def _link(draft: Draft, points: Points) -> dict[str, Any]:
+    """The arrays of a `kernels.hnsw.Graph`."""
+    m, builder = draft.options.get("m", M), _Builder(points, draft)
     # A node's level is implied by its place in a random order: each level holds 1/m of the one below.
     sizes = [points.count // m**level for level in range(32, 0, -1) if points.count // m**level > 1]
     upper_nodes = draft.rng.choice(points.count, max(sizes, default=1), replace=False).astype(np.int32)
@@ -57,17 +66,13 @@ def build(draft: Draft) -> None:
     links = builder.trim(level)
     builder.connect(level, library("hnsw").Graph(upper_degree=m, **upper))
     draft.out.values |= {"degree": level.degree, "upper_degree": m}
-    links = draft.out.add("links", links)
-    del level, builder
-    for name, array in upper.items():
-        draft.out.add(name, array)
-    _calibrate(draft, points, links)
+    return {"links": links, **upper}
 
 
 def _calibrate(draft: Draft, points: Points, links: Ids) -> None:
     """Adds FINGER or nibbles where they make searches quicker, and stores the curve."""
     segment, wanted, stride = draft.out.segment(), draft.options.get("finger"), points.values["stride"]
-    trial = Trial([Selection(segment)], draft.spec.metric, draft.workers, draft.samples, KS[-1])
+    trial = Trial([Selection(segment)], draft.spec.metric, draft.workers, draft.samples)
     segment.own.growth = draft.out.values["growth"] = trial.growth()
 
     def probe() -> tuple[float, float]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pgvec_py.build.calibrate import KS, Trial
+from pgvec_py.build.calibrate import Trial
 from pgvec_py.build.draft import Draft
 from pgvec_py.build.kmeans import centroid_planes, cluster, group
 from pgvec_py.build.planes import decode
@@ -41,7 +41,7 @@ def build(draft: Draft) -> None:
 
     segment = draft.out.segment()
     every_list = {"nprobe": len(centroids)}
-    trial = Trial([Selection(segment)], draft.spec.metric, draft.workers, draft.samples, KS[-1], every_list)
+    trial = Trial([Selection(segment)], draft.spec.metric, draft.workers, draft.samples, thorough=every_list)
     segment.own.set(gaps=draft.out.add("gaps", _gaps(trial, points, arrays)))
     draft.out.header["curve"] = trial.curve()
 

@@ -1,6 +1,6 @@
 """A segment's file while it is being written: named arrays, and the header that describes them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 from uuid import uuid4
 
@@ -13,6 +13,13 @@ from pgvec_py.runtime.segment import FORMAT, Segment
 from pgvec_py.runtime.workers import Workers
 
 BLOCK_BYTES = 2 << 20
+
+
+def in_blocks(array: NDArray[Any], order: NDArray[Any] | None) -> Iterator[NDArray[Any]]:
+    """The rows of `array`, or of array[order], without holding all of that in memory."""
+    step = max(1, BLOCK_BYTES // max(1, array[:1].nbytes))
+    for i in range(0, len(array if order is None else order), step):
+        yield array[i : i + step] if order is None else array.take(order[i : i + step], 0)
 
 
 class Output(FileWriter):
@@ -31,24 +38,31 @@ class Output(FileWriter):
             "values": self.values,
         }
 
-    def add_blocks(self, name: str, blocks: Iterable[Any], dtype: DTypeLike) -> NDArray[Any]:
-        """Stores an array that comes in pieces, and returns it as stored: flat and read-only."""
+    def adding(self, name: str, blocks: Iterable[Any], dtype: DTypeLike) -> Iterator[None]:
+        """Stores an array that comes in pieces, one for each step."""
         self.append(bytes(-self.size % 64))
         start = self.size
-        self.workers.in_order((np.ascontiguousarray(block, dtype) for block in blocks), self.append)
+        for block in blocks:
+            self.append(np.ascontiguousarray(block, dtype))
+            yield
         self.arrays[name] = start, self.size - start
         if self._summing:
             self.write_back()
-        return np.frombuffer(self.view()[start:], dtype)
+
+    def stored(self, name: str, dtype: DTypeLike) -> NDArray[Any]:
+        """Flat and read-only."""
+        start, size = self.arrays[name]
+        return np.frombuffer(self.view()[start : start + size], dtype)
+
+    def add_blocks(self, name: str, blocks: Iterable[Any], dtype: DTypeLike) -> NDArray[Any]:
+        for _ in self.adding(name, blocks, dtype):
+            self.workers.tick()
+        return self.stored(name, dtype)
 
     def add(self, name: str, array: NDArray[Any], order: NDArray[Any] | None = None) -> NDArray[Any]:
-        """Stores `array`, or array[order] without holding all of that in memory."""
+        """Stores `array`, or array[order], and returns it as stored."""
         count = len(array if order is None else order)
-        step = max(1, BLOCK_BYTES // max(1, array[:1].nbytes))
-        blocks = (
-            array[i : i + step] if order is None else array.take(order[i : i + step], 0) for i in range(0, count, step)
-        )
-        return self.add_blocks(name, blocks, array.dtype).reshape(count, *array.shape[1:])
+        return self.add_blocks(name, in_blocks(array, order), array.dtype).reshape(count, *array.shape[1:])
 
     def add_keys(self, keys: NDArray[np.int64], key_text: bytes | bytearray) -> None:
         """Stores each row's key, or where it starts in `key_text`, and the table that finds a row by its key."""

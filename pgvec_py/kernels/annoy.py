@@ -9,7 +9,7 @@ import numpy as np
 
 from pgvec_py.kernels.abi import F32, F64, I32, Struct, inline, jit, kernel, struct_at
 from pgvec_py.kernels.candidates import Candidates, gather, next_goal, settle
-from pgvec_py.kernels.codes import aim, estimate_all, pack, unpack
+from pgvec_py.kernels.codes import FINEST, aim, estimate_all, pack, unpack
 from pgvec_py.kernels.distance import score
 from pgvec_py.kernels.heap import pop, push
 from pgvec_py.kernels.layout import IP, L2, Part, Query, Segment
@@ -107,7 +107,7 @@ def _two_means(segment: Segment, members: I32, state: int, first: F32, second: F
 @jit
 def _partition(q: Query, segment: Segment, members: I32, level: float) -> int:
     """Moves the members whose product with q.vector exceeds `level` to the end, and counts the others."""
-    aim(q, segment)
+    aim(q, segment, FINEST)
     below = above = 0
     for first in range(0, len(members), BLOCK):
         count = min(BLOCK, len(members) - first)

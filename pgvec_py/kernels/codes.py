@@ -35,6 +35,7 @@ from pgvec_py.kernels.simd import (
 )
 
 MIDDLE, NIBBLE_MIDDLE = 64, 8  # the code of zero
+FINEST = 127  # the greatest value in the code of a query
 ROUNDING = 2e-3  # share of a vector's length added to its coding error, to cover float32 rounding in an estimate
 
 
@@ -81,8 +82,8 @@ def subtract(a: F32, start: int, b: F32, weight: float, out: F32) -> None:
 
 
 @jit
-def aim(q: Query, segment: Segment) -> None:
-    """Codes the query for a segment. A query that float32 arithmetic could not estimate stays as it is."""
+def aim(q: Query, segment: Segment, top: int) -> None:
+    """Codes the query for a segment, in -top..top. One that float32 arithmetic could not estimate stays as it is."""
     q.quantised = 0
     if segment.stride == 0:
         return
@@ -91,7 +92,7 @@ def aim(q: Query, segment: Segment) -> None:
     squared = dot(q.centred, 0, q.centred, 0, segment.dims)
     if not 1e-24 < squared < 1e30:
         return
-    scale, summed, decoded, q.error = quantise(q.centred, segment.stride, 127, q.code)
+    scale, summed, decoded, q.error = quantise(q.centred, segment.stride, top, q.code)
     q.quantised, q.offset, q.length = 1, MIDDLE * summed, math.sqrt(squared)
     if q.metric == IP:
         q.scale, q.bias = scale, score(IP, q.vector, 0, segment.centre, 0, segment.dims)

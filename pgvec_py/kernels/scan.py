@@ -1,15 +1,12 @@
 """Exact search over a run of nodes. Codes rule out most; the rest are scored in float32."""
 
-import numpy as np
-
-from pgvec_py.kernels.abi import I32, I64, jit
-from pgvec_py.kernels.codes import could_hit, estimate_all, estimate_four, exact, reach
-from pgvec_py.kernels.hits import allowed, offer
-from pgvec_py.kernels.layout import Part, Query, query_at
-from pgvec_py.kernels.simd import less, lowest_bit, splat, store
+from pgvec_py.kernels.abi import I32, jit
+from pgvec_py.kernels.codes import could_hit, estimate_all, exact, reach
+from pgvec_py.kernels.hits import offer
+from pgvec_py.kernels.layout import Part, Query
+from pgvec_py.kernels.simd import lowest_bit
 
 BLOCK = 256  # q.estimates has room for this many and 64 more
-TOGETHER = 32
 
 
 @jit
@@ -50,29 +47,3 @@ def scan(q: Query, part: Part, start: int, stop: int) -> None:
             offer_all(q, part, nodes, 0, count)
             count = 0
     offer_all(q, part, nodes, 0, count)
-
-
-@jit
-def scan_for_all(queries: I64, part: Part) -> None:
-    """`scan` for the queries at these addresses, which share a few nodes at a time in the first-level cache."""
-    segment, nodes = part.segment, query_at(queries[0]).touched[BLOCK:]
-    # Near nodes are stored together, so starting at a hidden one rules out most others early.
-    blocks, first = -(-segment.nodes // TOGETHER), max(0, query_at(queries[0]).hidden) // TOGETHER
-    for block in range(blocks):
-        start = (first + block) % blocks * TOGETHER
-        count = min(TOGETHER, segment.nodes - start)
-        for i in range(count):
-            nodes[i] = start + i
-        for address in queries:
-            q = query_at(address)
-            if not q.quantised:
-                scan(q, part, start, start + count)
-                continue
-            limit = splat(np.float32(reach(q, segment.worst_error, segment.longest, 1.0)), 4)
-            for i in range(0, count, 4):
-                estimates = estimate_four(q, segment, nodes, i, count - 1)
-                if less(limit, estimates) != 15:
-                    store(q.estimates, 0, estimates)
-                    for node in range(start + i, start + min(count, i + 4)):
-                        if allowed(q, part, node) and could_hit(q, segment, node, q.estimates[node & 3], 1.0):
-                            offer(q, part, node, exact(q, segment, node))

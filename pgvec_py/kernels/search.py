@@ -1,11 +1,11 @@
 """Runs a query, or many, over the parts of a plan."""
 
 from pgvec_py.kernels.abi import F32, F64, I32, I64, U8, Struct, call, kernel
-from pgvec_py.kernels.codes import aim
+from pgvec_py.kernels.codes import FINEST, aim
 from pgvec_py.kernels.hits import begin, finish
-from pgvec_py.kernels.layout import Query, part_at, query_at
+from pgvec_py.kernels.layout import Query, part_at
 from pgvec_py.kernels.rows import VALID, decode
-from pgvec_py.kernels.scan import scan, scan_for_all
+from pgvec_py.kernels.scan import scan
 from pgvec_py.kernels.simd import move
 
 
@@ -15,27 +15,12 @@ def run(q: Query, plan: I64) -> int:
     begin(q)
     for address in plan:
         part = part_at(address)
-        aim(q, part.segment)
+        aim(q, part.segment, FINEST)
         if part.search == 0 or call(part.search, q, part) == 0:
             scan(q, part, 0, part.segment.nodes)
             q.scans += part.search != 0
     finish(q)
     return q.count
-
-
-@kernel
-def scan_together(queries: I64, plan: I64) -> int:
-    """Exact search for the queries at these addresses."""
-    for query in queries:
-        begin(query_at(query))
-    for address in plan:
-        part = part_at(address)
-        for query in queries:
-            aim(query_at(query), part.segment)
-        scan_for_all(queries, part)
-    for query in queries:
-        finish(query_at(query))
-    return 0
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Finds each of some nodes' nearest among others, roughly, at a tenth of the cost of `codes.estimate` for each pair.
+"""Finds each of some nodes' nearest among others, roughly, at a third of the cost of `codes.estimate` for each pair.
 
 Both sides are coded afresh around the targets' own centre, with a length of at most LENGTH. Their products then fit 16
 bits, whatever wraps around on the way. Each lane of a register is one source, so its best targets are kept with no

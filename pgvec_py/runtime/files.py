@@ -15,6 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Self
 
+NOTHING = memoryview(b"")
 START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
 
 
@@ -52,21 +53,14 @@ class FileWriter:
 
     def __init__(self, folder: str, *, checksum: bool = True) -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
-        self._temporary = None
-        if hasattr(os, "O_TMPFILE"):
-            descriptor = os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o600)
-        else:
-            import tempfile
-
-            descriptor, self._temporary = tempfile.mkstemp(dir=folder)
-        self._file = open(descriptor, "r+b", buffering=0)
+        self._file = open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o600), "r+b", buffering=0)
         self._summing, self.checksum = checksum, 0
         self.size = self.flushed = 0
         self._tail = bytearray()
 
     def append(self, data: Any) -> None:
         view = memoryview(data)
-        view = view.cast("B") if view.nbytes else memoryview(b"")
+        view = view.cast("B") if view.nbytes else NOTHING
         if self._summing:
             import zlib  # not at the top, where every connection's first search would wait for it
 
@@ -75,21 +69,16 @@ class FileWriter:
         # Writes that end on a huge page boundary let the page cache, and so every mapping, use huge pages.
         whole = len(view) - self.size % HUGE_PAGE
         if whole > 0:
-            head = min(whole, -(self.flushed + len(self._tail)) % HUGE_PAGE)
-            self._tail += view[:head]
-            self.flush()
-            self._write(view[head:whole])
+            self.flush(view[:whole])
         self._tail += view[max(0, whole) :]
 
-    def flush(self) -> None:
-        self._write(memoryview(self._tail))
-        self._tail = bytearray()
-
-    def _write(self, view: memoryview) -> None:
-        while len(view):
-            written = self._file.write(view)
+    def flush(self, more: memoryview = NOTHING) -> None:
+        """In one call where it can, since a thread must wait for Python's lock after each."""
+        tail, self._tail = memoryview(self._tail), bytearray()
+        while len(tail) or len(more):
+            written = os.writev(self._file.fileno(), [tail, more])
             self.flushed += written
-            view = view[written:]
+            tail, more = tail[written:], more[max(0, written - len(tail)) :]
 
     def overwrite(self, start: int, data: Any) -> None:
         """For a file with no checksum, where it has been flushed."""
@@ -114,23 +103,19 @@ class FileWriter:
     def view(self) -> memoryview:
         """Everything appended so far, mapped."""
         self.flush()
-        return map_file(self._file.fileno(), self.size) if self.size else memoryview(b"")
+        return map_file(self._file.fileno(), self.size) if self.size else NOTHING
 
     def publish(self, target: CacheFile) -> None:
         self.flush()
         os.utime(self._file.fileno(), (target.stamp, target.stamp))
         os.fsync(self._file.fileno())
         os.makedirs(os.path.dirname(target.path), 0o700, exist_ok=True)  # the cache may be emptied at any time
-        if self._temporary is None:
-            self._temporary = f"{target.path}.{os.urandom(4).hex()}"
-            os.link(f"/proc/self/fd/{self._file.fileno()}", self._temporary, src_dir_fd=self._file.fileno())
-        os.replace(self._temporary, target.path)
-        self._temporary = None
+        temporary = f"{target.path}.{os.urandom(4).hex()}"  # a link cannot replace a file
+        os.link(f"/proc/self/fd/{self._file.fileno()}", temporary, src_dir_fd=self._file.fileno())
+        os.replace(temporary, target.path)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._file.close()
-        if self._temporary:
-            os.unlink(self._temporary)

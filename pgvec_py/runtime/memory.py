@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 HUGE_PAGE = 2 << 20
+CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.restype = ctypes.c_ssize_t
 libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
@@ -59,6 +60,14 @@ def bitmap(bits: int, full: bool = False) -> bytearray:
     if not full:
         return bytearray(size)
     return (bytearray(b"\xff") * (bits >> 3) + bytes([(1 << (bits & 7)) - 1])).ljust(size, b"\0")[:size]
+
+
+def memory_file() -> int:
+    """The descriptor of an empty file that lies on no disk. conda-forge's Python lacks os.memfd_create."""
+    descriptor = libc.memfd_create(b"pgvec", CLOSE_ON_EXEC)
+    if descriptor == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 class _Mapping:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import signal
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import deque
 from contextlib import contextmanager
-from itertools import islice
+from ctypes import create_string_buffer
+
+from pgvec_py.runtime.memory import libc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,26 +17,27 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_THREADS = 64
+TICK_SECONDS = 0.01
+ALL_SIGNALS = b"\xff" * 128  # a sigset_t
 
 
 @contextmanager
 def signals_blocked() -> Iterator[None]:
     """Threads started in here never take the signals that PostgreSQL sends to the backend."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    before = create_string_buffer(len(ALL_SIGNALS))
+    libc.pthread_sigmask(signal.SIG_BLOCK, ALL_SIGNALS, before)  # the module `signal` takes 100 times as long
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        libc.pthread_sigmask(signal.SIG_SETMASK, before, None)
 
 
 class Workers:
-    """`tick` runs between slices, on the calling thread alone. It raises to cancel, and returns true if it has more
-    work of its own, which then overlaps with the other threads'.
-    """
+    """`tick` runs often, on the calling thread alone. It raises to cancel, and returns true if it has more to do."""
 
     def __init__(self, tick: Callable[[Workers], object] = lambda workers: False, threads: int | None = None) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.threads, self._tick = threads or min(cores, MAX_THREADS), tick
+        self.threads, self._tick = threads or min(len(os.sched_getaffinity(0)), MAX_THREADS), tick
+        self.covered = False  # whether other threads have work that goes on while `tick` holds Python's lock
         self.begin("starting", 0)
 
     def begin(self, phase: str, total: int) -> None:
@@ -46,30 +49,21 @@ class Workers:
     def each(self, items: Sequence[Any], work: Callable[[int, Any], Any]) -> list[Any]:
         """work(thread number, item) for every item; the results keep the items' order."""
         results: list[Any] = [None] * len(items)
-        waiting = list(range(len(items)))[::-1]
-        failures: list[BaseException] = []
+        waiting = deque(range(len(items)))
 
-        def serve(thread: int) -> None:
-            try:
-                while waiting:
-                    if thread == 0 and self.tick() and helpers:
-                        continue
-                    for place in _take(waiting):
-                        results[place] = work(thread, items[place])
-            except BaseException as failure:
-                waiting.clear()
-                failures.append(failure)
+        def steps(thread: int) -> Iterator[None]:
+            while places := _take(waiting):
+                results[places[0]] = work(thread, items[places[0]])
+                yield
 
-        helpers = [threading.Thread(target=serve, args=(i,)) for i in range(1, min(self.threads, len(items)))]
-        if helpers:
-            with signals_blocked():
-                for helper in helpers:
-                    helper.start()
-        serve(0)
-        for helper in helpers:
-            helper.join()
-        if failures:
-            raise failures.pop()
+        threads = min(self.threads, len(items))
+        if threads > 1:
+            with self.beside(*map(steps, range(threads))):
+                pass
+        else:
+            self.tick()
+            for _ in steps(0):
+                self.tick()
         return results
 
     def stream(self, items: Sequence[Any], work: Callable[[int, Any], Any]) -> Iterator[Any]:
@@ -77,25 +71,37 @@ class Workers:
         for i in range(0, len(items), 2 * self.threads):
             yield from self.each(items[i : i + 2 * self.threads], work)
 
-    def in_order(self, items: Iterable[Any], work: Callable[[Any], Any]) -> None:
-        """work(item) for one item after another, while this thread makes the next ones and ticks."""
-        items = iter(items)
-        waiting, running = list(islice(items, 1)), None
-        with ThreadPoolExecutor(1) as pool:
-            for item in items:
-                self._wait(running)
-                with signals_blocked():
-                    running = pool.submit(work, waiting.pop())
-                waiting.append(item)
-            self._wait(running)
-        for item in waiting:  # so a single item needs no thread
-            work(item)
+    @contextmanager
+    def beside(self, *tasks: Iterable[object]) -> Iterator[None]:
+        """Has a thread go through the steps of each task while the block runs. This one then ticks until they end."""
+        failures: list[BaseException] = []
 
-    def _wait(self, running: Future[Any] | None) -> None:
-        while self.tick() and running and not running.done():
-            pass
-        if running:
-            running.result()
+        def serve(steps: Iterable[object]) -> None:
+            try:
+                for _ in steps:
+                    if failures:
+                        break
+            except BaseException as failure:
+                failures.append(failure)
+
+        helpers = [threading.Thread(target=serve, args=(task,)) for task in tasks]
+        try:
+            with signals_blocked():
+                for helper in helpers:
+                    helper.start()
+            yield
+            self.tick()
+            self.covered = True
+            for helper in helpers:
+                while helper.is_alive():
+                    helper.join(0 if self.tick() else TICK_SECONDS)
+        except BaseException as failure:
+            failures.append(failure)
+        self.covered = False
+        for helper in filter(threading.Thread.is_alive, helpers):
+            helper.join()
+        if failures:
+            raise failures.pop()
 
     def ranges(self, count: int, size: int, work: Callable[[int, int, int], Any]) -> list[Any]:
         """work(thread number, start, stop) over range(count), in slices of `size`, counted as progress."""
@@ -108,8 +114,8 @@ class Workers:
         return self.each(range(0, count, size), counted)
 
 
-def _take(waiting: list[int]) -> list[int]:
+def _take(waiting: deque[int]) -> list[int]:
     try:
-        return [waiting.pop()]
+        return [waiting.popleft()]
     except IndexError:  # another thread took the last
         return []

@@ -21,7 +21,7 @@ import plpy
 
 from pgvec_py.runtime.files import CacheFile
 from pgvec_py.runtime.segment import Selection
-from pgvec_py.server import backend, merges, spi, store
+from pgvec_py.server import backend, chunks, merges, store
 from pgvec_py.server.catalog import Entry
 from pgvec_py.server.merges import Job
 
@@ -108,10 +108,9 @@ def advance(entry: Entry, selections: list[Selection], budget: int) -> tuple[lis
 def _store(entry: Entry, segment: Any, budget: int) -> bool:
     """Goes on from the chunks that earlier transactions committed. Returns whether all are in."""
     header, data = segment.header, segment.data
-    sql = "SELECT coalesce(max(number) + 1, 0) FROM pgvec._chunks WHERE segment = $1"
-    done = spi.value(spi.read(sql, "uuid", header["id"])) * store.CHUNK
+    done = chunks.stored_bytes(header["id"])
     store.save(entry, header, 0)
     stop = min(len(data), done + budget)
     while done < stop:
-        done = store.write_chunks(header["id"], lambda start, size: data[start : start + size].tobytes(), done)
+        done = chunks.write(header["id"], lambda start, size: data[start : start + size], done)
     return done >= len(data)

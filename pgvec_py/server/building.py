@@ -14,7 +14,7 @@ from pgvec_py.core.options import EF_CONSTRUCTION, Spec, graph_candidates
 from pgvec_py.runtime.files import CacheFile
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.workers import Workers, signals_blocked
-from pgvec_py.server import backend, spi, store
+from pgvec_py.server import backend, chunks, spi, store
 from pgvec_py.server.catalog import Entry
 from pgvec_py.server.progress import Progress
 
@@ -72,10 +72,10 @@ class Builder:
 
     def _tick(self, workers: Workers) -> bool:
         self._progress.show(workers)
-        if self._draft is None or self._draft.out.settled() < self._stored + store.BATCH:
+        if not workers.covered or self._draft is None or self._draft.out.settled() < self._stored + chunks.BATCH:
             spi.allow_cancel()
             return False
-        self._stored = store.write_chunks(self._draft.out.header["id"], self._draft.out.read, self._stored)
+        self._stored = chunks.write(self._draft.out.header["id"], self._draft.out.read, self._stored)
         return True
 
     def _current(self) -> Draft:
@@ -111,7 +111,7 @@ class Builder:
             self._files.append(CacheFile(self.entry.folder, header).path)
             self._workers.begin("storing", header["size"])
             while self._stored < header["size"]:
-                self._workers.done = self._stored = store.write_chunks(header["id"], draft.out.read, self._stored)
+                self._workers.done = self._stored = chunks.write(header["id"], draft.out.read, self._stored)
                 self._progress.show(self._workers)
             store.save(self.entry, header, draft.rows)
             self.parts += 1

@@ -8,17 +8,15 @@ from pgvec_py.core import jsontext
 from pgvec_py.core.errors import CORRUPTED, PgvecError
 from pgvec_py.runtime.files import CacheFile, FileWriter
 from pgvec_py.runtime.segment import Segment, Selection
-from pgvec_py.server import spi
+from pgvec_py.server import chunks, spi
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Iterable
     from typing import Any
 
     from pgvec_py.server.catalog import Entry
 
-CHUNK = 8112  # with its row's header and key, one page
-BATCH = 128 * CHUNK
 REBUILD = "Run pgvec.optimize(index, rebuild => true)."
 
 
@@ -32,13 +30,6 @@ class Stored(Segment):
             raise FileNotFoundError(self.file.path)
         self.data = data or _write_file(folder, header, self.file)
         super().__init__(header, self.data)
-
-
-def read_chunks(header: dict[str, Any]) -> Iterator[bytes]:
-    sql = """SELECT string_agg(data, '') FROM (
-        SELECT data FROM pgvec._chunks WHERE segment = $1 AND number >= $2 AND number < $3 ORDER BY number) c"""
-    for start in range(0, header["size"], BATCH):
-        yield spi.value(spi.read(sql, "uuid int4 int4", header["id"], start // CHUNK, (start + BATCH) // CHUNK)) or b""
 
 
 def _write_file(folder: str, header: dict[str, Any], file: CacheFile) -> memoryview:
@@ -61,7 +52,7 @@ def _write_file(folder: str, header: dict[str, Any], file: CacheFile) -> memoryv
                     continue
                 if (data := file.open()) is not None:
                     break
-                for chunk in read_chunks(header):
+                for chunk in chunks.read(header):
                     writer.append(chunk)
                 if (writer.size, writer.checksum) != (header["size"], header["checksum"]):
                     raise PgvecError(CORRUPTED, f"segment {header['id']} does not match its checksum", REBUILD)
@@ -80,14 +71,6 @@ def load(entry: Entry, known: Iterable[Any] = ()) -> list[Selection]:
         Selection(mapped.get(row["header"]) or Stored(entry.folder, row["header"]), row["live"], row["rows"])
         for row in spi.read(sql, "int8", entry.id)
     ]
-
-
-def write_chunks(segment_id: str, read: Callable[[int, int], bytes], start: int) -> int:
-    """Stores a batch of a segment's bytes from `start`, a multiple of BATCH, and returns where the next one starts."""
-    sql = f"""INSERT INTO pgvec._chunks SELECT $1, $2 + i, substr($3, i * {CHUNK} + 1, {CHUNK})
-        FROM generate_series(0, (length($3) - 1) / {CHUNK}) i"""
-    spi.write(sql, "uuid int4 bytea", segment_id, start // CHUNK, read(start, BATCH))
-    return start + BATCH
 
 
 def save(entry: Entry, header: dict[str, Any], rows: int, live: Any = None) -> None:
@@ -109,7 +92,7 @@ def retire(segment_id: str, budget: int) -> None:
     """Takes a segment out of use, and deletes about `budget` bytes of it. A later call goes on from there."""
     sql = """DELETE FROM pgvec._chunks WHERE segment = $1
         AND number > (SELECT max(number) FROM pgvec._chunks WHERE segment = $1) - $2"""
-    count = budget // CHUNK + 1
+    count = budget // chunks.CHUNK + 1
     if spi.write(sql, "uuid int8", segment_id, count).nrows() < count:
         delete([segment_id])
     else:

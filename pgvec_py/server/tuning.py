@@ -19,7 +19,7 @@ from pgvec_py.server.request import Request
 with signals_blocked():
     import numpy as np
 
-    from pgvec_py.build.calibrate import ENOUGH, KS, STEP, Trial
+    from pgvec_py.build.calibrate import ENOUGH, STEP, Trial
 
 MAX_QUERIES = 2000  # more are thinned out evenly
 MAX_MEASURED_K = 10_000
@@ -95,7 +95,7 @@ def tune(name: str, datum: bytes | None) -> None:
         for selection in store.load(entry) if entry.state == "ready" else ():
             segment, header = selection.segment, selection.segment.header
             if "curve" in header:
-                trial = Trial([Selection(segment)], entry.spec.metric, Workers(spi.allow_cancel), queries, KS[-1])
+                trial = Trial([Selection(segment)], entry.spec.metric, Workers(spi.allow_cancel), queries)
                 header["curve"] = trial.curve()
                 store.save(entry, header, selection.count, selection.rows)
         upkeep.publish(entry, entry.unread, entry.state)

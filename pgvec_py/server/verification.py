@@ -18,7 +18,7 @@ from pgvec_py.runtime.memory import allocate, bitmap
 from pgvec_py.runtime.pending import FAULTY, decode
 from pgvec_py.runtime.segment import FORMAT, Selection
 from pgvec_py.runtime.workers import signals_blocked
-from pgvec_py.server import backend, catalog, pruning, spi, store
+from pgvec_py.server import backend, catalog, chunks, pruning, spi, store
 from pgvec_py.server.index import Index, Kept
 from pgvec_py.server.table import Table
 
@@ -53,14 +53,12 @@ def _storage(leaf: catalog.Entry) -> Iterator[Fault]:
         if header["format"] != FORMAT:
             yield "unknown format", f"{header['id']} has format {header['format']}, not {FORMAT}. {store.REBUILD}"
             continue
-        if _checksum(store.read_chunks(header)) != (header["size"], header["checksum"]):
+        if _checksum(chunks.read(header)) != (header["size"], header["checksum"]):
             yield "corrupt segment", f"the chunks of {header['id']} do not match its checksum. {store.REBUILD}"
         file = CacheFile(leaf.folder, header)
         data = file.open()
-        if (
-            data
-            and _checksum(data[i : i + store.BATCH] for i in range(0, len(data), store.BATCH))[1] != header["checksum"]
-        ):
+        size = chunks.BATCH
+        if data and _checksum(data[i : i + size] for i in range(0, len(data), size))[1] != header["checksum"]:
             os.utime(file.path)  # every backend now sees that it was changed, and has it written anew
             yield "corrupt cache file", f"the file of {header['id']} did not match its checksum, and has been discarded"
 
