@@ -9,11 +9,11 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from psycopg import AsyncConnection, AsyncCursor, Connection, Cursor, sql
+from psycopg import AsyncConnection, Connection, Cursor, sql
 from psycopg.pq import Format
-from psycopg.rows import dict_row, tuple_row
+from psycopg.rows import tuple_row
 
-from pgvec_py.client import copy
+from pgvec_py.client import copy, running
 from pgvec_py.client.arrays import RealArray, as_vector, numbers, packed
 from pgvec_py.client.calls import Call, call, sql_key_type
 from pgvec_py.core import vectors
@@ -63,20 +63,6 @@ class Paging(Searching, total=False):
     after: tuple[Any, float] | None  # the last (id, distance) of the page before
 
 
-def _rows(conn: Connection[Any], statement: Call) -> list[Any]:
-    # A cursor of our own, whatever factories the connection has. prepare_threshold=None still turns preparing off.
-    return Cursor(conn, row_factory=tuple_row).execute(*statement, prepare=True, binary=True).fetchall()
-
-
-async def _rows_async(conn: AsyncConnection[Any], statement: Call) -> list[Any]:
-    cursor = await AsyncCursor(conn, row_factory=tuple_row).execute(*statement, prepare=True, binary=True)
-    return await cursor.fetchall()
-
-
-def _records(conn: Connection[Any], statement: Call) -> list[Record]:
-    return Cursor(conn, row_factory=dict_row).execute(*statement).fetchall()
-
-
 def _one_query(function: str, index: str, query: ArrayLike, k: int | None, arguments: Paging) -> Call:
     return call(function, {"index": index, "packed": packed(query)}, {"k": k, **arguments})
 
@@ -85,7 +71,7 @@ def search(
     conn: Connection[Any], index: str, query: ArrayLike, k: int | None = 10, **arguments: Unpack[Paging]
 ) -> list[tuple[Any, float]]:
     """The `k` nearest rows as (id, distance), nearest first. `k=None` gives all within `max_distance`."""
-    return _rows(conn, _one_query("search", index, query, k, arguments))
+    return running.hits(conn, _one_query("search", index, query, k, arguments))
 
 
 def searcher(
@@ -109,7 +95,7 @@ async def search_async(
     conn: AsyncConnection[Any], index: str, query: ArrayLike, k: int | None = 10, **arguments: Unpack[Paging]
 ) -> list[tuple[Any, float]]:
     """`search` on an asynchronous connection."""
-    return await _rows_async(conn, _one_query("search", index, query, k, arguments))
+    return await running.rows_async(conn, _one_query("search", index, query, k, arguments))
 
 
 def explain(
@@ -117,7 +103,7 @@ def explain(
 ) -> Record:
     """Run a search and say how it went: its strategy, its effort and the distances computed."""
     arguments["key_type"] = str  # the SQL function has one form for all keys
-    return _rows(conn, _one_query("explain", index, query, k, arguments))[0][0]
+    return running.rows(conn, _one_query("explain", index, query, k, arguments))[0][0]
 
 
 def _batch(index: str, queries: ArrayLike, k: int, arguments: Searching) -> tuple[Call, Callable[..., Matrices]]:
@@ -151,7 +137,7 @@ def search_batch(
     Where fewer than `k` rows match, the rest have distance infinity and id -1 (None unless keys are integers).
     """
     statement, shape = _batch(index, queries, k, arguments)
-    return shape(_rows(conn, statement))
+    return shape(running.rows(conn, statement))
 
 
 async def search_batch_async(
@@ -159,7 +145,7 @@ async def search_batch_async(
 ) -> Matrices:
     """`search_batch` on an asynchronous connection."""
     statement, shape = _batch(index, queries, k, arguments)
-    return shape(await _rows_async(conn, statement))
+    return shape(await running.rows_async(conn, statement))
 
 
 def neighbors(
@@ -174,14 +160,14 @@ def neighbors(
 ) -> list[tuple[Any, Any, float, int]]:
     """Each row's `k` nearest other rows, as (id, neighbor_id, distance, rank)."""
     own = {"k": k, "source_filter": source_filter, "same": same, "unique_pairs": unique_pairs}
-    return _rows(conn, call("neighbors", {"index": index}, {**own, **arguments}))
+    return running.rows(conn, call("neighbors", {"index": index}, {**own, **arguments}))
 
 
 def search_text(
     conn: Connection[Any], index: str, text: str, k: int = 10, **arguments: Unpack[Filtering]
 ) -> list[tuple[Any, float]]:
     """The `k` best rows by BM25, as (id, score)."""
-    return _rows(conn, call("search_text", {"index": index, "text": text}, {"k": k, **arguments}))
+    return running.hits(conn, call("search_text", {"index": index, "text": text}, {"k": k, **arguments}))
 
 
 def search_hybrid(
@@ -197,7 +183,7 @@ def search_hybrid(
 ) -> list[tuple[Any, float, int | None, int | None]]:
     """A vector search and a text search fused by rank, as (id, score, vector rank, text rank)."""
     required = {"index": index, "query": as_vector(query), "text_index": text_index, "text": text}
-    return _rows(conn, call("search_hybrid", required, {"k": k, "weight": weight, **arguments}))
+    return running.hits(conn, call("search_hybrid", required, {"k": k, "weight": weight, **arguments}))
 
 
 def copy_vectors(
@@ -241,26 +227,26 @@ def create_index(
     """Index `column` and return the index's name. What is left out has `pgvec.create_index`'s default."""
     settings = {"method": method, "metric": metric, "name": name, "dims": dims, "recall": recall, "options": options}
     optional = {**settings, "build": build, "if_not_exists": if_not_exists}
-    return _rows(conn, call("create_index", {"table_name": table, "column_name": column}, optional))[0][0]
+    return running.rows(conn, call("create_index", {"table_name": table, "column_name": column}, optional))[0][0]
 
 
 def drop_index(conn: Connection[Any], index: str, *, if_exists: bool = False) -> None:
-    _records(conn, call("drop_index", {"index": index}, {"if_exists": if_exists}))
+    running.records(conn, call("drop_index", {"index": index}, {"if_exists": if_exists}))
 
 
 def optimize(conn: Connection[Any], index: str, *, rebuild: bool = False) -> None:
     """Fold recent changes into the index and merge its segments. Blocks neither readers nor writers."""
-    _records(conn, call("optimize", {"index": index}, {"rebuild": rebuild}))
+    running.records(conn, call("optimize", {"index": index}, {"rebuild": rebuild}))
 
 
 def prewarm(conn: Connection[Any], index: str) -> int:
     """Bring the index into memory, so that the first search does not have to, and return its size in bytes."""
-    return _rows(conn, call("prewarm", {"index": index}, {}))[0][0]
+    return running.rows(conn, call("prewarm", {"index": index}, {}))[0][0]
 
 
 def check(conn: Connection[Any], index: str) -> list[Record]:
     """The faults found in the index: an empty list for a sound one."""
-    return _records(conn, call("check", {"index": index}, {}))
+    return running.records(conn, call("check", {"index": index}, {}))
 
 
 def _queries(queries: ArrayLike | None) -> Record:
@@ -269,17 +255,17 @@ def _queries(queries: ArrayLike | None) -> Record:
 
 def measure_recall(conn: Connection[Any], index: str, queries: ArrayLike | None = None, k: int = 10) -> list[Record]:
     """Recall and time at each effort, on your own `queries` if you give a matrix of them."""
-    return _records(conn, call("measure_recall", {"index": index}, {**_queries(queries), "k": k}))
+    return running.records(conn, call("measure_recall", {"index": index}, {**_queries(queries), "k": k}))
 
 
 def tune(conn: Connection[Any], index: str, queries: ArrayLike | None = None, k: int = 10) -> list[Record]:
     """Measure as `measure_recall` does, and store the curve for later searches to choose their effort by."""
-    return _records(conn, call("tune", {"index": index}, {**_queries(queries), "k": k}))
+    return running.records(conn, call("tune", {"index": index}, {**_queries(queries), "k": k}))
 
 
 def indexes(conn: Connection[Any]) -> list[Record]:
     """The rows of the view `pgvec.indexes`."""
-    return _records(conn, ("SELECT * FROM pgvec.indexes ORDER BY schema, name", []))
+    return running.records(conn, ("SELECT * FROM pgvec.indexes ORDER BY schema, name", []))
 
 
 def create_vectorizer(
@@ -294,14 +280,14 @@ def create_vectorizer(
 ) -> None:
     """Make a vectorizer, fitted to `column` of `table`. The weighting "tf" needs no table."""
     optional = {"table_name": table, "column_name": column, "weighting": weighting, "dims": dims, "options": options}
-    _records(conn, call("create_vectorizer", {"name": name}, optional))
+    running.records(conn, call("create_vectorizer", {"name": name}, optional))
 
 
 def drop_vectorizer(conn: Connection[Any], name: str, *, if_exists: bool = False) -> None:
-    _records(conn, call("drop_vectorizer", {"name": name}, {"if_exists": if_exists}))
+    running.records(conn, call("drop_vectorizer", {"name": name}, {"if_exists": if_exists}))
 
 
 def vectorize(conn: Connection[Any], name: str, text: str, *, query: bool = False) -> NDArray[np.float32] | None:
     """The vector that a vectorizer gives for `text`, or None where no feature is left. `query` is as in SQL."""
-    vector = _rows(conn, ("SELECT pgvec.vectorize(%s::text, %s::text, %s)", [name, text, query]))[0][0]
+    vector = running.rows(conn, ("SELECT pgvec.vectorize(%s::text, %s::text, %s)", [name, text, query]))[0][0]
     return None if vector is None else np.array(vector, np.float32)

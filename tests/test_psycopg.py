@@ -3,6 +3,8 @@
 import asyncio
 import datetime
 import uuid
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import numpy as np
@@ -110,6 +112,15 @@ def test_search(db, index):
     assert [ids(search(query)) for query in (QUERY, QUERY.astype(float), QUERY.tolist())] == [expected] * 3
     with pytest.raises(TypeError, match="unexpected keyword argument 'fitler'"):
         pgvec.search(db, index, QUERY, fitler="true")
+
+
+def test_threads_share_a_connection_that_searches_do_not_keep_alive(url, index):
+    with psycopg.connect(url) as conn, ThreadPoolExecutor(4) as pool:
+        firsts = pool.map(pgvec.search, [conn] * ROWS, [index] * ROWS, VECTORS)
+        assert [hits[0][0] for hits in firsts] == list(range(ROWS))
+    alive = weakref.ref(conn)
+    del conn
+    assert alive() is None
 
 
 def test_the_connections_own_settings_are_no_obstacle(connect, index):

@@ -188,7 +188,13 @@ def test_any_key_pages_through_ties(engine, kind):
             rows += connection.execute(search.after(rows[-1])).all()
         assert sorted(row.n for row in rows) == list(range(4, 40))
         assert [row.n % 4 for row in rows] == np.repeat(best(range(4)), 9).tolist()
-        assert len(connection.execute(search.distinct()).all()) == 7
+        page = connection.execute(search.distinct()).all()
+        assert len(page) == 7
+        if kind == "uuid":
+            assert page + connection.execute(search.distinct().after(page[-1])).all() == rows[:14]
+        else:
+            with pytest.raises(exc.CompileError, match="tied rows would repeat"):
+                connection.execute(search.distinct().after(page[-1]))
         twins = connection.execute(neighbors(table.c.v, 1).where(table.c.n.in_([1, 5]))).all()
         assert {tuple(row[:-2]) for row in twins} == {key(1) + key(5), key(5) + key(1)}
 

@@ -18,6 +18,8 @@ from pgvec_py.runtime.files import CacheFile
 from pgvec_py.runtime.segment import Segment, Selection
 from pgvec_py.runtime.workers import Workers
 
+NICE = 10
+
 
 def merge(folder: Path) -> None:
     job = json.loads((folder / "job.json").read_text())
@@ -40,6 +42,8 @@ def merge(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    os.nice(10)
+    os.nice(NICE)
+    with suppress(OSError):  # where Linux shares the cores out by session, only this counts
+        Path("/proc/self/autogroup").write_text(str(NICE))
     with suppress(FileNotFoundError):
         merge(Path(sys.argv[1]))

@@ -179,6 +179,11 @@ def _arguments(call: SearchCall, compiler: SQLCompiler, entry: Any, **kw: Any) -
         named["k"] = _k(scope.select, call.function, bool(bounds), value)
 
     after = [given.pop(name) for name in list(given) if name.startswith("after_key_")]
+    if after and scope.select._distinct and not scope.select._distinct_on and not sorts_as_server(keys):
+        raise exc.CompileError(
+            "after() cannot follow a distinct() page unless the key is one integer or uuid: tied rows would repeat."
+            " Use .where(relationship.any(...)) in place of the join, or .offset()"
+        )
     if after:
         # The server knows a key that is not an integer by a text that no session setting changes.
         parts = [value(part, _sql_type(compiler, key.type)) for part, key in zip(after, keys, strict=True)]
