@@ -23,9 +23,7 @@ BATCH_BYTES = 4 << 20
 _COLUMNS = """
     SELECT c.oid::regclass::text AS table, c.relowner AS owner, c.relkind = 'p' AS partitioned, c.reltype AS row_type,
         a.attname AS name, a.attgenerated AS generated, format_type(t.oid, -1) AS type, t.typname AS type_name,
-        a.atttypmod AS modifier,
-        coalesce((SELECT min(o.oprnamespace::regnamespace::text) FROM pg_operator o WHERE o.oprname = '='
-            AND o.oprleft = t.oid AND o.oprright = t.oid AND o.oprnamespace = t.typnamespace), 'pg_catalog') AS equality
+        a.atttypmod AS modifier, t.oid AS type_id, t.typnamespace AS type_schema
     FROM pg_class c, unnest($2) WITH ORDINALITY u (number, place), pg_attribute a, LATERAL (
         WITH RECURSIVE base AS (
             SELECT oid, typname, typnamespace, typbasetype FROM pg_type WHERE oid = a.atttypid
@@ -38,6 +36,16 @@ _COLUMNS = """
 
 def _qualified(column: dict[str, Any]) -> str:
     return column["type"] if "." in column["type"] else f"pg_catalog.{spi.quote(column['type_name'])}"
+
+
+def _equals(column: dict[str, Any]) -> str:
+    """The operator that the column's type brings, if it does."""
+    sql = """SELECT min(oprnamespace::regnamespace::text) FROM pg_operator
+        WHERE oprname = '=' AND oprleft = $1 AND oprright = $1 AND oprnamespace = $2"""
+    if "equals" not in column:
+        schema = spi.value(spi.read(sql, "oid oid", column["type_id"], column["type_schema"]))
+        column["equals"] = f"OPERATOR({schema or 'pg_catalog'}.=)"
+    return column["equals"]
 
 
 def batch_rows(row_bytes: int, last: Sequence[bytes]) -> int:
@@ -77,9 +85,7 @@ class Table:
         conditions = []
         for place, column in enumerate(self.keys, 1):
             part = key if len(self.keys) == 1 else f"({key}::pg_catalog.text[])[{place}]"
-            conditions.append(
-                f"{row}.{spi.quote(column['name'])} OPERATOR({column['equality']}.=) {part}::{_qualified(column)}"
-            )
+            conditions.append(f"{row}.{spi.quote(column['name'])} {_equals(column)} {part}::{_qualified(column)}")
         # Equal keys can be spelled differently, as 1.0 and 1.00 are, and each spelling is logged by itself.
         return " AND ".join([*conditions, f"{self.key_text(row)} OPERATOR(pg_catalog.=) {key}"])
 
@@ -88,7 +94,7 @@ class Table:
         if not self.text_keys:
             return f"{row}.{spi.quote(self.keys[0]['name'])} OPERATOR(pg_catalog.=) ANY ({keys})"
         return " AND ".join(
-            f"{row}.{spi.quote(column['name'])} OPERATOR({column['equality']}.=) ANY (ARRAY("
+            f"{row}.{spi.quote(column['name'])} {_equals(column)} ANY (ARRAY("
             f"SELECT {'k' if len(self.keys) == 1 else f'(k::pg_catalog.text[])[{place}]'}::{_qualified(column)}"
             f" FROM pg_catalog.unnest({keys}) k))"
             for place, column in enumerate(self.keys, 1)
