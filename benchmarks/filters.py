@@ -56,6 +56,9 @@ def _filtered(url: str, db: Any, data: Dataset, tables: tuple[str, str], width: 
     )
     busy = harness.measure_busy(url, data, ours, count=QUERIES, truth=truth)
     quiet = [harness.measure(data, ours, count=QUERIES, truth=truth) for _ in range(3)][-1]
+    db.execute(f"CREATE INDEX covering ON {tables[0]} (tag) INCLUDE (id)")
+    covered = harness.measure_busy(url, data, ours, count=QUERIES, truth=truth)
+    db.execute("DROP INDEX covering")
     # Adding zero keeps the HNSW index out of the plan, so that the B-tree serves it. With half the rows it cannot win.
     best = peer("+ 0", 40).seconds if width < 500 else np.inf
     with db.transaction(force_rollback=True):
@@ -64,17 +67,9 @@ def _filtered(url: str, db: Any, data: Dataset, tables: tuple[str, str], width: 
         db.execute("SET LOCAL hnsw.scan_mem_multiplier = 16")
         if width * len(tags) > 3_000_000:  # with fewer matches the walk is many times slower than the B-tree
             best = np.fmin(best, time_at(sweep(EFFORTS, lambda ef: peer("", ef), 0.95), 0.95))
-    times = [1e6 * taken for taken in (best, quiet.seconds, busy.seconds)]
-    return (
-        data.name,
-        f"{width / 10:g}%",
-        min(quiet.recall, busy.recall),
-        times[0],
-        times[1],
-        times[0] / times[1],
-        times[2],
-        times[0] / times[2],
-    )
+    points = quiet, busy, covered
+    times = (cell for point in points for cell in (1e6 * point.seconds, best / point.seconds))
+    return data.name, f"{width / 10:g}%", min(point.recall for point in points), 1e6 * best, *times
 
 
 def filtered(url: str, sets: Iterable[Dataset]) -> None:
@@ -82,16 +77,8 @@ def filtered(url: str, sets: Iterable[Dataset]) -> None:
     for data in sets:
         tables = harness.ensure_indexes(db, data)
         rows += [_filtered(url, db, data, tables, width) for width in (500, 100, 10, 1)]
-    header = (
-        "data",
-        "matches",
-        "pgvec's recall",
-        "pgvector's best at 0.95, µs",
-        "pgvec, µs",
-        "ratio",
-        "after a commit, µs",
-        "ratio",
-    )
+    ways = ("pgvec, µs", "ratio", "after a commit, µs", "ratio", "and with INCLUDE (id), µs", "ratio")
+    header = "data", "matching", "pgvec's recall", "pgvector, µs", *ways
     harness.report("Filters", header, rows)
 
 

@@ -2,7 +2,12 @@
 
 import numpy as np
 
+from pgvec_py.build.draft import Draft
+from pgvec_py.core.options import Spec
 from pgvec_py.psycopg import as_vector, copy_vectors
+from pgvec_py.runtime.files import CacheFile
+from pgvec_py.runtime.segment import Segment
+from pgvec_py.runtime.workers import Workers
 
 METRICS = ("l2", "cosine", "ip", "l1")
 
@@ -36,6 +41,13 @@ def recall(metric, rows, queries, answers, k, among=slice(None)):
         found += (true[list(ids)] <= best[-1] + 1e-6 * abs(best[-1])).sum()
         wanted += len(best)
     return found / wanted
+
+
+def built(folder, rows, method, metric="l2", **options):
+    with Draft(Spec(method, metric, rows.shape[1], 0.95, options), False, str(folder), Workers()) as draft:
+        draft._add(range(len(rows)), rows)
+        header = draft.finish(1 << 30)
+    return Segment(header, CacheFile(str(folder), header).open())
 
 
 def call(db, function, *args, select="*", **named):

@@ -7,17 +7,14 @@ import psycopg
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import METRICS, call, clustered, distances, ids, indexed, load, recall, search, status
+from support import METRICS, built, call, clustered, distances, ids, indexed, load, recall, search, status
 
 from pgvec_py.build.choose import choose
-from pgvec_py.build.draft import Draft
 from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import Spec
 from pgvec_py.psycopg import search_batch
-from pgvec_py.runtime.files import CacheFile
 from pgvec_py.runtime.search import Plan, Searcher
-from pgvec_py.runtime.segment import Segment, Selection
-from pgvec_py.runtime.workers import Workers
+from pgvec_py.runtime.segment import Selection
 
 pytestmark = pytest.mark.kernels
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -170,13 +167,6 @@ def test_degenerate_data(db, method):
         for options, least in (({}, 0.85), (THOROUGH.get(method, {}), 0.95)):
             answers = [search(db, query, options=options) for query in queries]
             assert_answers("l2", rows, queries, answers, 10, least if method in THOROUGH else 1)
-
-
-def built(folder, rows, method, metric="l2", **options):
-    with Draft(Spec(method, metric, rows.shape[1], 0.95, options), False, str(folder), Workers()) as draft:
-        draft._add(range(len(rows)), rows)
-        header = draft.finish(1 << 30)
-    return Segment(header, CacheFile(str(folder), header).open())
 
 
 def walked(segment, metric, queries, k, options, kept=None):
