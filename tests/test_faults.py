@@ -150,25 +150,6 @@ def test_a_background_merge(new_site, fault):
     assert_no_litter(site)
 
 
-def test_a_batch_that_a_merge_is_about_to_take_waits_for_its_graph(site):
-    db, rows = site.db, clustered(61_000, 32)
-
-    def methods():
-        return [row[0] for row in db.execute("SELECT header::json->>'method' FROM pgvec._segments ORDER BY rows DESC")]
-
-    indexed(db, rows[:44_000], method="hnsw")
-    load(db, rows[44_000:52_000], 44_000)
-    assert methods() == ["hnsw", "hnsw"] and not merges(site)
-    load(db, rows[52_000:60_000], 52_000)
-    assert methods()[0] == "hnsw" and "flat" in methods()
-    assert_exact(db, rows[55_000])
-    until(lambda: not merger(site))
-    assert call(db, "explain", "idx", rows[55_000])[0][0]["segments"] == 1
-    db.execute("UPDATE items SET id = -id WHERE id <= 3000")
-    assert methods()[0] == "hnsw" and one(db, "SELECT max(rows) FROM pgvec._segments") == 57_000
-    assert call(db, "check", "idx") == []
-
-
 @pytest.mark.parametrize("key", ["bigint", "numeric"])
 def test_searches_use_a_finished_merge_before_a_write_stores_it(site, key):
     db, reader = site.db, site.connect()

@@ -2,7 +2,6 @@
 
 from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import Spec
-from pgvec_py.runtime.coding import stride_of
 
 SCANNED_BYTES = 1 << 20  # codes of this size are scanned about as fast as any structure is searched
 TREE_DIMS = 10  # up to here a k-d tree prunes well on any data
@@ -11,11 +10,6 @@ LEAST_GRAPH = 16_384  # a graph this small is built whatever the memory setting
 
 def is_small(nodes: int, dims: int) -> bool:
     return nodes * max(dims, 256) <= SCANNED_BYTES
-
-
-def scanned_bytes(spec: Spec) -> int:
-    """What a scan's work on one node is worth in bytes read."""
-    return max(256, stride_of(spec.metric, spec.dims) or 4 * spec.dims)
 
 
 def choose(spec: Spec, nodes: int, memory: int) -> tuple[str, str]:

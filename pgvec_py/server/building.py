@@ -21,10 +21,9 @@ from pgvec_py.server.progress import Progress
 with signals_blocked():  # NumPy's linear algebra starts threads as it loads
     import numpy as np
 
-    from pgvec_py.build.choose import is_small, scanned_bytes
+    from pgvec_py.build.choose import is_small
     from pgvec_py.build.draft import Draft, new_draft
 
-FLEETING_BYTES = 16 << 20  # scanning them adds about half a millisecond to a search
 LEAST_PART = 10_000
 MOST_PART = 100_000_000  # the kernels number nodes in 30 bits
 
@@ -43,19 +42,14 @@ def samples(entry: Entry) -> bytes | None:
 class Builder:
     """Takes rows, and stores a segment whenever it has a part's worth, and at the end of its `with` block."""
 
-    def __init__(self, entry: Entry, *, strict: bool = False, beside: int = 0, fleeting: bool = False) -> None:
+    def __init__(self, entry: Entry, *, strict: bool = False, beside: int = 0) -> None:
         """With `strict` a faulty vector is an error, and without it is left out. Only the owner may see such errors.
 
         `beside` is the number of rows, where they join other segments. So few that a scan is as quick get no structure.
-        Nor do some more, if the segment is `fleeting`: about to be merged.
         """
-        self.entry, self.spec, self.strict = entry, entry.spec, strict
-        self.parts: list[str] = []  # the ids of the segments stored
-        if beside and not self.spec.of_text:
-            if is_small(beside, self.spec.dims):
-                self.spec = self.spec.but(method="auto")
-            elif fleeting and beside * scanned_bytes(self.spec) <= FLEETING_BYTES:
-                self.spec = self.spec.but(method="flat")
+        self.entry, self.spec, self.strict, self.parts = entry, entry.spec, strict, 0
+        if beside and not self.spec.of_text and is_small(beside, self.spec.dims):
+            self.spec = self.spec.but(method="auto")
         self._progress, self._workers, self._limit = Progress(entry), Workers(self._tick), part_rows(self.spec)
         self._draft: Draft | None = None
         self._stored = 0
@@ -120,7 +114,7 @@ class Builder:
                 self._workers.done = self._stored = chunks.write(header["id"], draft.out.read, self._stored)
                 self._progress.show(self._workers)
             store.save(self.entry, header, draft.rows)
-            self.parts.append(header["id"])
+            self.parts += 1
         draft.close()
         self._draft = None
 
@@ -129,8 +123,8 @@ def build_all(entry: Entry, *, strict: bool) -> None:
     """Builds segments of the whole table."""
     with Builder(entry, strict=strict) as builder:
         builder.add_rows(entry.table.scan(4 * entry.spec.width))
-    if strict and len(builder.parts) > 1:
+    if strict and builder.parts > 1:
         plpy.notice(
-            f"pgvec: {entry.table.name} was indexed in {len(builder.parts)} parts, to stay within maintenance_work_mem",
+            f"pgvec: {entry.table.name} was indexed in {builder.parts} parts, to stay within maintenance_work_mem",
             hint="Searches are faster with one part. Raise maintenance_work_mem and run pgvec.optimize.",
         )

@@ -17,11 +17,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-GONE = (
-    FileNotFoundError,
-    ValueError,
-    StopIteration,
-)  # the cache may be emptied at any time, or be cut short by a crash
+# The cache may be emptied at any time, or be cut short by a crash.
+GONE = (FileNotFoundError, ValueError, StopIteration)
 
 
 class Job:

@@ -125,29 +125,23 @@ def flush(entry: Entry) -> None:
         return rebuild(entry, strict=False)
 
     selections, jobs = background.advance(entry, selections, max(CHUNK_SHARE, 4 * entry.spec.width * budget))
-    claimed, may_start = {name for job in jobs for name in job.sources}, len(jobs) < background.MAX_JOBS
-    unread, emptied, left, sources = entry.unread, False, budget, []
+    claimed = {name for job in jobs for name in job.sources}
+    unread, emptied, left = entry.unread, False, budget
     while not emptied and left > 0:
         texts, unread, emptied = changelog.take(entry.id, unread, min(left, part, MOST_TAKEN))
         keys = entry.table.parse_keys(texts)
         left -= len(texts)
         free = [s for s in _mask(entry, selections, keys) if s.segment.id not in claimed]
-        last = emptied or left <= 0
-        merged = _due(free, len(keys), min(budget, part)) if last else []
-        if last and may_start and not crowded:  # then the new segment may go straight into a larger merge
-            larger = _due(free, len(keys), part)
-            sources = [s for s in larger if s not in merged] if len(larger) > len(merged) else []
-        beside = len(keys) + sum(s.count for s in merged)
-        with building.Builder(entry, beside=beside, fleeting=bool(sources)) as builder:
+        merged = _due(free, len(keys), min(budget, part)) if emptied or left <= 0 else []
+        with building.Builder(entry, beside=len(keys) + sum(s.count for s in merged)) as builder:
             builder.add_rows(entry.table.fetch(keys, 4 * entry.spec.width))
             for selection in merged:
                 builder.add_selection(selection)
         store.delete([selection.segment.id for selection in merged])
         selections = store.load(entry, (selection.segment for selection in selections))
-        sources += [s for s in selections if sources and s.segment.id in builder.parts]
 
-    sources = sources or _due([s for s in selections if s.segment.id not in claimed], 0, part)
-    if sources and may_start:
+    sources = _due([s for s in selections if s.segment.id not in claimed], 0, part)
+    if sources and len(jobs) < background.MAX_JOBS:
         background.start(entry, sources, building.samples(entry))
     publish(entry, unread, "ready")
 
