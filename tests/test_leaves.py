@@ -28,7 +28,9 @@ def share_found(rows, found, k=5):
     return np.mean([np.isin(true, found[i]).mean() for i, true in zip(picks, nearest, strict=True)])
 
 
-@pytest.mark.parametrize(("count", "dims"), [(7, 3), (100, 30), (509, 100), (513, 17), (9000, 64), (3000, 1001)])
+@pytest.mark.parametrize(
+    ("count", "dims"), [(7, 3), (17, 33), (100, 30), (509, 100), (512, 56), (513, 17), (9000, 64), (3000, 1001)]
+)
 def test_most_near_neighbours_are_candidates(candidates, count, dims):
     rows = clustered(count, dims) + 100
     found = candidates(rows)

@@ -29,16 +29,16 @@ class Leaves:
         self.scratch = [self._scratch() for _ in range(self.workers.threads)]
 
     def _scratch(self) -> Any:
-        stride, rows, members = -(-self.points.dims // 8) * 8, MOST_LEADERS + 4, FAN * self.most
+        stride, rows, members = -(-self.points.dims // 8) * 8, MOST_LEADERS + 32, FAN * self.most
         tiles = library("tiles").Tiles(
             segment=self.points.struct(),
             stride=stride,
-            centre=allocate(stride, "f"),
-            row=allocate(stride, "f"),
+            centre=allocate(stride + 32, "f"),
+            row=allocate(stride + 32, "f"),
             codes=allocate(rows * stride),
             factors=allocate(2 * rows, "f"),
             sums=allocate(rows, "i"),
-            lanes=allocate(4 * stride, "i"),
+            lanes=allocate(4 * (stride + 32), "i"),
             lane_factors=allocate(32, "f"),
             best=allocate(16 * LEAF, "i"),
             saved=allocate(LEAF * LEAF, "i"),

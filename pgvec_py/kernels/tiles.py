@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from pgvec_py.kernels.abi import F32, I8, I32, Struct, inline, jit, kernel
-from pgvec_py.kernels.codes import MIDDLE, fetch_node
+from pgvec_py.kernels.codes import MIDDLE, fetch_node, subtract
 from pgvec_py.kernels.distance import ZERO
 from pgvec_py.kernels.layout import Segment
 from pgvec_py.kernels.simd import (
@@ -21,7 +21,6 @@ from pgvec_py.kernels.simd import (
     load,
     maximum,
     minimum,
-    move,
     reinterpret,
     splat,
     store,
@@ -40,9 +39,9 @@ class Tiles(Struct):
 
     segment: Segment
     stride: int  # the dimensions, rounded up to a multiple of 8
-    centre: F32
+    centre: F32  # these two are padded with zeros to a multiple of 32
     row: F32
-    codes: I8  # a row for each target, three spare ones, and one for a source
+    codes: I8  # a row for each target, then for each source of a tile, then some to run over into
     factors: F32  # by row: the scale, and the squared length
     sums: I32  # by row
     lanes: I32  # a tile's sources, four dimensions of each in turn
@@ -53,30 +52,30 @@ class Tiles(Struct):
 
 @inline
 def _read(tiles: Tiles, node: int) -> None:
-    segment, row = tiles.segment, tiles.row
+    """Sets `row` to the node, less the centre."""
+    segment, row, centre = tiles.segment, tiles.row, tiles.centre
     if segment.stride == 0:
-        move(row, 0, segment.vectors, node * segment.dims, segment.dims)
+        subtract(segment.vectors, node * segment.dims, centre[: segment.dims], 1.0, row)
         return
-    codes, scale = segment.codes, segment.factors[2 * node]
-    for i in range(0, tiles.stride, 8):
-        store(
-            row, i, (convert(convert(load(codes, node * segment.stride + i, 8), np.int32), np.float32) - MIDDLE) * scale
-        )
+    codes, scale = segment.codes[node * segment.stride :], segment.factors[2 * node]
+    for i in range(0, tiles.stride, 16):
+        whole = convert(load(codes, i, 16), np.int32) - MIDDLE
+        store(row, i, convert(whole, np.float32) * scale - load(centre, i, 16))
 
 
 @jit
 def _code(tiles: Tiles, nodes: I32, i: int, place: int) -> None:
-    segment, row, centre, codes, stride = tiles.segment, tiles.row, tiles.centre, tiles.codes, tiles.stride
-    fetch_node(segment, nodes[min(i + 2, len(nodes) - 1)])
+    row, codes, stride = tiles.row, tiles.codes, tiles.stride
+    fetch_node(tiles.segment, nodes[min(i + 2, len(nodes) - 1)])
     _read(tiles, nodes[i])
-    peaks = squares = splat(ZERO, 8)
-    for j in range(0, stride, 8):
-        part = load(row, j, 8) - load(centre, j, 8)
+    peaks = squares = splat(ZERO, 32)
+    for j in range(0, stride, 32):
+        part = load(row, j, 32)
         peaks, squares = maximum(peaks, absolute(part)), squares + part * part
     scale = np.float32(max(largest(peaks) / (MIDDLE - 1), math.sqrt(total(squares)) / LENGTH, 1e-30))
-    sums = splat(np.int32(0), 8)
-    for j in range(0, stride, 8):
-        whole = convert((load(row, j, 8) - load(centre, j, 8)) * (1 / scale), np.int32)
+    sums = splat(np.int32(0), 32)
+    for j in range(0, stride, 32):  # what runs over is overwritten by the next row
+        whole = convert(load(row, j, 32) * (1 / scale), np.int32)
         store(codes, place * stride + j, convert(whole, np.int8))
         sums += whole
     tiles.factors[2 * place], tiles.factors[2 * place + 1], tiles.sums[place] = scale, total(squares), total(sums)
@@ -86,10 +85,10 @@ def _code(tiles: Tiles, nodes: I32, i: int, place: int) -> None:
 def _code_targets(tiles: Tiles, targets: I32) -> None:
     centre, count = tiles.centre, min(len(targets), 8)
     centre[:] = 0
-    for i in range(count):
+    for i in range(count):  # a running mean
         _read(tiles, targets[i * len(targets) // count])
         for j in range(0, tiles.stride, 8):
-            store(centre, j, load(centre, j, 8) + load(tiles.row, j, 8) * (1 / count))
+            store(centre, j, load(centre, j, 8) + load(tiles.row, j, 8) * (1 / (i + 1)))
     for i in range(len(targets)):
         _code(tiles, targets, i, i)
 
@@ -154,19 +153,20 @@ def _score(tiles: Tiles, start: int, count: int, k: int, saved: I32) -> None:
 def nearest(tiles: Tiles, sources: I32, targets: I32, k: int, places: I32) -> int:
     """For each source, the places of its k nearest targets, nearest first. With no sources, the targets are those."""
     _code_targets(tiles, targets)
-    words, lanes, width = view(tiles.codes, np.uint32), tiles.lanes, tiles.stride >> 2
+    words, lanes, width = view(tiles.codes, np.int32), tiles.lanes, tiles.stride >> 2
     count = len(sources) or len(targets)
     for first in range(0, count, SOURCES):
-        size = min(SOURCES, count - first)
+        size, start = min(SOURCES, count - first), len(targets) if len(sources) else first
         for lane in range(size):
-            place = len(targets) + 3 if len(sources) else first + lane
             if len(sources):
-                _code(tiles, sources, first + lane, place)
-            for j in range(width):  # adds MIDDLE to each byte
-                word = words[np.uint64(place * width + j)]
-                lanes[np.uint64(SOURCES * j + lane)] = word & 0x7F7F7F7F ^ 0x40404040
-            tiles.lane_factors[lane] = tiles.factors[2 * place] / 32768
-            tiles.lane_factors[SOURCES + lane] = tiles.factors[2 * place + 1]
+                _code(tiles, sources, first + lane, start + lane)
+            tiles.lane_factors[lane] = tiles.factors[2 * (start + lane)] / 32768
+            tiles.lane_factors[SOURCES + lane] = tiles.factors[2 * (start + lane) + 1]
+        for j in range(0, width, 8):
+            for half in (0, 8):
+                columns = transpose(words, (start + half) * width + j, width)
+                for i in range(8):  # adds MIDDLE to each byte
+                    store(lanes, SOURCES * (j + i) + half, ((columns[i] & 0x7F7F7F7F) + 0x40404040) & 0x7F7F7F7F)
         tiles.best[: k * SOURCES] = 0x7FFFFFFF
         known = 0 if len(sources) else first
         _recall(tiles, known, count, k)
