@@ -69,6 +69,7 @@ class Cluster:
             "PATH": f"{self.installation.bindir}:/usr/bin:/bin",
             "LANG": "C.UTF-8",
             "PYTHONNOUSERSITE": "1",
+            "PYTHONUSERBASE": os.devnull,  # or each connection's Python looks its account up
             "PGDATA": str(self.data),
             "PGHOST": str(self.socket_dir),
             "PGPORT": str(self.port),
