@@ -72,8 +72,8 @@ class Trial:
             self.vectors, self.picks = queries, np.arange(len(queries), dtype=np.int32)
         self.searchers = [Searcher(metric, struct.dims, bool(struct.key_text_length)) for _ in range(workers.threads)]
         workers.begin("calibrating", len(self.picks))
-        self.everyone = np.arange(len(self.picks))
-        self.deep = self.everyone if k else self.everyone[:: -(-len(self.picks) // MANY_HITS_QUERIES)]
+        step = 1 if k else -(-len(self.picks) // MANY_HITS_QUERIES)
+        self.deep = np.arange(0, len(self.picks), step)  # the queries whose answers go to the greatest k
         wants = np.full(len(self.picks), KS[-2])
         wants[self.deep] = k or KS[-1]
         plan = Plan(selections, k or KS[-1], 1.0, thorough or {})
@@ -144,7 +144,7 @@ class Trial:
 
     def points(self, k: int) -> Curve:
         segment = self.selections[0].segment
-        asked = self.deep if k == KS[-1] else self.everyone
+        asked = self.deep if k == KS[-1] else np.arange(len(self.picks))
         recalls = np.zeros(len(asked))
         points: Curve = []
         effort, scored, reached = float(segment.method.least_effort or k), 0.0, 0.0

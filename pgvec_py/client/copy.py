@@ -14,9 +14,8 @@ from psycopg.adapt import PyFormat, Transformer
 from psycopg.rows import tuple_row
 
 from pgvec_py.client.arrays import array_header, cell, numbers
-from pgvec_py.core.vectors import MAX_DIMS
+from pgvec_py.core.vectors import COPY_HEADER, MAX_DIMS
 
-HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 TRAILER = b"\xff\xff"
 NULL = b"\xff\xff\xff\xff"
 # Small enough to stay in the processor's cache, and for the server to parse one block while the next is built.
@@ -185,7 +184,7 @@ def prepare(
         others = [_column_fields(cursor, targets[name], values) for name, values in columns.items()]
 
     def stream() -> Iterator[tuple[bytes, int]]:
-        yield HEADER, 0
+        yield COPY_HEADER, 0
         step = max(1, BLOCK_BYTES // encoder.dtype.itemsize)
         for start in range(0, total, step):
             block = slice(start, min(start + step, total))

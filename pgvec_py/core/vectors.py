@@ -17,6 +17,7 @@ MAX_DIMS = 16_000
 INT8, FLOAT4, FLOAT8 = 20, 700, 701
 PADDING = bytes(112)  # ends a pgvec._packed
 BARE = b"\xff" * 4
+COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)  # starts a binary COPY
 FLOAT32_LIMIT = 3.4028235677973366e38  # the least magnitude that rounds to infinity
 
 

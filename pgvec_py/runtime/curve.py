@@ -24,9 +24,11 @@ def _read(points: list[list[float]], recall: float) -> tuple[float, ...] | None:
     miss = 1 - recall
     for i, (effort, reached, scored) in enumerate(points):
         if reached >= recall:
+            if i == 0:
+                return effort, scored
             last = points[i - 1]
             fall = (1 - last[1]) / (1 - reached)
-            if i == 0 or fall > (effort / last[0]) ** STEEPEST:
+            if fall > (effort / last[0]) ** STEEPEST:
                 return effort, scored
             return _between((last[0], last[2]), (effort, scored), log((1 - last[1]) / miss) / log(fall))
     effort, reached, scored = points[-1]

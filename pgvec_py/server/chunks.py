@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from struct import Struct
 
+from pgvec_py.core.vectors import COPY_HEADER
 from pgvec_py.runtime.memory import memory_file
 from pgvec_py.server import spi
 
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 CHUNK = 8112  # with its row's header and key, one page
 BATCH = 128 * CHUNK
 
-_COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _row_start = Struct(">h i16s ii i").pack  # the number of fields, and then each with its size before it
 _stream = 0  # the descriptor of the file that COPY reads
 
@@ -40,7 +40,7 @@ def write(segment_id: str, source: Callable[[int, int], Any], start: int) -> int
     """
     global _stream
     _stream = _stream or memory_file()
-    data, name, parts = memoryview(source(start, BATCH)), bytes.fromhex(segment_id.replace("-", "")), [_COPY_HEADER]
+    data, name, parts = memoryview(source(start, BATCH)), bytes.fromhex(segment_id.replace("-", "")), [COPY_HEADER]
     for offset in range(0, len(data), CHUNK):
         chunk = data[offset : offset + CHUNK]
         parts += _row_start(3, len(name), name, 4, (start + offset) // CHUNK, len(chunk)), chunk  # type: ignore[arg-type]
