@@ -111,7 +111,7 @@ def test_the_usual_variables_name_the_database(db, items, tmp_path):
 
 
 def test_demo(pgvec):
-    output = pgvec("demo", "--limit", 500, "encode bytes in base 64")
+    output = pgvec("demo", "--limit", 500, "encode an object using the standard Base64 alphabet")
     assert "pgvec.search(" in output
     assert "recall 1.00" in output
     assert "base64.b64encode" in output or "base64.standard_b64encode" in output

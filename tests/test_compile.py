@@ -9,6 +9,7 @@ from pgvec_py.kernels import target
 from pgvec_py.kernels.compile import compile_module
 
 
+@pytest.mark.system  # for objdump
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="llvmlite emits code for its own architecture alone")
 @pytest.mark.parametrize("flag", ["avx512_vnni", "avx_vnni"])
 def test_vnni_is_used_where_the_processor_has_it(flag):
