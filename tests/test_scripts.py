@@ -8,7 +8,7 @@ from pgvec_py import __version__
 from pgvec_py.deploy import DeployError, host, scripts
 
 NEXT = "99.0.0"
-RELEASED = {__version__: scripts.migration_hashes()}
+RELEASED = {__version__: {"migrations": scripts.migration_hashes()}}
 
 
 @pytest.fixture
@@ -25,12 +25,12 @@ def sources(tmp_path):
 
 def test_released_migrations_are_unchanged():
     hashes = scripts.migration_hashes()
-    assert hashes
-    for frozen in scripts.RELEASES.values():
-        assert frozen.items() <= hashes.items()
+    assert scripts.RELEASES
+    for release in scripts.RELEASES.values():
+        assert release["migrations"].items() <= hashes.items()
 
 
-@pytest.mark.parametrize("name", list(RELEASED[__version__]))
+@pytest.mark.parametrize("name", list(scripts.migration_hashes()))
 def test_editing_any_released_migration_is_refused(sources, name):
     with (sources / "migrations" / name).open("a") as file:
         file.write("\n")

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TypedDict
 
 from pgvec_py import __version__
 from pgvec_py.deploy import DeployError
@@ -12,9 +13,17 @@ from pgvec_py.deploy import DeployError
 PACKAGE = Path(__file__).resolve().parent.parent
 SOURCES = PACKAGE if (PACKAGE / "migrations").is_dir() else PACKAGE.parent  # a wheel, or else a checkout
 
-Releases = Mapping[str, Mapping[str, str]]
+
+class Release(TypedDict):
+    """What a released version stored, and so what every later version must open."""
+
+    commit: str
+    segment_format: int
+    migrations: dict[str, str]  # as `migration_hashes` returned them
+
+
+Releases = Mapping[str, Release]
 RELEASES: Releases = json.loads(Path(__file__).with_name("releases.json").read_text())
-"""For each released version, what `migration_hashes` returned when it was released."""
 
 CONTROL = """\
 comment = 'Vector search: fast, and right by default'
@@ -76,7 +85,8 @@ def extension_files(
     """The text of each file for the server's `extension` folder, by name. Every release upgrades in one step."""
     migrations = migration_hashes(sources)
     files = {f"pgvec--{version}.sql": script(migrations, version, sources)}
-    for release, frozen in releases.items():
+    for release, record in releases.items():
+        frozen = record["migrations"]
         for name, digest in frozen.items():
             if migrations.get(name) != digest:
                 raise DeployError(f"migrations/{name} has changed since version {release}: add a new migration instead")
