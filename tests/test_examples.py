@@ -35,7 +35,7 @@ def test_near_duplicates(url):
     assert pairs == ["1200 and 4998", "3456 and 4999", "7 and 4997"]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/coming-from-pgvector.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/langchain.md", "docs/coming-from-pgvector.md"])
 def test_code_in_the_docs(page, url, db, monkeypatch):
     """A page's `python` and `sql` blocks run in order, on one database and in one namespace."""
     monkeypatch.setenv("DATABASE_URL", url)
