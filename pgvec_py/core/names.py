@@ -1,13 +1,30 @@
 """The names of indexes and vectorizers."""
 
+from collections.abc import Iterator
+from itertools import count
+from zlib import crc32
+
 from pgvec_py.core.errors import BAD_PARAMETER, PgvecError
 
 MAX_NAME_BYTES = 63  # PostgreSQL's limit
 INDEX_SUFFIX = "_pgvec"
 
 
-def default_index_name(table: str, column: str) -> str:
-    return f"{table}_{column}".encode()[: MAX_NAME_BYTES - len(INDEX_SUFFIX)].decode(errors="ignore") + INDEX_SUFFIX
+def usual_index_name(table: str, column: str) -> str:
+    """The name of an index that was given none, where that name fits and is free."""
+    return f"{table}_{column}{INDEX_SUFFIX}"
+
+
+def default_index_names(table: str, column: str) -> Iterator[str]:
+    """The names to try, in order, for an index that was given none. All but the usual one hold a hash."""
+    usual = usual_index_name(table, column)
+    if len(usual.encode()) <= MAX_NAME_BYTES:
+        yield usual
+    for attempt in count():
+        digest = crc32(repr((table, column, attempt)).encode())
+        ending = f"_{digest:08x}{INDEX_SUFFIX}"
+        start = f"{table}_{column}".encode()[: MAX_NAME_BYTES - len(ending)]
+        yield start.decode(errors="ignore") + ending
 
 
 def check_name(name: str, suffix: str = "") -> None:

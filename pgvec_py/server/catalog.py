@@ -25,7 +25,7 @@ _ENTRY = """
     SELECT i.id, i.root, i.rel::oid::int8, i.name, i.definition, i.columns, i.state, i.version::text, i.unread,
         i.since::text::int8, i.writer::text::int8, date_part('epoch', i.written) AS written,
         CASE WHEN i.root = i.id THEN i.dims ELSE (SELECT r.dims FROM pgvec._indexes r WHERE r.id = i.root) END AS dims,
-        c.relnamespace::regnamespace::text AS schema, c.relkind,
+        c.relnamespace::regnamespace::text AS schema, c.relname, c.relkind,
         concat(i.rel, c.xmin, ARRAY(SELECT (attname, atttypid::regtype) FROM pg_attribute WHERE attrelid = c.oid
             AND attnum = ANY (i.columns))) AS shape,
         c.relfilenode::int8 AS file
@@ -60,6 +60,7 @@ class Entry:
     written: float
     unread: str
     schema: str  # quoted
+    relname: str
     relkind: str
     shape: str
     file: int
@@ -126,9 +127,14 @@ def search_path() -> list[str]:
 
 
 def look_up(name: str | None) -> Entry | None:
-    """By a name as SQL would spell it, or else exactly as it was given to create_index."""
+    """By its column, by a name as SQL would spell it, or else by the name exactly as create_index was given it."""
     if name is None:
         raise PgvecError(NULL_NOT_ALLOWED, "index is NULL; expected the name of an index")
+    if name.rstrip().endswith(")"):
+        from pgvec_py.server import by_column
+
+        if entry := by_column.find(name):
+            return entry
     schema, bare = _names.get(name) or remember(_names, name, split_name(name))
     path = None
     for schemas, wanted in (([schema] if schema else None, bare), (None, name)):
@@ -144,6 +150,11 @@ def find(name: str | None) -> Entry:
     if entry is None:
         raise PgvecError(NO_SUCH_OBJECT, f"index {name!r:.200} does not exist", "The view pgvec.indexes lists them.")
     return entry
+
+
+def lock_name(schema: str, name: str) -> None:
+    """Waits for any other transaction that is giving an index this name. `schema` is quoted."""
+    spi.read("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", "text", f"{schema}.{spi.quote(name)}")
 
 
 def owns(owner: int, role: int | None = None) -> bool:

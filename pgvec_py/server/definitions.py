@@ -17,9 +17,10 @@ from pgvec_py.core.errors import (
     NULL_NOT_ALLOWED,
     PgvecError,
 )
-from pgvec_py.core.names import check_name, default_index_name
+from pgvec_py.core.names import check_name, default_index_names, usual_index_name
 from pgvec_py.core.options import Spec
-from pgvec_py.server import backend, catalog, cleaning, reconcile, spi, triggers
+from pgvec_py.server import backend, by_column, catalog, cleaning, reconcile, spi, triggers
+from pgvec_py.server.catalog import Entry
 from pgvec_py.server.kinds import kind_of
 from pgvec_py.server.table import Table
 
@@ -42,21 +43,25 @@ def create_index(
         raise PgvecError(BAD_PARAMETER, f"dims is {dims}; expected at least 1")
     spec = Spec(method, metric, dims or 0, recall, json.loads(options or "{}"))
     spec.check()
-    table, bare_name, schema, keyless = _open(
-        int(spi.value(spi.run("SELECT $1::pg_catalog.oid", "regclass", table_name))), column, spec
-    )
+    rel = int(spi.value(spi.run("SELECT $1::pg_catalog.oid", "regclass", table_name)))
+    table, bare_name, schema, keyless = _open(rel, column, spec)
 
-    name = default_index_name(bare_name, column) if name is None else name
+    siblings = by_column.indexes_on(rel, column)
+    if name is None:
+        name = _default_name(schema, bare_name, column, siblings)
     check_name(name)
     qualified = f"{schema}.{spi.quote(name)}"
-    spi.read("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", "text", qualified)  # two tables, one name
-    if catalog.look_up(qualified) is None:
+    existing = _claim(schema, name)
+    if existing is None:
         settled = table.kind.settle(table, spec) | ({"keyless": True} if keyless else {})
         triggers_of = {"name": name, "tag": secrets.randbelow(2**31 - 1) + 1, **vars(spec), **settled}
         with reconcile.own_ddl():
             triggers.create(table, triggers_of)
         cleaning.sweep()
         reconcile.reconcile(_family(table.oid), build=build is not False, new=True)
+    elif not _is_among(existing, siblings):
+        place = existing.table.describe(None)
+        raise PgvecError(DUPLICATE_OBJECT, f"index {qualified} already exists, on {place}", "Pass another name.")
     elif if_not_exists:
         plpy.notice(f"pgvec: index {qualified} already exists, skipping")
     else:
@@ -65,6 +70,28 @@ def create_index(
         )
     found = catalog.look_up(spi.quote(name))
     return spi.quote(name) if found and found.schema == schema else qualified
+
+
+def _is_among(entry: Entry, others: list[Entry]) -> bool:
+    return any(other.id == entry.id for other in others)
+
+
+def _claim(schema: str, name: str) -> Entry | None:
+    """Keeps other transactions from giving this name to an index, and returns the index that has it already."""
+    catalog.lock_name(schema, name)
+    return catalog.look_up(f"{schema}.{spi.quote(name)}")
+
+
+def _default_name(schema: str, table: str, column: str, siblings: list[Entry]) -> str:
+    """The first default name that no other column's index has. `siblings` are the indexes on this column."""
+    earlier = by_column.default_named(siblings, column)
+    for name in default_index_names(table, column):
+        if earlier and name != usual_index_name(table, column):
+            return earlier.name
+        holder = _claim(schema, name)
+        if holder is None or _is_among(holder, siblings):
+            break
+    return name
 
 
 def _family(rel: int) -> list[int]:

@@ -8,7 +8,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.schema import ExecutableDDLElement, SchemaItem
 from sqlalchemy.sql.compiler import DDLCompiler
 
-from pgvec_py.core.names import default_index_name
+from pgvec_py.core.names import usual_index_name
 from pgvec_py.sqlalchemy.quoting import index_literal, literal, text_literal
 
 
@@ -98,7 +98,7 @@ def index_name(column: Column[Any]) -> str:
     names = [index.name for index in indexes_of(column.table) if index.column_of(column.table) is column]
     if len(names) > 1:
         raise exc.ArgumentError(f"{column} has the indexes {', '.join(names)}: choose one with index=")
-    return names[0] if names else default_index_name(column.table.name, column.name)
+    return names[0] if names else usual_index_name(column.table.name, column.name)
 
 
 class CreateSearchIndex(ExecutableDDLElement):
