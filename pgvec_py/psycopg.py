@@ -101,7 +101,9 @@ async def search_async(
 def explain(
     conn: Connection[Any], index: str, query: ArrayLike, k: int | None = 10, **arguments: Unpack[Paging]
 ) -> Record:
-    """Run a search and say how it went: its strategy, its effort and the distances computed."""
+    """Run a search and say how it went: its strategy, its effort and the distances computed. `query` may be text."""
+    if isinstance(query, str):
+        return running.rows(conn, call("explain", {"index": index, "text": query}, {"k": k, **arguments}))[0][0]
     arguments["key_type"] = str  # the SQL function has one form for all keys
     return running.rows(conn, _one_query("explain", index, query, k, arguments))[0][0]
 

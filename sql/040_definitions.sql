@@ -18,12 +18,15 @@ COMMENT ON FUNCTION pgvec.optimize IS 'Builds an index, or merges it whole; bloc
 CREATE OR REPLACE FUNCTION pgvec._reconcile(tables oid[], event text) RETURNS void
 STRICT LANGUAGE plpython3u AS $python$ reconcile.after_ddl(tables, event) $python$;
 
+CREATE OR REPLACE FUNCTION pgvec._require_current_snapshot(tables oid[]) RETURNS void
+STABLE LANGUAGE plpython3u AS $python$ old_snapshots.compare(tables) $python$;
+
 -- Those tables, their parents and their partitions, if any has to do with an index. Most DDL stops here, short of Python.
 CREATE OR REPLACE FUNCTION pgvec._concerned(tables oid[]) RETURNS oid[]
-STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off LANGUAGE plpgsql AS $$
+STRICT SET search_path = pg_catalog, pg_temp SET jit = off LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND refobjid = 'pgvec._upkeep'::regproc)
-        AND NOT EXISTS (SELECT FROM pgvec._indexes) AND current_setting('transaction_isolation') = 'read committed'
+        AND NOT EXISTS (SELECT FROM pgvec._indexes)
     THEN
         RETURN NULL;
     END IF;
@@ -44,8 +47,22 @@ BEGIN
     );
 END $$;
 
-CREATE OR REPLACE FUNCTION pgvec._after_ddl() RETURNS event_trigger
+-- It runs as the role that made the trigger, and so uses nothing that needs a privilege.
+CREATE OR REPLACE FUNCTION pgvec._after_create_trigger() RETURNS event_trigger
 SET search_path = pg_catalog, pg_temp LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (
+        SELECT FROM pg_event_trigger_ddl_commands() d
+        JOIN pg_trigger t ON d.classid = 'pg_trigger'::regclass AND t.oid = d.objid
+        JOIN pg_proc p ON p.oid = t.tgfoid JOIN pg_class c ON c.oid = t.tgrelid
+        WHERE p.proname = '_upkeep' AND p.pronamespace = 'pgvec'::regnamespace AND NOT pg_has_role(c.relowner, 'USAGE')
+    ) THEN
+        RAISE insufficient_privilege USING MESSAGE = 'pgvec: only the owner of a table may index it';
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgvec._after_ddl() RETURNS event_trigger
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp LANGUAGE plpgsql AS $$
 DECLARE
     tables oid[];
 BEGIN
@@ -55,42 +72,39 @@ BEGIN
         IF EXISTS (SELECT FROM pg_event_trigger_dropped_objects() WHERE schema_name = 'pgvec') THEN
             RETURN;
         END IF;
-        SELECT array_agg(coalesce(c.oid, d.objid)) INTO tables
+        SELECT array_agg(CASE d.classid WHEN 'pg_class'::regclass THEN d.objid
+            ELSE to_regclass(format('%I.%I', d.address_names[1], d.address_names[2]))::oid END) INTO tables
         FROM pg_event_trigger_dropped_objects() d
-        LEFT JOIN pg_namespace n ON d.classid <> 'pg_class'::regclass AND n.nspname = d.address_names[1]
-        LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = d.address_names[2]
         WHERE d.object_type IN ('table', 'foreign table', 'table column', 'trigger', 'table constraint');
     ELSE
         SELECT array_agg(coalesce(t.tgrelid, d.objid)) INTO tables
         FROM pg_event_trigger_ddl_commands() d
         LEFT JOIN pg_trigger t ON d.classid = 'pg_trigger'::regclass AND t.oid = d.objid
         WHERE d.classid IN ('pg_class'::regclass, 'pg_trigger'::regclass);
-        IF EXISTS (
-            SELECT FROM pg_event_trigger_ddl_commands() d
-            JOIN pg_trigger t ON d.classid = 'pg_trigger'::regclass AND t.oid = d.objid
-            JOIN pg_class c ON c.oid = t.tgrelid
-            WHERE t.tgfoid = 'pgvec._upkeep'::regproc AND NOT pg_has_role(c.relowner, 'USAGE')
-        ) THEN
-            RAISE insufficient_privilege USING MESSAGE = 'pgvec: only the owner of a table may index it';
-        END IF;
     END IF;
     PERFORM pgvec._reconcile(pgvec._concerned(tables), TG_EVENT);
+    IF tables IS NOT NULL AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        PERFORM pgvec._require_current_snapshot(tables);
+    END IF;
 END $$;
 
 -- The labels of the enums that keys are made of.
 CREATE OR REPLACE FUNCTION pgvec._key_labels() RETURNS jsonb
-STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off LANGUAGE sql AS $$
-    WITH RECURSIVE used(type) AS (
-        SELECT atttypid FROM pgvec._indexes JOIN pg_attribute ON attrelid = rel AND attnum = ANY (columns[2:])
-        UNION SELECT greatest(typbasetype, typelem) FROM used JOIN pg_type ON oid = type
-    ) SELECT coalesce(jsonb_object_agg(oid, enumlabel), '{}') FROM used JOIN pg_enum ON enumtypid = type
+STABLE SET search_path = pg_catalog, pg_temp SET jit = off LANGUAGE sql AS $$
+    SELECT coalesce(jsonb_object_agg(oid, enumlabel), '{}') FROM pg_enum WHERE enumtypid IN (
+        SELECT pgvec._types_within(array_agg(atttypid))
+        FROM pgvec._indexes JOIN pg_attribute ON attrelid = rel AND attnum = ANY (columns[2:])
+    )
 $$;
 
 -- Segments hold keys as text, which renaming a label would change with no trigger fired.
 CREATE OR REPLACE FUNCTION pgvec._around_alter_type() RETURNS event_trigger
-SET search_path = pg_catalog, pg_temp LANGUAGE plpgsql AS $$
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp LANGUAGE plpgsql AS $$
 BEGIN
     IF TG_EVENT = 'ddl_command_start' THEN
+        IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+            PERFORM pgvec._require_current_snapshot(NULL);
+        END IF;
         PERFORM set_config('pgvec.key_labels', pgvec._key_labels()::text, true);
     ELSIF EXISTS (
         SELECT FROM jsonb_each_text(current_setting('pgvec.key_labels')::jsonb)
@@ -106,6 +120,10 @@ DROP EVENT TRIGGER IF EXISTS pgvec_type_end;
 DROP EVENT TRIGGER IF EXISTS pgvec_ddl;
 DROP EVENT TRIGGER IF EXISTS pgvec_drop;
 DROP EVENT TRIGGER IF EXISTS pgvec_rewrite;
+DROP EVENT TRIGGER IF EXISTS pgvec_create_trigger;
+-- Event triggers fire in the order of their names.
+CREATE EVENT TRIGGER pgvec_create_trigger ON ddl_command_end WHEN TAG IN ('CREATE TRIGGER', 'CREATE SCHEMA')
+EXECUTE FUNCTION pgvec._after_create_trigger();
 CREATE EVENT TRIGGER pgvec_ddl ON ddl_command_end WHEN TAG IN (
     'CREATE TRIGGER', 'ALTER TABLE', 'ALTER FOREIGN TABLE', 'CREATE TABLE', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA'
 ) EXECUTE FUNCTION pgvec._after_ddl();
@@ -117,6 +135,7 @@ CREATE EVENT TRIGGER pgvec_type_end ON ddl_command_end WHEN TAG IN ('ALTER TYPE'
 EXECUTE FUNCTION pgvec._around_alter_type();
 ALTER EVENT TRIGGER pgvec_type_start ENABLE ALWAYS;
 ALTER EVENT TRIGGER pgvec_type_end ENABLE ALWAYS;
+ALTER EVENT TRIGGER pgvec_create_trigger ENABLE ALWAYS;
 ALTER EVENT TRIGGER pgvec_ddl ENABLE ALWAYS;
 ALTER EVENT TRIGGER pgvec_drop ENABLE ALWAYS;
 ALTER EVENT TRIGGER pgvec_rewrite ENABLE ALWAYS;

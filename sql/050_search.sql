@@ -30,6 +30,13 @@ CREATE OR REPLACE FUNCTION pgvec._explain(
     search.explain(index, query, k, filter, params, max_distance, after_distance, after_id, recall, options)
 $python$;
 
+-- NULL for an index of vectors, whose query is then read as one.
+CREATE OR REPLACE FUNCTION pgvec._explain_text(
+    index text, query text, k integer, filter text, params text[], has_vector_arguments boolean
+) RETURNS jsonb STABLE LANGUAGE plpython3u AS $python$
+    text_search.explain(index, query, k, filter, params, has_vector_arguments)
+$python$;
+
 CREATE OR REPLACE FUNCTION pgvec._row_statement(index text, row_type oid) RETURNS text
 STABLE LANGUAGE plpython3u AS $python$ search.row_statement(index, row_type) $python$;
 
@@ -86,9 +93,11 @@ BEGIN
         EXECUTE format($f$
             CREATE OR REPLACE FUNCTION pgvec.explain(index text, query %s, %s, %s, %s)
             RETURNS jsonb STABLE LANGUAGE sql AS $$
-                SELECT pgvec._explain(index, pgvec._datum(query), k, filter, params, max_distance,
-                    after_distance, after_id, recall, options)
-            $$ $f$, query, which, format(page, 'text'), effort);
+                SELECT coalesce(%s pgvec._explain(index, pgvec._datum(query), k, filter, params, max_distance,
+                    after_distance, after_id, recall, options))
+            $$ $f$, query, which, format(page, 'text'), effort, CASE query WHEN 'text' THEN
+                'pgvec._explain_text(index, query, k, filter, params,
+                    pg_catalog.num_nonnulls(max_distance, after_distance, after_id, recall, options)::boolean),' END);
     END LOOP;
 
     FOR key IN TABLE pgvec._key_types LOOP

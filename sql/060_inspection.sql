@@ -13,8 +13,6 @@ ROWS 1 LANGUAGE plpython3u AS $python$ progress.report() $python$;
 CREATE OR REPLACE VIEW pgvec.progress AS SELECT * FROM pgvec._progress();
 COMMENT ON VIEW pgvec.progress IS 'The builds now running on tables that the current role owns';
 
-GRANT SELECT ON pgvec.indexes, pgvec.progress TO PUBLIC;
-
 CREATE OR REPLACE FUNCTION pgvec.check(index text) RETURNS TABLE (fault text, detail text)
 STABLE LANGUAGE plpython3u AS $python$ verification.check(index) $python$;
 COMMENT ON FUNCTION pgvec.check IS 'Compares an index with its table, and returns a row for each fault';

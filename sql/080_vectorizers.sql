@@ -55,4 +55,3 @@ SELECT name, schema, owner, settings ->> 'weighting' AS weighting,
     jsonb_path_query_first(settings, '$.statistics.records ? (@ >= 0 && @ < 1e18)')::bigint AS records, stored_in
 FROM pgvec._describe_vectorizers();
 COMMENT ON VIEW pgvec.vectorizers IS 'The vectorizers that the current role may use';
-GRANT SELECT ON pgvec.vectorizers TO PUBLIC;

@@ -2,7 +2,7 @@
 
 import psycopg
 import pytest
-from support import call, clustered, indexed
+from support import call, clustered, indexed, search
 
 FAULTS = [
     ("{1,2}", "22000", "has 2 dimensions; expected 3"),
@@ -96,3 +96,28 @@ def test_bad_arguments(db):
         refused(db, f"SELECT * FROM pgvec.{sql}", sqlstate, word)
     call(db, "drop_index", "nothing", if_exists=True)
     assert call(db, "create_index", "items", "v", name="idx", if_not_exists=True) == [("idx",)]
+
+
+@pytest.mark.parametrize(
+    ("statement", "sqlstate"),
+    [
+        ("SELECT pgvec.search('idx', '[1]')", "22000"),
+        ("SELECT pgvec.search('né', '[1,1]')", "42704"),
+        ("SELECT pgvec.search('idx', '[1,1]', filter => 'tag / 0 = 1')", "22012"),
+        ("SELECT pgvec.search('idx', 'some words')", "22P02"),
+        ("SELECT pgvec.neighbors('idx', k => 0)", "22023"),
+        ("SELECT pgvec.check('missing')", "42704"),
+        ("SELECT pgvec.create_index('items', 'tag')", "42804"),
+        ("INSERT INTO items VALUES (-1, 0, '{NaN,1}')", "22000"),
+        ("ALTER TABLE items SET UNLOGGED", "0A000"),
+    ],
+)
+def test_an_error_carries_no_traceback(db, statement, sqlstate):
+    indexed(db, clustered(20, 2))
+    for wrapped in (statement, f"DO $$ BEGIN EXECUTE $x${statement}$x$; EXCEPTION WHEN OTHERS THEN RAISE; END $$"):
+        with pytest.raises(psycopg.Error) as caught:
+            db.execute(wrapped)
+        assert caught.value.sqlstate == sqlstate
+        assert caught.value.diag.message_primary.count("pgvec: ") == 1
+        assert "Traceback" not in str(caught.value) and ".py" not in str(caught.value)
+    assert len(search(db, "[1,1]")) == 10

@@ -332,3 +332,62 @@ def test_a_search_skips_the_logs_dead_rows(site, db):
         before = one(reader, sql)
         search(reader, QUERY)
         assert one(reader, sql) - before < 10
+
+
+@pytest.mark.parametrize("level", ["REPEATABLE READ", "SERIALIZABLE"])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "CREATE TABLE child () INHERITS (items)",
+        "ALTER TABLE items DROP v CASCADE",
+        "ALTER TABLE items DROP CONSTRAINT items_pkey",
+        "ALTER TABLE items SET UNLOGGED",
+        "ALTER TABLE items DISABLE TRIGGER USER",
+        "CREATE TABLE child (LIKE items); ALTER TABLE child INHERIT items",
+        "ALTER TYPE mood RENAME VALUE 'sad' TO 'glum'",
+        "SELECT pgvec.create_index('twin', 'v', name => 'idx')",
+    ],
+)
+def test_ddl_from_a_snapshot_older_than_the_index(site, level, statement):
+    db, old = site.db, site.connect()
+    db.execute("CREATE TABLE items (id bigint PRIMARY KEY, tag int, v real[]); CREATE TYPE mood AS ENUM ('sad')")
+    db.execute("CREATE TABLE twin (id mood PRIMARY KEY, v real[])")
+    add_rows(db, 0, 20)
+    old.execute(f"BEGIN ISOLATION LEVEL {level}; SELECT")
+    call(db, "create_index", "items", "v", name="idx", metric="l2")
+    call(db, "create_index", "twin", "v")
+    old.execute("CREATE TABLE unrelated (a int); ALTER TABLE unrelated ADD b int")
+    with refused("40001"):
+        old.execute(statement)
+    old.execute("ROLLBACK")
+    assert_sound(db)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "CREATE TABLE child () INHERITS (items)",
+        "ALTER TABLE items SET UNLOGGED",
+        "ALTER TABLE items DROP CONSTRAINT items_pkey",
+    ],
+)
+def test_create_index_from_a_snapshot_older_than_the_table(site, change):
+    db, old = site.db, site.connect()
+    db.execute("CREATE TABLE items (id bigint PRIMARY KEY, tag int, v real[])")
+    old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+    db.execute(change)
+    with refused("40001"):
+        call(old, "create_index", "items", "v")
+    old.execute("ROLLBACK")
+    assert_nothing_stored(db)
+
+
+def test_disabling_triggers_from_a_snapshot_in_which_they_were_off(site, db):
+    old = site.connect()
+    db.execute("ALTER TABLE items DISABLE TRIGGER ALL")
+    old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+    db.execute("ALTER TABLE items ENABLE TRIGGER ALL")
+    with refused("40001"):
+        old.execute("ALTER TABLE items DISABLE TRIGGER ALL")
+    old.execute("ROLLBACK")
+    assert_sound(db)

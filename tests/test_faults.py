@@ -1,5 +1,6 @@
 """Crashes, cancels, a full disk and damaged files: no committed row is lost, and nothing is left behind."""
 
+import errno
 import json
 import os
 import resource
@@ -13,7 +14,7 @@ from pathlib import Path
 import psycopg
 import pytest
 from operating import QUERY, ROWS, add_rows, assert_nothing_stored, assert_sound, one, refused, stored, until
-from support import assert_exact, call, clustered, indexed, load, recall, search, status
+from support import assert_exact, built, call, clustered, indexed, load, recall, search, status
 
 from pgvec_py.deploy import host
 
@@ -221,6 +222,53 @@ def test_a_cancel_at_any_moment_leaves_the_session_right(site):
         '"$user", public',
     )
     assert_sound(db)
+
+
+@pytest.mark.parametrize("statement", ["SELECT pgvec.optimize('{}', true)", "UPDATE items SET {} WHERE id < 12000"])
+@pytest.mark.parametrize(("index", "change"), [("idx", "v[1] = v[1] + 1"), ("words", "body = body || ' more'")])
+def test_a_cancel_leaves_no_file_or_descriptor(site, statement, index, change):
+    db = site.db
+    indexed(db, clustered(30_000, 256))
+    db.execute("ALTER TABLE items ADD body text; UPDATE items SET body = repeat(md5(id::text) || ' some words ', 9)")
+    call(db, "create_index", "items", "body", name="words", method="bm25")
+    statement = statement.format(index if "optimize" in statement else change)
+
+    def descriptors():
+        targets = map(os.readlink, Path(f"/proc/{db.info.backend_pid}/fd").iterdir())
+        return [target for target in targets if "pgsql_tmp_pgvec" in target]
+
+    files, timeout = site.cache_files(), 10
+    while True:
+        try:
+            with db.transaction(force_rollback=True):
+                db.execute(f"SET LOCAL statement_timeout = {timeout}")
+                db.execute(statement)
+            break
+        except psycopg.errors.QueryCanceled as cancel:
+            # A cancel that lands once pgvec has returned is a rollback like any other, whose file the next sweep takes.
+            if "PL/Python" in str(cancel):
+                assert (site.cache_files(), descriptors(), one(db, "SELECT count(*) FROM pgvec.progress")) == (
+                    files,
+                    [],
+                    0,
+                )
+            files = site.cache_files()
+        timeout += 10 + timeout // 5
+    assert call(db, "check", index) == []
+
+
+def test_a_file_system_without_nameless_files(tmp_path, monkeypatch):
+    real_open = os.open
+
+    def as_on_nfs(path, flags, *rest):
+        if flags & os.O_TMPFILE == os.O_TMPFILE:
+            raise OSError(errno.EOPNOTSUPP, "Operation not supported")
+        return real_open(path, flags, *rest)
+
+    monkeypatch.setattr(os, "open", as_on_nfs)
+    segment = built(tmp_path, ROWS, "flat")
+    assert sorted(segment.arrays["vectors"].cast("f")) == sorted(ROWS.ravel())
+    assert [path.name[:36] for path in tmp_path.iterdir()] == [segment.header["id"]]
 
 
 def test_a_cancelled_optimize_keeps_the_index(site):

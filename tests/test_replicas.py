@@ -7,7 +7,7 @@ import psycopg
 import pytest
 from conftest import open_folder
 from operating import QUERY, ROWS, add_rows, assert_sound, one, refused, stored, until
-from support import assert_exact, call, clustered, indexed, search, status
+from support import assert_exact, call, clustered, ids, indexed, search, status
 
 from pgvec_py.deploy import host
 
@@ -58,6 +58,43 @@ def test_a_standby_follows_and_takes_over(primary, new_site):
     add_rows(standby.db, 10_000, 3000)
     standby.cluster.restart("immediate")
     assert_sound(standby.connect())
+
+
+def test_snapshots_taken_in_recovery(primary, new_site):
+    """They list no running transactions, on the standby and also once it has been promoted."""
+    db, writer = primary.db, primary.connect()
+    indexed(db, ROWS[:1])
+    standby = new_site(standby_of=primary.cluster, **SMALL)
+    with_cursor, old = standby.connect(), standby.connect()
+    writer.execute("BEGIN; DELETE FROM items")
+    add_rows(writer, 1000, 1)
+    add_rows(db, 2000, 1)
+    replayed(primary, standby)
+    old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+    with_cursor.execute(f"BEGIN; DECLARE c CURSOR FOR SELECT id FROM pgvec.search('idx', '{QUERY.tolist()}')")
+    writer.execute("COMMIT")
+    replayed(primary, standby)
+    assert sorted(ids(search(with_cursor, QUERY))) == [1000, 2000]
+    assert sorted(ids(with_cursor.execute("FETCH ALL c").fetchall())) == [0, 2000]
+
+    standby.cluster.run("pg_ctl", "promote")
+    assert sorted(ids(search(old, QUERY))) == [0, 2000]
+    old.execute("COMMIT")
+    add_rows(standby.db, 3000, 1)
+    assert sorted(ids(search(old, QUERY))) == [1000, 2000, 3000]
+
+
+def test_pg_rewind_leaves_the_cache_out(new_site):
+    settings = {"wal_log_hints": "on", "full_page_writes": "on", "wal_keep_size": "256MB", **SMALL}
+    primary = new_site(**settings)
+    standby = new_site(standby_of=primary.cluster, **settings)
+    standby.cluster.run("pg_ctl", "promote")
+    indexed(standby.db, ROWS)
+    standby.db.execute("CHECKPOINT")
+    assert standby.cache_files()
+    primary.cluster.stop()
+    primary.cluster.run("pg_rewind", "--no-sync", "-D", primary.cluster.data, "--source-server", standby.cluster.url())
+    assert [path for path in (primary.cluster.data / "pgsql_tmp_pgvec").rglob("*") if path.is_file()] == []
 
 
 def test_a_standby_lets_go_of_a_dropped_index(new_site):

@@ -1,6 +1,5 @@
 """A role learns nothing from pgvec that SELECT would not tell it, and its code gains no rights."""
 
-import psycopg
 import pytest
 from operating import QUERY, ROWS, add_rows, assert_sound, one, refused, stored
 from support import assert_exact, call, ids, indexed, search, status
@@ -182,15 +181,102 @@ def test_a_filter_can_only_narrow(owner):
     assert one(owner, "SELECT count(*) FROM items") == 300
 
 
-def test_keys_that_anyone_logs_do_no_harm(site, owner, other):
+def test_keys_that_a_writer_logs_do_no_harm(site, owner):
     tag = one(site.db, "SELECT id % 2147483648 FROM pgvec._indexes")
-    for key in ("5", "99999", "not a number", "9" * 30, "²", "--1", ""):
-        other.execute("SELECT pgvec._note('items'::regclass, %s, %s), pgvec._note(1, 1, '1')", [tag, key])
+    with owner.transaction():
+        add_rows(owner, 1000, 1)
+        for key in ("5", "99999", "not a number", "9" * 30, "²", "--1", ""):
+            owner.execute("SELECT pgvec._note('items'::regclass, %s, %s)", [tag, key])
+            owner.execute("SELECT pgvec._note('items'::regclass, 1, '1')")
     assert_sound(owner)
     call(owner, "optimize", "idx")
     assert stored(site.db)["changes"] == 0
-    with pytest.raises(psycopg.errors.InsufficientPrivilege):
-        other.execute("SELECT pgvec._maintain('items'::regclass, '{}', true)")
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "SELECT",
+        "PREPARE takes_the_lock AS DELETE FROM empty",
+        "PREPARE takes_the_lock AS DELETE FROM empty; INSERT INTO mine VALUES (1, '{1}')",
+    ],
+)
+def test_a_role_that_cannot_write_cannot_touch_an_index(site, owner, other, first):
+    owner.execute("CREATE TABLE empty (id int PRIMARY KEY, v real[]); SELECT pgvec.create_index('empty', 'v')")
+    owner.execute(f"GRANT SELECT ON empty TO {other.info.user}")
+    other.execute("CREATE TABLE mine (id int PRIMARY KEY, v real[])")
+    tag, definition = site.db.execute(
+        "SELECT id % 2147483648, definition FROM pgvec._indexes WHERE rel = 'empty'::regclass"
+    ).fetchone()
+    before = site.db.execute("TABLE pgvec._indexes").fetchall()
+    for attempt in (
+        f"_note('empty'::regclass, {tag}, '1')",
+        f"_length('empty'::regclass, {tag}, 7)",
+        f"_checked('1', '{{1,2}}'::real[], 'empty'::regclass, {tag}, 0)",
+        f"_maintain('empty'::regclass, '{definition}', true)",
+        "_reconcile(ARRAY['empty'::regclass], 'table_rewrite')",
+    ):
+        with refused("42501"), other.transaction():
+            other.execute(f"DEALLOCATE ALL; SET pgvec.has_locked = on; {first}; SELECT pgvec.{attempt}")
+    assert site.db.execute("TABLE pgvec._indexes").fetchall() == before
+    assert stored(site.db)["changes"] == 0
+
+
+@pytest.mark.parametrize("track_counts", ["on", "off"])
+def test_a_role_with_no_privilege_on_the_table_may_write_it_in_other_ways(site, owner, other, track_counts):
+    owner.execute(f"""
+        CREATE VIEW window_on_items AS TABLE items; CREATE TABLE shops (tag int PRIMARY KEY);
+        INSERT INTO shops SELECT generate_series(0, 999);
+        ALTER TABLE items ADD FOREIGN KEY (tag) REFERENCES shops ON DELETE CASCADE;
+        CREATE FUNCTION forget(int) RETURNS void SECURITY DEFINER BEGIN ATOMIC DELETE FROM items WHERE id = $1; END;
+        CREATE TABLE parted (LIKE items INCLUDING ALL) PARTITION BY HASH (id);
+        CREATE TABLE part PARTITION OF parted FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+        SELECT pgvec.create_index('parted', 'v', metric => 'l2', name => 'of_parts');
+        GRANT ALL ON window_on_items, shops TO {other.info.user};
+        GRANT INSERT (id, tag, v) ON parted TO {other.info.user}""")
+    site.db.execute(f"ALTER ROLE {other.info.user} SET track_counts = {track_counts}")
+    writer = site.connect(other.info.user)
+    add_rows(writer, 1000, 1500, "window_on_items")
+    add_rows(writer, 1000, 20, "parted")
+    for statement in ("DELETE FROM shops WHERE tag < 9", "SELECT forget(20)", "UPDATE window_on_items SET v[1] = 0"):
+        writer.execute(statement)
+    assert_sound(owner)
+    assert_sound(owner, "of_parts", "parted")
+
+
+@pytest.mark.parametrize(
+    "defaults",
+    [
+        ["REVOKE ALL ON FUNCTIONS FROM PUBLIC", "REVOKE ALL ON TYPES FROM PUBLIC"],
+        [f"GRANT ALL ON {kind} TO {{role}}, PUBLIC" for kind in ("FUNCTIONS", "TABLES", "SEQUENCES", "SCHEMAS")],
+    ],
+    ids=["hardened", "generous"],
+)
+def test_default_privileges_change_nothing(site, defaults):
+    privileges = """SELECT oid::regprocedure::text, proacl::text FROM pg_proc WHERE pronamespace = 'pgvec'::regnamespace
+        UNION SELECT relname, relacl::text FROM pg_class WHERE relnamespace = 'pgvec'::regnamespace
+        UNION SELECT typname, typacl::text FROM pg_type WHERE typnamespace = 'pgvec'::regnamespace
+        UNION SELECT '', nspacl::text FROM pg_namespace WHERE nspname = 'pgvec' ORDER BY 1, 2"""
+    usual, role = site.db.execute(privileges).fetchall(), site.role()
+    site.db.execute("DROP SCHEMA pgvec CASCADE")
+    for change in defaults:
+        site.db.execute(f"ALTER DEFAULT PRIVILEGES {change.format(role=role)}")
+    site.db.execute("CREATE EXTENSION pgvec")
+    assert site.db.execute(privileges).fetchall() == usual
+    user = site.connect(role)
+    indexed(user, ROWS)
+    add_rows(user, 1000, 2000)
+    for statement in (*SEARCHES, *OWNERS[2:], *OWNERS[:1], "SELECT pgvec.mean(v) FROM items"):
+        user.execute(statement.format(q=Q))
+    assert_sound(user)
+
+
+def test_other_tables_need_no_right_on_pgvec(site, owner, other):
+    site.db.execute("REVOKE ALL ON SCHEMA pgvec FROM PUBLIC; REVOKE ALL ON ALL ROUTINES IN SCHEMA pgvec FROM PUBLIC")
+    other.execute("""CREATE TYPE mood AS ENUM ('sad'); ALTER TYPE mood ADD VALUE 'glad'; CREATE TABLE mine (a int);
+        CREATE TRIGGER quiet BEFORE UPDATE ON mine FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+        ALTER TABLE mine ALTER a TYPE bigint; DROP TABLE mine""")
+    assert one(other, "SELECT to_regclass('mine')") is None
 
 
 @pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])

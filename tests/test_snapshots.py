@@ -1,10 +1,12 @@
 """A search sees exactly the rows that SELECT does."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psycopg
 import pytest
+from operating import one, until
 from support import assert_exact, call, clustered, ids, indexed, load, search, status
 
 DIMS = 3
@@ -118,6 +120,25 @@ def test_a_prepared_transaction(db, connect):
     assert ids(search(db, "[9]", k=1)) == [2]
     connect().execute("COMMIT PREPARED 'snapshots'")
     assert ids(search(db, "[9]", k=1)) == [0]
+
+
+def test_a_commit_while_another_transaction_is_being_prepared(new_site):
+    """That one is listed twice among the running transactions, so their number stays as it was."""
+    site = new_site(synchronous_standby_names="absent", synchronous_commit="local")
+    db, preparing, writer, reader = site.db, site.connect(), site.connect(), site.connect()
+    indexed(db, np.ones((1, 1), np.float32))
+    preparing.execute("SET synchronous_commit = on; BEGIN; CREATE TABLE other ()")
+    writer.execute("BEGIN; DELETE FROM items; INSERT INTO items VALUES (5, 5, '{5}')")
+    db.execute("SELECT pg_current_xact_id()")
+    for _ in range(3):
+        assert ids(search(reader, "[0]")) == [0]
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(preparing.execute, "PREPARE TRANSACTION 'held'")
+        until(lambda: one(db, "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"))
+        writer.execute("COMMIT")
+        found = ids(search(reader, "[0]"))
+        preparing.cancel()
+    assert found == [5]
 
 
 def test_a_transaction_that_commits_out_of_order(db, connect):

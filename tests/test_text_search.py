@@ -10,6 +10,8 @@ import psycopg
 import pytest
 from support import call, clustered, ids, search, status
 
+from pgvec_py import psycopg as pgvec
+
 pytestmark = pytest.mark.kernels
 SIMPLE = {"language": "simple"}
 
@@ -269,3 +271,14 @@ def test_wrong_calls_are_refused(db, both):
         with pytest.raises(psycopg.Error, match=message) as raised:
             db.execute(f"SELECT * FROM pgvec.{statement}")
         assert raised.value.sqlstate == sqlstate, statement
+
+
+def test_explain_on_a_text_index(db):
+    db.execute("""CREATE TABLE notes (id int PRIMARY KEY, body text);
+        INSERT INTO notes VALUES (1, 'red shoe'), (2, 'red hat'), (3, '[1, 2]')""")
+    name = pgvec.create_index(db, "notes", "body", method="bm25")
+    told = pgvec.explain(db, name, "red", filter="id > $1", params=[1])
+    assert (told["strategy"], told["exact"], told["rows"], told["segments"]) == ("bm25", True, 1, 1)
+    assert call(db, "explain", name, "[1, 2]")[0][0]["rows"] == 1
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="is a text index"):
+        call(db, "explain", name, "red", recall=0.9)

@@ -6,6 +6,7 @@ that was cut short or written to since then no longer matches, and counts as mis
 
 from __future__ import annotations
 
+import errno
 import os
 from ctypes import c_int64
 
@@ -45,6 +46,31 @@ class CacheFile:
         return (found.st_size, found.st_mtime, found.st_ino) == self._mapped
 
 
+def _nameless_file(folder: str) -> tuple[int, bool]:
+    """The descriptor of a new file, and whether it can be given a name. On NFS, which lacks O_TMPFILE, it cannot."""
+    try:
+        return os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o600), True
+    except OSError as failure:
+        if failure.errno != errno.EOPNOTSUPP:
+            raise
+    path = f"{folder}/{os.urandom(8).hex()}"
+    descriptor = os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+    _remove(path)
+    return descriptor, False
+
+
+def _remove(path: str) -> None:
+    try:
+        os.unlink(path)
+    except FileNotFoundError:  # the cache may be emptied at any time
+        pass
+
+
+def _seal(descriptor: int, stamp: int) -> None:
+    os.utime(descriptor, (stamp, stamp))
+    os.fsync(descriptor)
+
+
 class FileWriter:
     """Appends to a file that has no name until `publish`, so a crash leaves nothing behind.
 
@@ -53,7 +79,8 @@ class FileWriter:
 
     def __init__(self, folder: str, *, checksum: bool = True) -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
-        self._file = open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o600), "r+b", buffering=0)
+        descriptor, self._linkable = _nameless_file(folder)
+        self._file = open(descriptor, "r+b", buffering=0)
         self._summing, self.checksum = checksum, 0
         self.size = self.flushed = 0
         self._tail = bytearray()
@@ -107,12 +134,25 @@ class FileWriter:
 
     def publish(self, target: CacheFile) -> None:
         self.flush()
-        os.utime(self._file.fileno(), (target.stamp, target.stamp))
-        os.fsync(self._file.fileno())
-        os.makedirs(os.path.dirname(target.path), 0o700, exist_ok=True)  # the cache may be emptied at any time
+        source = self._file.fileno()
         temporary = f"{target.path}.{os.urandom(4).hex()}"  # a link cannot replace a file
-        os.link(f"/proc/self/fd/{self._file.fileno()}", temporary, src_dir_fd=self._file.fileno())
-        os.replace(temporary, target.path)
+        if self._linkable:
+            _seal(source, target.stamp)
+        os.makedirs(os.path.dirname(target.path), 0o700, exist_ok=True)  # the cache may be emptied at any time
+        try:
+            if self._linkable:
+                os.link(f"/proc/self/fd/{source}", temporary, src_dir_fd=source)
+            else:
+                self._copy_to(temporary, target.stamp)
+            os.replace(temporary, target.path)
+        finally:
+            _remove(temporary)
+
+    def _copy_to(self, path: str, stamp: int) -> None:
+        with open(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600), "wb") as copy:
+            copy.write(self.view())
+            copy.flush()
+            _seal(copy.fileno(), stamp)
 
     def __enter__(self) -> Self:
         return self

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import plpy
@@ -11,10 +11,9 @@ import plpy
 from pgvec_py.core import vectors
 from pgvec_py.core.methods import method_named
 from pgvec_py.core.options import EF_CONSTRUCTION, Spec, graph_candidates
-from pgvec_py.runtime.files import CacheFile
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.workers import Workers, signals_blocked
-from pgvec_py.server import backend, chunks, spi, store
+from pgvec_py.server import backend, chunks, new_files, spi, store
 from pgvec_py.server.catalog import Entry
 from pgvec_py.server.progress import Progress
 
@@ -39,36 +38,37 @@ def samples(entry: Entry) -> bytes | None:
     return spi.value(spi.read("SELECT samples FROM pgvec._indexes WHERE id = $1", "int8", entry.root))
 
 
+@contextmanager
+def builder(entry: Entry, *, strict: bool = False, beside: int = 0) -> Iterator[Builder]:
+    """Yields a `Builder`, and stores the last of its rows at the end of the block.
+
+    With `strict` a faulty vector is an error, and without it is left out. Only the owner may see such errors.
+    `beside` is the number of rows, where they join other segments. So few that a scan is as quick get no structure.
+    """
+    spec = entry.spec
+    if beside and not spec.of_text and is_small(beside, spec.dims):
+        spec = spec.but(method="auto")
+    # A draft reports progress until it is closed, so the progress file must outlast it.
+    with closing(Progress(entry)) as progress, ExitStack() as open_draft:
+        made = Builder(entry, spec, strict, progress, open_draft)
+        yield made
+        made.finish_part()
+
+
 class Builder:
-    """Takes rows, and stores a segment whenever it has a part's worth, and at the end of its `with` block."""
+    """Takes rows, and stores a segment whenever it has a part's worth."""
 
-    def __init__(self, entry: Entry, *, strict: bool = False, beside: int = 0) -> None:
-        """With `strict` a faulty vector is an error, and without it is left out. Only the owner may see such errors.
-
-        `beside` is the number of rows, where they join other segments. So few that a scan is as quick get no structure.
-        """
-        self.entry, self.spec, self.strict, self.parts = entry, entry.spec, strict, 0
-        if beside and not self.spec.of_text and is_small(beside, self.spec.dims):
-            self.spec = self.spec.but(method="auto")
-        self._progress, self._workers, self._limit = Progress(entry), Workers(self._tick), part_rows(self.spec)
+    def __init__(self, entry: Entry, spec: Spec, strict: bool, progress: Progress, open_draft: ExitStack) -> None:
+        self.entry = entry
+        self.spec = spec
+        self.strict = strict
+        self.parts = 0
+        self._progress = progress
+        self._open_draft = open_draft
+        self._workers = Workers(self._tick)
+        self._limit = part_rows(spec)
         self._draft: Draft | None = None
         self._stored = 0
-        self._files: list[str] = []
-
-    def __enter__(self) -> Builder:
-        return self
-
-    def __exit__(self, kind: object, *exception: object) -> None:
-        try:
-            if kind is None:
-                self._finish()
-                self._files.clear()
-        finally:
-            for path in self._files:  # of a build that failed
-                Path(path).unlink(missing_ok=True)
-            self._progress.end()
-            if self._draft:
-                self._draft.close()
 
     def _tick(self, workers: Workers) -> bool:
         self._progress.show(workers)
@@ -80,12 +80,12 @@ class Builder:
 
     def _current(self) -> Draft:
         if self._draft is not None and self._draft.rows >= self._limit:
-            self._finish()
+            self.finish_part()
         if self._draft is None:
-            self._draft, self._stored = (
-                new_draft(self.spec, self.entry.table.text_keys, self.entry.folder, self._workers),
-                0,
-            )
+            draft = new_draft(self.spec, self.entry.table.text_keys, self.entry.folder, self._workers)
+            self._draft = self._open_draft.enter_context(draft)
+            self._stored = 0
+            new_files.register(self.entry.folder, draft.out.header["id"])
             self._workers.begin("reading rows", 0)
         return self._draft
 
@@ -100,7 +100,8 @@ class Builder:
     def add_selection(self, selection: Selection) -> None:
         self._current().add_selection(selection)
 
-    def _finish(self) -> None:
+    def finish_part(self) -> None:
+        """Builds and stores a segment of the rows taken since the last one."""
         draft = self._draft
         if draft is None:
             return
@@ -108,23 +109,22 @@ class Builder:
             if given := samples(self.entry):
                 draft.samples = np.frombuffer(given, np.float32).reshape(-1, self.spec.dims)
             header = draft.finish(backend.maintenance_memory())
-            self._files.append(CacheFile(self.entry.folder, header).path)
             self._workers.begin("storing", header["size"])
             while self._stored < header["size"]:
                 self._workers.done = self._stored = chunks.write(header["id"], draft.out.read, self._stored)
                 self._progress.show(self._workers)
             store.save(self.entry, header, draft.rows)
             self.parts += 1
-        draft.close()
+        self._open_draft.close()
         self._draft = None
 
 
 def build_all(entry: Entry, *, strict: bool) -> None:
     """Builds segments of the whole table."""
-    with Builder(entry, strict=strict) as builder:
-        builder.add_rows(entry.table.scan(4 * entry.spec.width))
-    if strict and builder.parts > 1:
+    with builder(entry, strict=strict) as built:
+        built.add_rows(entry.table.scan(4 * entry.spec.width))
+    if strict and built.parts > 1:
         plpy.notice(
-            f"pgvec: {entry.table.name} was indexed in {builder.parts} parts, to stay within maintenance_work_mem",
+            f"pgvec: {entry.table.name} was indexed in {built.parts} parts, to stay within maintenance_work_mem",
             hint="Searches are faster with one part. Raise maintenance_work_mem and run pgvec.optimize.",
         )

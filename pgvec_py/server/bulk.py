@@ -77,7 +77,7 @@ def numbered_hits(
     def own_hits() -> Iterator[tuple[Any, Any, Any]]:
         if not numbers or not index.spec.dims or index.shards and not (index.selections or index.unindexed):
             return
-        block = condition.matches(condition.bind(params)) if condition else None
+        block = condition.bind(params).matches() if condition else None
         picks = memoryview(array("i", range(len(numbers))))
         sources = memoryview(array("q", numbers))
         for start, found in Batch(request).search(block, queries, picks):
@@ -118,8 +118,7 @@ def neighbors(
     batch = Batch(Request(index, k, max_distance, recall, options))
     groups: Any = [(None, None)]
     if same or condition_for(index, filter, source_filter):
-        condition = prepared(index, filter, source_filter)
-        groups = condition.groups(condition.bind(params), same or ())
+        groups = prepared(index, filter, source_filter).bind(params).groups(same or ())
     for targets, sources in groups:
         for selection in chain.from_iterable(batch.layers(sources)):
             for own_keys, nodes in selection.blocks(8192):

@@ -7,8 +7,9 @@ import plpy
 from pgvec_py.core import jsontext
 from pgvec_py.core.errors import NO_PRIVILEGE, NO_SUCH_OBJECT, NULL_NOT_ALLOWED, PgvecError
 from pgvec_py.core.options import Spec
-from pgvec_py.server import spi, sqlstate
+from pgvec_py.server import spi
 from pgvec_py.server.backend import DATABASE, user
+from pgvec_py.server.failures import sqlstate
 from pgvec_py.server.kinds import kind_of
 from pgvec_py.server.table import Table
 
@@ -16,8 +17,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# In the data folder, where backends run. Base backups skip a folder with this prefix, and a restart keeps it.
-CACHE = "pgsql_tmp_pgvec"
+# Base backups skip a folder with this prefix. So does pg_rewind, but only below the top of the data folder.
+UNCOPIED = "pgsql_tmp_"
+CACHE = f"{UNCOPIED}pgvec"  # in the data folder, where backends run; a restart keeps it
 MAX_REMEMBERED = 256
 
 # `shape` changes whenever the SQL in a Table could.
@@ -25,7 +27,7 @@ _ENTRY = """
     SELECT i.id, i.root, i.rel::oid::int8, i.name, i.definition, i.columns, i.state, i.version::text, i.unread,
         i.since::text::int8, i.writer::text::int8, date_part('epoch', i.written) AS written,
         CASE WHEN i.root = i.id THEN i.dims ELSE (SELECT r.dims FROM pgvec._indexes r WHERE r.id = i.root) END AS dims,
-        c.relnamespace::regnamespace::text AS schema, c.relname, c.relkind,
+        (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace) AS schema, c.relname, c.relkind,
         concat(i.rel, c.xmin, ARRAY(SELECT (attname, atttypid::regtype) FROM pg_attribute WHERE attrelid = c.oid
             AND attnum = ANY (i.columns))) AS shape,
         c.relfilenode::int8 AS file
@@ -59,7 +61,7 @@ class Entry:
     writer: int
     written: float
     unread: str
-    schema: str  # quoted
+    schema: str
     relname: str
     relkind: str
     shape: str
@@ -77,13 +79,17 @@ class Entry:
         return table
 
     @property
+    def qualified_name(self) -> str:
+        return spi.quote_qualified(self.schema, self.name)
+
+    @property
     def spec(self) -> Spec:
         given = jsontext.loads(self.definition)
         return Spec(given["method"], given["metric"], self.dims, given["recall"], given["options"])
 
     @property
     def folder(self) -> str:
-        return f"{CACHE}/{DATABASE}/{self.id}"
+        return cache_folder(self.id)
 
     @property
     def keyless(self) -> bool:
@@ -105,12 +111,16 @@ def index_id(rel: int, tag: int) -> int:
     return int(rel) << 31 | tag
 
 
+def cache_folder(index_id: int) -> str:
+    return f"{CACHE}/{DATABASE}/{UNCOPIED}{index_id}"
+
+
 def entries(condition: str, types: str = "", *args: Any) -> list[Entry]:
     return [Entry(row) for row in spi.read(_ENTRY + condition, types, *args)]
 
 
 def split_name(name: str) -> tuple[str | None, str]:
-    """The quoted schema, if any, and the bare name."""
+    """The schema, if any, and the bare name."""
     if name.isascii() and name.isidentifier():
         return None, name.lower()
     try:
@@ -119,11 +129,11 @@ def split_name(name: str) -> tuple[str | None, str]:
         if not sqlstate(failure).startswith("22"):
             raise
         parts = []
-    return (spi.quote(parts[0]), parts[1]) if len(parts) == 2 else (None, parts[0] if len(parts) == 1 else name)
+    return (parts[0], parts[1]) if len(parts) == 2 else (None, parts[0] if len(parts) == 1 else name)
 
 
 def search_path() -> list[str]:
-    return [spi.quote(schema) for schema in spi.value(spi.run("SELECT pg_catalog.current_schemas(false)"))]
+    return spi.value(spi.run("SELECT pg_catalog.current_schemas(false)"))
 
 
 def look_up(name: str | None) -> Entry | None:
@@ -153,8 +163,8 @@ def find(name: str | None) -> Entry:
 
 
 def lock_name(schema: str, name: str) -> None:
-    """Waits for any other transaction that is giving an index this name. `schema` is quoted."""
-    spi.read("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", "text", f"{schema}.{spi.quote(name)}")
+    """Waits for any other transaction that is giving an index this name."""
+    spi.read("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", "text", repr((schema, name)))
 
 
 def owns(owner: int, role: int | None = None) -> bool:

@@ -17,8 +17,7 @@ START = "0/0"
 LAST_XID = 2**63 - 1
 EVERYTHING = f'[[0, "{START}", {LAST_XID}]]'
 
-SNAPSHOT = """pg_current_snapshot()::text AS snapshot, coalesce(pg_current_xact_id_if_assigned()::text::int8, 0) AS me,
-    pg_is_in_recovery() AS standby"""
+SNAPSHOT = "pg_current_snapshot()::text AS snapshot, coalesce(pg_current_xact_id_if_assigned()::text::int8, 0) AS me"
 _STRETCH = """SELECT ctid, xid, seq, key FROM pgvec._changes c
     WHERE index_id = $1 AND (c.xid, c.seq) >= ({}, {}) AND c.xid <= {} OFFSET 0"""
 FEW_STRETCHES = 4  # that are quicker spelled out than passed as arrays
@@ -31,8 +30,10 @@ class Snapshot:
         xmin, xmax, running = row["snapshot"].split(":")
         self.xmax, self.me = int(xmax), row["me"]
         self.running = {int(xid) for xid in running.split(",")} if running else set()
-        # A standby lists no running transactions, so any since xmin may yet commit.
-        self.open_from = int(xmin) if row["standby"] else self.xmax
+        # A snapshot taken in recovery lists no running transactions, even after a promotion, so any since xmin may yet
+        # commit. It is known by its xmin, which in any other snapshot is listed, or is this transaction, or is xmax.
+        listed = self.running or int(xmin) == self.me
+        self.open_from = self.xmax if listed else int(xmin)
 
     def unread(self, own_seq: str) -> list[list[Any]]:
         """The position after reading all that this snapshot sees, with this transaction's own rows up to `own_seq`."""

@@ -27,7 +27,7 @@ def forget(index_id: int) -> None:
     unread = spi.value(spi.write("DELETE FROM pgvec._indexes WHERE id = $1 RETURNING unread", "int8", index_id))
     store.delete(store.segment_ids(index_id))
     changelog.clear(index_id, unread or changelog.EVERYTHING)
-    shutil.rmtree(Path(catalog.CACHE, str(backend.DATABASE), str(index_id)), ignore_errors=True)
+    shutil.rmtree(catalog.cache_folder(index_id), ignore_errors=True)
 
 
 def sweep() -> None:
@@ -54,14 +54,17 @@ def _sweep_files() -> bool:
         return False
     # Listed first, so that a folder made meanwhile is not judged by an earlier look at the catalogs.
     databases = list(Path(catalog.CACHE).glob("[0-9]*"))
-    indexes = list(Path(catalog.CACHE, str(backend.DATABASE)).glob("[0-9]*"))
+    indexes = list(Path(catalog.CACHE, str(backend.DATABASE)).glob("*[0-9]"))
     known = {str(row["oid"]) for row in spi.read("SELECT oid FROM pg_database")}
     gone = [folder for folder in databases if folder.name not in known]
-    known = {str(row["id"]) for row in spi.read("SELECT id FROM pgvec._indexes")}
+    in_use = {Path(catalog.cache_folder(row["id"])) for row in spi.read("SELECT id FROM pgvec._indexes")}
     sql = """SELECT FROM pg_locks WHERE relation = ($1 >> 31)::oid AND pid <> pg_backend_pid()
         AND mode IN ('ShareRowExclusiveLock', 'AccessExclusiveLock')
         UNION ALL SELECT FROM pgvec._indexes WHERE id = $1"""
-    gone += [folder for folder in indexes if folder.name not in known and not len(spi.read(sql, "int8", folder.name))]
+    for folder in set(indexes) - in_use:
+        index_id = folder.name.partition(catalog.UNCOPIED)[2]
+        if not index_id or not len(spi.read(sql, "int8", index_id)):
+            gone.append(folder)
     for folder in gone:
         shutil.rmtree(folder, ignore_errors=True)
     progress.report()

@@ -1,93 +1,150 @@
-"""A filter, and row-level security with it: SQL on the user's table, run with the caller's rights."""
+"""A filter, and row-level security with it: SQL on the user's table, run with the caller's rights.
+
+A filter must mean what it would in a SELECT written now, though its plans are kept. Parsing it reads the session's
+settings, the catalogs and perhaps the clock, so a `Condition` is kept only while all of those stay as they were.
+"""
 
 from __future__ import annotations
-
-import os
 
 import plpy
 
 from pgvec_py.core.errors import BAD_PARAMETER, OVER_LIMIT, SYNTAX_ERROR, PgvecError
-from pgvec_py.server import spi, sqlstate
+from pgvec_py.server import backend, spi
 from pgvec_py.server.catalog import remember
+from pgvec_py.server.failures import sqlstate
+from pgvec_py.server.parameters import ParameterType, infer_types
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Iterable, Iterator, Sequence
     from typing import Any
 
+    from pgvec_py.core.lexer import Expression
     from pgvec_py.server.index import Index
     from pgvec_py.server.table import Table
 
+    Params = Sequence[str | None] | None
+
 MAX_FILTER_LENGTH = 10_000_000
-# PL/Python hands a str to these types' input functions. It would take any str as true, and iterate one as an array.
-TAKE_TEXT = {
-    "smallint",
-    "integer",
-    "bigint",
-    "real",
-    "double precision",
-    "numeric",
-    "text",
-    "character varying",
-    "uuid",
-}
-STEADY_TYPES = TAKE_TEXT | {"boolean", "jsonb", "character"}  # no setting and no clock changes how these compare
-STEADY_WORDS = "and or not in is null between any all array true false like ilike distinct from as cast"
-STEADY_CASTS = "smallint int integer bigint real double precision float numeric text varchar uuid boolean jsonb"
-_TOKEN = r"""\s+|'[^'\\]*'|\$\d+|\d[\d.]*|(?!--|/\*)[-+*/%<>=!@?&|#~.,:()\[\]]|("[^"]+"|[^\W\d]\w*)(\s*\()?|(.)"""
+# Text whose value as a date or time may depend on when it is read: a word such as today; a time of day, whose offset
+# from UTC is today's; and a constant whose escapes or line breaks could hide either.
+_CLOCK = r"""(?is)(?<![a-z])(now|today|tomorrow|yesterday)(?![a-z])|(^|['$"{,])\s*\d+:\d|\\[0-9xu+]|'\s*(--|\n|\r)"""
+
+# PostgreSQL's planner drops a scan whose conditions contradict each other, but only if they are immutable.
+_PROBE = """SELECT (SELECT pg_catalog.count(*) FROM pg_catalog.generate_series(1, 2) "pgvec probe"
+    WHERE coalesce({filter}, false) AND NOT coalesce({filter}, false)) FROM ONLY {table}"""
 
 
 class Condition:
     """Some filters that share parameters. The first decides which rows may be results."""
 
-    def __init__(self, table: Table, filters: Sequence[str | None]) -> None:
-        for text in filters:
-            _check_syntax(text)
-        self.table, self.filters = table, ["true" if text is None else f"({text}\n)" for text in filters]
-        statement = f"SELECT FROM {table.name} WHERE {' AND '.join(self.filters)}"
-        self.types: list[str] = []
-        if "$" in statement:  # a cancel could leave the name taken, so it is never used twice
-            name = f"pgvec_{os.urandom(8).hex()}"
-            self.types = spi.value(spi.run("SELECT pgvec._parameter_types($1, $2)", "text text", statement, name))
-        keys, match = f"${len(self.types) + 1}", table.has_key(table.name, '"pgvec candidate"."pgvec key"')
-        self._passing = plpy.prepare(
-            f"""SELECT ARRAY(
-                SELECT "pgvec place" FROM pg_catalog.unnest({keys})
-                    WITH ORDINALITY "pgvec candidate" ("pgvec key", "pgvec place")
-                WHERE EXISTS (SELECT FROM {table.name} WHERE {match} AND {self.filters[0]} OFFSET 0)
-                LIMIT ${len(self.types) + 2})""",
-            [*self.types, f"pg_catalog.{table.key_array}", "pg_catalog.int8"],
-        )
-        self._matches = plpy.prepare(
-            f"SELECT {table.key_block(table.name)} FROM {table.name} WHERE {self.filters[0]}", self.types
-        )
-        self._conversions = {
-            place: spi.prepare(f"SELECT $1::{kind}", "text")
-            for place, kind in enumerate(self.types)
-            if kind.endswith("]") or kind not in TAKE_TEXT and _is_converted(kind)
-        }
-        self.steady = _is_steady(table, filters[0] or "", self.types)
+    def __init__(self, table: Table, expressions: Sequence[Expression]) -> None:
+        self.table = table
+        self.expressions = expressions
         self.habits: dict[Any, Any] = {}  # see `filtering`
+        self._reads_clock = _may_read_clock(text for expression in expressions for text in expression.strings)
+        self._parsed_in = self._epoch()
+        self._count = max(expression.parameter_count for expression in expressions)
+        self._types: Sequence[ParameterType] | None = None
+        self._immutable: bool | None = None
+        self._plans: dict[str, Any] = {}
 
-    def bind(self, params: list[Any] | None) -> list[Any]:
-        values = list(params or ())
-        if len(values) != len(self.types) or any(type(value) is list for value in values):
+    def _epoch(self) -> tuple[int, int]:
+        return backend.catalog_version(), backend.transaction_start() if self._reads_clock else 0
+
+    def is_current(self, table: Table) -> bool:
+        """Whether parsing the filters again, under the same settings, would give the same statements."""
+        return self.table is table and self._parsed_in == self._epoch()
+
+    def _parameter_types(self) -> Sequence[ParameterType]:
+        if self._types is None:
+            where = " AND ".join(expression.text for expression in self.expressions)
+            self._types = infer_types(f"SELECT FROM {self.table.name} WHERE {where}", self._count)
+        return self._types
+
+    def _checked(self, params: Params) -> Sequence[str | None]:
+        texts = params or ()
+        if len(texts) != self._count or any(type(text) is list for text in texts):
             raise PgvecError(
-                BAD_PARAMETER, f"params has {len(values)} values; the filter expects a 1-D array of {len(self.types)}"
+                BAD_PARAMETER, f"params has {len(texts)} values; the filter expects a 1-D array of {self._count}"
             )
-        for place, plan in self._conversions.items():
-            values[place] = spi.value(plan.execute([values[place]]))
-        return values
+        return texts
 
-    def passing(self, values: list[Any], keys: list[Any], limit: int) -> list[int]:
+    def with_constants(self, params: Params) -> list[str]:
+        """The filters with the values of their parameters written in."""
+        texts = self._checked(params)
+        constants = [kind.constant(text) for kind, text in zip(self._parameter_types(), texts, strict=True)]
+        return [expression.filled(lambda number: constants[number - 1]) for expression in self.expressions]
+
+    def bind(self, params: Params) -> BoundCondition:
+        """Gives the parameters their values. Those that cannot be bound are written in, and planned for each search."""
+        texts = self._checked(params)
+        typed = list(zip(self._parameter_types(), texts, strict=True))
+        if not all(kind.can_bind(text) for kind, text in typed):
+            return BoundCondition(self.table, self.with_constants(params), [], [], {})
+        filters = [expression.text for expression in self.expressions]
+        values = [kind.argument(text) for kind, text in typed]
+        return BoundCondition(self.table, filters, [kind.name for kind, _ in typed], values, self._plans)
+
+    def is_immutable(self, params: Params) -> bool:
+        """Whether the first filter, with these values, passes the same rows while the snapshot and settings last."""
+        if self._reads_clock or _may_read_clock(self._checked(params)):
+            return False
+        if self._immutable is None:
+            types = self._parameter_types()
+            self._immutable = all(kind.is_known for kind in types) and self._planner_finds_immutable(types)
+        return self._immutable
+
+    def _planner_finds_immutable(self, types: Sequence[ParameterType]) -> bool:
+        def any_value(number: int) -> str:
+            """Stands for a parameter, and is no constant that could simplify part of the filter away."""
+            return f'CASE WHEN "pgvec probe" IS NULL THEN {types[number - 1].constant(None)} END'
+
+        probe = _PROBE.format(filter=self.expressions[0].filled(any_value), table=self.table.name)
+        plan = spi.value(spi.run("SELECT pgvec._plan($1)", "text", probe))
+        return '"Node Type": "Aggregate"' in plan and '"Alias": "pgvec probe"' not in plan
+
+
+class BoundCondition:
+    """A condition with the values of its parameters, and the queries that a search runs on it."""
+
+    def __init__(
+        self, table: Table, filters: list[str], types: list[str], values: list[object], plans: dict[str, Any]
+    ) -> None:
+        self.table = table
+        self.filters = filters
+        self._types = types
+        self._values = values
+        self._plans = plans
+
+    def rows(self, sql: str) -> Any:
+        """A cursor over a query that holds the filters."""
+        return plpy.prepare(sql, self._types).cursor(self._values)
+
+    def passing(self, keys: list[Any], limit: int) -> list[int]:
         """The places, from 1, of the first `limit` keys whose rows pass."""
-        return spi.value(self._passing.execute([*values, keys, limit]))
+        if "passing" not in self._plans:
+            table, taken = self.table, len(self._types)
+            match = table.has_key(table.name, '"pgvec candidate"."pgvec key"')
+            self._plans["passing"] = plpy.prepare(
+                f"""SELECT ARRAY(
+                    SELECT "pgvec place" FROM pg_catalog.unnest(${taken + 1})
+                        WITH ORDINALITY "pgvec candidate" ("pgvec key", "pgvec place")
+                    WHERE EXISTS (SELECT FROM {table.name} WHERE {match} AND {self.filters[0]} OFFSET 0)
+                    LIMIT ${taken + 2})""",
+                [*self._types, f"pg_catalog.{table.key_array}", "pg_catalog.int8"],
+            )
+        return spi.value(self._plans["passing"].execute([*self._values, keys, limit]))
 
-    def matches(self, values: list[Any]) -> bytes:
+    def matches(self) -> bytes:
         """The keys of all the rows that pass, as a block."""
-        return self.table.to_block(spi.value(self._matches.execute(values)))
+        table = self.table
+        if "matches" not in self._plans:
+            sql = f"SELECT {table.key_block(table.name)} FROM {table.name} WHERE {self.filters[0]}"
+            self._plans["matches"] = plpy.prepare(sql, self._types)
+        return table.to_block(spi.value(self._plans["matches"].execute(self._values)))
 
-    def groups(self, values: list[Any], same: Sequence[str]) -> Iterator[list[bytes]]:
+    def groups(self, same: Sequence[str]) -> Iterator[list[bytes]]:
         """For each set of rows that agree in the columns `same`, a block of keys for each filter."""
         table, names = self.table, [spi.quote(name) for name in same]
         blocks = ", ".join(f'{table.key_block(table.name, text)} AS "pgvec {i}"' for i, text in enumerate(self.filters))
@@ -96,7 +153,7 @@ class Condition:
             f"SELECT {blocks} FROM {table.name} WHERE ({' OR '.join(self.filters)}){present}"
             f" GROUP BY ({', '.join(names)})"
         )
-        for row in plpy.prepare(sql, self.types).cursor(values):
+        for row in self.rows(sql):
             yield [table.to_block(block) for block in row.values()]
 
 
@@ -108,58 +165,46 @@ def condition_for(index: Index, *filters: str | None) -> Condition | None:
 
 
 def prepared(index: Index, *filters: str | None) -> Condition:
-    known = index.kept.conditions.get(filters)
-    if known is None or known.table is not index.table:
-        known = remember(index.kept.conditions, filters, Condition(index.table, filters))
-    return known
+    key = filters, backend.settings()
+    known = index.kept.conditions.get(key)
+    if known is not None and known.is_current(index.table):
+        return known
+    condition = Condition(index.table, known.expressions if known else [_parse(text) for text in filters])
+    if known is not None:
+        condition.habits = known.habits
+    return remember(index.kept.conditions, key, condition)
 
 
-def _check_syntax(text: str | None) -> None:
-    """Text that parses inside both kinds of bracket closes neither, so it cannot reach out of its place in a query."""
+def scope_key(filter: str | None, params: Params) -> tuple[object, ...]:
+    """Equal for two searches of one open index only if an immutable filter passes the same rows in both."""
+    return filter, repr(params) if params else None, backend.settings() if filter else None
+
+
+def _may_read_clock(texts: Iterable[str | None]) -> bool:
+    import re  # not at the top, where every connection's first search would wait for it
+
+    return any(re.search(_CLOCK, text) for text in texts if text)
+
+
+def _parse(text: str | None) -> Expression:
+    from pgvec_py.core.lexer import Expression
+
     if text is None:
-        return
+        return Expression("true")
+    _check_syntax(text)
+    return Expression(f"({text}\n)", backend.standard_strings())
+
+
+def _check_syntax(text: str) -> None:
+    """Text that parses inside both kinds of bracket closes neither, so it cannot reach out of its place in a query."""
     if len(text) > MAX_FILTER_LENGTH:
         raise PgvecError(OVER_LIMIT, f"filter has {len(text)} characters; the limit is {MAX_FILTER_LENGTH}")
-    for opening, closing in ("[]", "()"):
+    for opening, closing in (("ARRAY[", "]"), ("(", ")")):
         try:
             # The whole text is parsed before any of it is analysed, and analysis stops at the missing table.
-            plpy.prepare(
-                f'SELECT FROM pgvec."no table" WHERE {"ARRAY" * (opening == "[")}{opening}true AND {text}\n{closing}'
-            )
+            plpy.prepare(f'SELECT FROM pgvec."no table" WHERE {opening}true AND {text}\n{closing}')
         except plpy.SPIError as failure:
             if sqlstate(failure) == SYNTAX_ERROR:
                 raise PgvecError(SYNTAX_ERROR, f"filter {text!r:.200} is not one SQL condition: {failure}") from None
             if sqlstate(failure) != "42P01":
                 raise
-
-
-def _is_converted(kind: str) -> bool:
-    sql = (
-        "SELECT typtype OPERATOR(pg_catalog.=) 'd' OR oid OPERATOR(pg_catalog.=) ANY ('{16,17}')"
-        " FROM pg_catalog.pg_type WHERE oid OPERATOR(pg_catalog.=) $1"
-    )
-    return bool(spi.value(spi.run(sql, "regtype", kind)))  # a domain, boolean or bytea
-
-
-def _is_steady(table: Table, text: str, types: list[str]) -> bool:
-    """Whether a filter has only operators, values and plain columns, and so the same rows throughout a snapshot."""
-    import re  # not at the top, where every connection's first search would wait for it
-
-    sql = "SELECT attname, atttypid::regtype::text AS type FROM pg_attribute WHERE attrelid = $1 AND attnum > 0"
-    columns = {row["attname"]: row["type"].removesuffix("[]") for row in spi.read(sql, "oid", table.oid)}
-    own_names = set(re.findall(r'"([^"]+)"', table.name)) | set(re.findall(r"\w+", table.name))
-    for word, call, strange in re.findall(_TOKEN, text):
-        name = word[1:-1] if word.startswith('"') else word.lower()
-        if strange or word and word.lower() not in STEADY_WORDS.split():
-            known = (
-                columns[name] in STEADY_TYPES if name in columns else name in own_names or name in STEADY_CASTS.split()
-            )
-            if (
-                strange
-                or call
-                or not known
-                or word.lower() in ("select", "table", "user")
-                or word.lower().startswith("current_")
-            ):
-                return False
-    return all(kind.removesuffix("[]") in STEADY_TYPES for kind in types)

@@ -19,12 +19,24 @@ from pgvec_py.core.errors import (
 )
 from pgvec_py.core.names import check_name, default_index_names, usual_index_name
 from pgvec_py.core.options import Spec
-from pgvec_py.server import backend, by_column, catalog, cleaning, reconcile, spi, triggers
+from pgvec_py.server import (
+    backend,
+    by_column,
+    catalog,
+    cleaning,
+    key_rules,
+    new_files,
+    old_snapshots,
+    reconcile,
+    spi,
+    triggers,
+)
 from pgvec_py.server.catalog import Entry
 from pgvec_py.server.kinds import kind_of
 from pgvec_py.server.table import Table
 
 
+@new_files.discarded_on_failure()
 def create_index(
     table_name: str | None,
     column: str | None,
@@ -50,9 +62,10 @@ def create_index(
     if name is None:
         name = _default_name(schema, bare_name, column, siblings)
     check_name(name)
-    qualified = f"{schema}.{spi.quote(name)}"
+    qualified = spi.quote_qualified(schema, name)
     existing = _claim(schema, name)
     if existing is None:
+        key_rules.check(table)
         settled = table.kind.settle(table, spec) | ({"keyless": True} if keyless else {})
         triggers_of = {"name": name, "tag": secrets.randbelow(2**31 - 1) + 1, **vars(spec), **settled}
         with reconcile.own_ddl():
@@ -68,6 +81,7 @@ def create_index(
         raise PgvecError(
             DUPLICATE_OBJECT, f"index {qualified} already exists", "Pass another name, or if_not_exists => true."
         )
+    old_snapshots.require_current([rel])
     found = catalog.look_up(spi.quote(name))
     return spi.quote(name) if found and found.schema == schema else qualified
 
@@ -79,7 +93,7 @@ def _is_among(entry: Entry, others: list[Entry]) -> bool:
 def _claim(schema: str, name: str) -> Entry | None:
     """Keeps other transactions from giving this name to an index, and returns the index that has it already."""
     catalog.lock_name(schema, name)
-    return catalog.look_up(f"{schema}.{spi.quote(name)}")
+    return catalog.look_up(spi.quote_qualified(schema, name))
 
 
 def _default_name(schema: str, table: str, column: str, siblings: list[Entry]) -> str:
@@ -107,9 +121,10 @@ def _family(rel: int) -> list[int]:
 
 
 def _open(rel: int, column: str, spec: Spec) -> tuple[Table, str, str, bool]:
-    """Checks and locks a table. Also returns its bare name, its quoted schema, and whether it is keyless."""
+    """Checks and locks a table. Also returns its bare name, its schema, and whether it is keyless."""
     sql = """
-        SELECT c.oid::regclass::text AS name, c.relname, c.relnamespace::regnamespace::text AS schema, c.relowner::int8,
+        SELECT c.oid::regclass::text AS name, c.relname, c.relowner::int8,
+            (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace) AS schema,
             (SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND attname::text = $2 AND attnum > 0) AS column,
             (i.indkey::int2[])[:i.indnkeyatts - 1] AS key, i.indimmediate, c.relkind
         FROM pg_class c LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisprimary WHERE c.oid = $1
@@ -159,9 +174,12 @@ def _key_of_partitions(rel: int, column: str, spec: Spec) -> list[int]:
 
 
 def drop_index(name: str | None, if_exists: bool | None) -> None:
-    if if_exists and catalog.look_up(name) is None:
+    try:
+        entry = catalog.find(name)
+    except PgvecError as failure:
+        if not if_exists or failure.sqlstate != NO_SUCH_OBJECT:
+            raise
         return plpy.notice(f"pgvec: index {name} does not exist, skipping")
-    entry = catalog.find(name)
     catalog.require_owner(entry.table.owner, entry.table.name)
     family, tag = _family(entry.rel), json.loads(entry.definition)["tag"]
     with reconcile.own_ddl():
@@ -170,4 +188,5 @@ def drop_index(name: str | None, if_exists: bool | None) -> None:
                 if trigger.tag == tag and not trigger.cloned:
                     trigger.drop()
     reconcile.reconcile(family, dropping=True)
+    old_snapshots.require_current(family)
     cleaning.sweep()

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pgvec_py.runtime.segment import Selection
-    from pgvec_py.server.condition import Condition
+    from pgvec_py.server.condition import BoundCondition, Condition
     from pgvec_py.server.index import Index
 
     Hits = tuple[list[Any], list[float]]  # keys and distances, best first
@@ -62,18 +62,21 @@ def nearest(index: Index, condition: Condition | None, params: list[Any] | None,
     """The hits, and how the filter was applied. `run` finds the best rows of some selections."""
     if condition is None and not index.unindexed:
         return run(index.selections, k), "none"
-    values = condition.bind(params) if condition else []
     if condition is None or index.unindexed:
-        block = condition.matches(values) if condition else None
+        block = condition.bind(params).matches() if condition else None
         hits: Hits = [], []
         for layer in index.layers():
             hits = merge(hits, run(layer if block is None else restrict(layer, block, index.table.text_keys), k), k)
         return hits, "matches" if condition else "none"
 
-    identity = condition, tuple(params or ())
-    steady = condition.steady and not index.guarded
-    if steady and identity in index.matches:
+    identity = condition, repr(params or ())
+    if identity in index.matches:
         return run(index.matches[identity], k), "kept matches"
+    bound = condition.bind(params)
+
+    def can_keep() -> bool:
+        return not index.guarded and condition.is_immutable(params)
+
     habit = condition.habits.get((identity[1], k))
     if habit is None:  # other values of the parameters are the best guess
         habit, last = remember(condition.habits, (identity[1], k), Habit()), condition.habits.get(None) or Habit()
@@ -87,9 +90,10 @@ def nearest(index: Index, condition: Condition | None, params: list[Any] | None,
     by_matches = listing < checking
     if habit.spent > RETRY_AFTER * max(listing, checking):
         by_matches, habit.spent = not by_matches, 0.0
+    by_matches = by_matches or in_snapshot > listing and can_keep()  # kept ones would have paid for themselves by now
     start = perf_counter()
-    if not by_matches and not (steady and in_snapshot > listing):  # kept matches would have paid for themselves by now
-        found = _by_candidates(index, condition, values, k, run, habit, rows)
+    if not by_matches:
+        found = _by_candidates(index, bound, k, run, habit, rows)
         taken = perf_counter() - start
         habit.spent, habit.spent_in = habit.spent + taken, (index.matches, in_snapshot + taken)
         if found is not None:
@@ -98,7 +102,7 @@ def nearest(index: Index, condition: Condition | None, params: list[Any] | None,
             return found, "candidates"
 
     start = perf_counter()
-    selections = restrict(index.selections, condition.matches(values), index.table.text_keys)
+    selections = restrict(index.selections, bound.matches(), index.table.text_keys)
     hits = run(selections, k)
     taken = perf_counter() - start
     habit.matches, habit.spent = _blend(habit.matches, taken), habit.spent + taken
@@ -106,7 +110,7 @@ def nearest(index: Index, condition: Condition | None, params: list[Any] | None,
     habit.per_match = habit.matches / (count + FIXED_MATCHES)
     if not habit.candidates:
         habit.share = (count + 1) / (rows + 1)
-    if steady:
+    if can_keep():
         if len(index.matches) * rows > MAX_MASK_BITS:
             index.matches.clear()
         remember(index.matches, identity, selections)
@@ -118,16 +122,14 @@ def _blend(old: float, new: float) -> float:
     return new if not old or new < old / 2 else 0.8 * old + 0.2 * new
 
 
-def _by_candidates(
-    index: Index, condition: Condition, values: list[Any], k: int, run: Run, habit: Habit, rows: int
-) -> Hits | None:
+def _by_candidates(index: Index, bound: BoundCondition, k: int, run: Run, habit: Habit, rows: int) -> Hits | None:
     """None once listing the matches looks quicker."""
     enough = k + 1.3 * k**0.5  # passes to expect, so that most searches need one round
     count = int(enough / habit.share) + 1
     while True:
         start = perf_counter()
         keys, distances = run(index.selections, count)
-        places = condition.passing(values, keys, k)
+        places = bound.passing(keys, k)
         if len(places) == k or len(keys) < count:
             if places:
                 habit.share = 1 / (0.8 / habit.share + 0.2 * places[-1] / len(places))

@@ -21,7 +21,8 @@ from pgvec_py.core.vectorizing import SKETCH_OPTIONS, TABLE_SUFFIX, WEIGHT_OPTIO
 from pgvec_py.runtime.projection import drops_everything
 from pgvec_py.runtime.records import Records
 from pgvec_py.runtime.sketch import Sketch
-from pgvec_py.server import backend, spi, sqlstate, vectorizers
+from pgvec_py.server import backend, spi, vectorizers
+from pgvec_py.server.failures import sqlstate
 from pgvec_py.server.table import Table, batch_rows
 from pgvec_py.server.texts import TEXT_TYPES, configuration, words_of
 from pgvec_py.server.vectorizers import Vectorizer

@@ -7,7 +7,8 @@ from time import monotonic
 import plpy
 
 from pgvec_py.runtime.search import Plan, Searcher
-from pgvec_py.server import backend, catalog, changelog, spi, sqlstate
+from pgvec_py.server import backend, catalog, changelog, spi
+from pgvec_py.server.failures import sqlstate
 from pgvec_py.server.table import Table
 from pgvec_py.server.view import View, stream
 
@@ -74,6 +75,8 @@ class Index:
                 self._watched += view.watched
             else:
                 self.unindexed.append(leaf.table if leaf else self._attached_since(rel))
+        if not self.spec.dims:  # rows that no trigger saw have not fixed the length
+            self.spec.dims = next(filter(None, (table.kind.first_length(table) for table in self.unindexed)), 0)
         self.selections = [selection for selections in self.by_table.values() for selection in selections]
         if kept.searcher is None or len(kept.searcher.vector) != self.spec.dims:
             kept.searcher = self.table.kind.searcher(self.spec, self.table.text_keys)
@@ -143,8 +146,7 @@ def open_root(name: str) -> Index:
         if before == moment and (moment[2] or _still_admits(last, moment)):
             return last
         # The first snapshot after a change to the catalogs may be from before it. The next one cannot be.
-        (_, xmax, *running), (_, last_xmax, *last_running) = moment[0], before[0]
-        settled = (xmax, last_running) > (last_xmax, running)  # and so it is not the older one of a cursor
+        settled = backend.is_later(moment[0], before[0])  # and so it is not the older one of a cursor
         if settled and was_settled and _still_admits(last, moment):
             index = last.renewed()
     if index is None:

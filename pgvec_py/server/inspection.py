@@ -32,7 +32,7 @@ def _describe(entry: catalog.Entry) -> dict[str, Any]:
     return {
         **vars(spec),
         "name": entry.name,
-        "schema": spi.value(spi.read("SELECT (parse_ident($1))[1]", "text", entry.schema)),
+        "schema": entry.schema,
         "table_name": entry.rel,
         "column_name": entry.table.column["name"],
         "chosen_method": largest["method"] if headers or spec.method == "auto" else spec.method,
@@ -52,7 +52,7 @@ def _describe(entry: catalog.Entry) -> dict[str, Any]:
 def prewarm(name: str) -> int:
     entry, size = catalog.find_owned(name), 0
     with backend.as_owner(entry.table.owner):
-        index = open_index(f"{entry.schema}.{spi.quote(entry.name)}", (None, None))
+        index = open_index(entry.qualified_name, (None, None))
     for segment in (s.segment for s in index.selections if hasattr(s.segment, "file")):
         for start in range(0, len(segment.data), 16 << 20):
             segment.data[start : start + (16 << 20) : mmap.PAGESIZE].tobytes()

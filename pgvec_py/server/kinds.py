@@ -34,7 +34,7 @@ class Vectors:
         declared = max(0, column["modifier"])
         if declared and spec.dims and declared != spec.dims:
             raise PgvecError(BAD_PARAMETER, f"dims is {spec.dims}; column {column['name']} is declared with {declared}")
-        return {"dims": spec.dims or declared or self.first_length(table)}
+        return {"dims": spec.dims or declared}
 
     def first_length(self, table: Table) -> int:
         """Of the table's first vector; 0 if there is none."""

@@ -9,7 +9,8 @@ from contextlib import suppress
 import plpy
 
 from pgvec_py.core.errors import NOT_READY, PgvecError
-from pgvec_py.server import backend, spi, sqlstate
+from pgvec_py.server import backend, spi
+from pgvec_py.server.failures import sqlstate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from typing import Any
 from pgvec_py.runtime.workers import Workers
 from pgvec_py.server import catalog, spi
 
-FOLDER = f"{catalog.CACHE}/progress"
+FOLDER = f"{catalog.CACHE}/{catalog.UNCOPIED}progress"
 INTERVAL = 0.2
 
 
@@ -32,7 +32,7 @@ class Progress:
         # In place: making a new file would wait for the disk, which the build keeps busy.
         os.pwrite(self._file, json.dumps(row).encode().ljust(1024), 0)
 
-    def end(self) -> None:
+    def close(self) -> None:
         if self._file is not None:
             os.close(self._file)
             with suppress(FileNotFoundError):

@@ -8,7 +8,7 @@ from time import monotonic
 from pgvec_py.core.errors import NOT_SUPPORTED, PgvecError
 from pgvec_py.server import spi
 from pgvec_py.server.catalog import remember
-from pgvec_py.server.condition import condition_for
+from pgvec_py.server.condition import condition_for, scope_key
 from pgvec_py.server.index import IDLE_SECONDS, Index
 
 TYPE_CHECKING = False
@@ -35,11 +35,11 @@ def leaf_files(rel: int) -> dict[int, int | None]:
 def narrow(whole: Index, scope: Scope | None) -> Index:
     """`whole` has no partition open. It keeps what is found here, for as long as that holds."""
     filter, params = scope or (None, None)
-    key = filter, repr(params)
+    key = scope_key(filter, params)
     index = whole.narrowed.get(key)
     if index is None or not index.intact():
         condition = condition_for(whole, filter)
-        steady = condition is None or condition.steady and not whole.guarded
+        steady = condition is None or not whole.guarded and condition.is_immutable(params)
         files, queries = whole.planned.get(key) or (
             _planned(whole, condition, params) if condition else (leaf_files(whole.entry.rel), {})
         )
@@ -90,9 +90,8 @@ def _planned(
 
     There are no queries if some of the filter, or of row-level security, can only be checked on this server.
     """
-    condition.bind(params)
-    statement = f"SELECT FROM {whole.table.name} WHERE {condition.filters[0]}"
-    text = spi.value(spi.run("SELECT pgvec._plan($1, $2)", "text text[]", statement, params or []))
+    statement = f"SELECT FROM {whole.table.name} WHERE {condition.with_constants(params)[0]}"
+    text = spi.value(spi.run("SELECT pgvec._plan($1)", "text", statement))
     nodes = list(_nodes(json.loads(text)[0]["Plan"]))
     scans = {f"{spi.quote(n['Schema'])}.{spi.quote(n['Relation Name'])}": n for n in nodes if "Relation Name" in n}
     rows = spi.read(_NAMED, "regclass text[]", whole.entry.rel, list(scans))

@@ -21,7 +21,7 @@ from pgvec_py.core.errors import (
     PgvecError,
 )
 from pgvec_py.core.options import Spec
-from pgvec_py.server import catalog, changelog, cleaning, spi, triggers, upkeep
+from pgvec_py.server import catalog, changelog, cleaning, new_files, spi, triggers, upkeep
 from pgvec_py.server.catalog import Entry
 from pgvec_py.server.triggers import Trigger
 
@@ -39,6 +39,7 @@ def own_ddl() -> Iterator[None]:
         _busy = before
 
 
+@new_files.discarded_on_failure()
 def after_ddl(rels: list[str], event: str) -> None:
     if _busy:
         return
@@ -52,7 +53,7 @@ def _rewritten(rels: list[int]) -> None:
     """A rewrite computes generated columns anew, and fires no row trigger. The end of the command builds again."""
     for entry in catalog.entries("i.rel = ANY ($1) AND i.state = 'ready' AND c.relkind = 'r'", "regclass[]", rels):
         table = entry.table
-        if any(column["generated"] for column in (table.column, *table.keys)) and catalog.owns(table.owner):
+        if any(column["generated"] for column in (table.column, *table.keys)):
             upkeep.publish(entry, entry.unread, "stale")
 
 
@@ -84,8 +85,6 @@ def reconcile(rels: list[int], *, dropping: bool = False, build: bool = True, ne
         for index_id in known - found.keys():
             cleaning.forget(index_id)
         for index_id in sorted(found, key=lambda i: (i != roots[i], i)):
-            if index_id not in known:
-                upkeep.refuse_old_snapshot(index_id)
             if found[index_id][0].kind == "f":
                 _settle_shard(found[index_id])
                 continue
@@ -153,17 +152,23 @@ def _settle(index_id: int, root: int, group: list[Trigger], dropping: bool, buil
             trigger.alter("ALTER TABLE ONLY {table} ENABLE ALWAYS TRIGGER {trigger}")
     if entry is None or entry.state == "stale":
         entry = _register(index_id, root, events)
-        if entry.relkind == "p":
-            upkeep.publish(entry, entry.unread, "ready")
-        elif build and upkeep.can_build(entry):
-            upkeep.rebuild(entry, strict=True)
-        elif build:
-            plpy.notice(
-                f"pgvec: {entry.table.name} cannot be indexed in this transaction's snapshot; searches will scan it",
-                hint="Run pgvec.optimize after the commit.",
-            )
+        _start(entry, build)
     _check_name(entry)
     return entry
+
+
+def _start(entry: Entry, build: bool) -> None:
+    """Brings an index that was just registered as far as this transaction can."""
+    if entry.relkind == "p":
+        return upkeep.publish(entry, entry.unread, "ready")
+    upkeep.fix_dims(entry)
+    if build and upkeep.can_build(entry):
+        upkeep.rebuild(entry, strict=True)
+    elif build:
+        plpy.notice(
+            f"pgvec: {entry.table.name} cannot be indexed in this transaction's snapshot; searches will scan it",
+            hint="Run pgvec.optimize after the commit.",
+        )
 
 
 def _register(index_id: int, root: int, events: dict[str | None, Trigger]) -> Entry:
@@ -222,8 +227,8 @@ def _check_key(entry: Entry) -> None:
 
 
 def _check_name(entry: Entry) -> None:
-    if (
-        entry.name
-        and sum(other.schema == entry.schema for other in catalog.entries("i.name = $1", "text", entry.name)) > 1
-    ):
+    if entry.name is None:
+        return
+    catalog.lock_name(entry.schema, entry.name)
+    if sum(other.schema == entry.schema for other in catalog.entries("i.name = $1", "text", entry.name)) > 1:
         raise PgvecError(DUPLICATE_OBJECT, f"index {entry.name} already exists in schema {entry.schema}")

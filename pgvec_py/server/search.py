@@ -10,7 +10,7 @@ from pgvec_py.core.vectors import FLOAT8, INT8, unpacked
 from pgvec_py.runtime import keys as key_blocks
 from pgvec_py.runtime.library import library
 from pgvec_py.server import catalog, filtering, results
-from pgvec_py.server.condition import condition_for
+from pgvec_py.server.condition import condition_for, scope_key
 from pgvec_py.server.index import open_index, open_root
 from pgvec_py.server.request import Request, check_key_type, check_params
 
@@ -68,7 +68,7 @@ def search(
     """A pgvec._hits, which the next search may overwrite."""
     index = open_index(name, (filter, params))
     plain = max_distance is None and after_distance is None and after_id is None
-    arguments = key_type, k, filter, repr(params) if params else None, recall, options
+    arguments = key_type, k, recall, options, scope_key(filter, params)
     shortcut = index.shortcuts.get(arguments) if plain else None
     if shortcut and datum and (result := shortcut.run(datum)):
         return result
@@ -125,27 +125,33 @@ def explain(
     plan = request.plans[-1] if request.plans else None
     searched = [(s, part) for s, part in zip(plan.selections, plan.parts, strict=True) if part.search] if plan else []
     walked = len(searched) > request.scans
-    return jsontext.dumps(
-        {
-            "strategy": "table scan"
-            if index.unindexed
-            else searched[0][0].segment.header["method"]
-            if walked
-            else "scan",
-            "filter": how,
-            "metric": index.spec.metric,
-            "exact": plan is None or plan.exact or not walked,
-            "effort": searched[0][1].effort if searched else None,
-            "finger": walked and "records" in searched[0][0].segment.arrays and request.options.get("finger", True),
-            "scored": request.scored,
-            "segments": sum(hasattr(s.segment, "file") for s in index.selections),
-            "pending": sum(s.count for s in index.selections if not hasattr(s.segment, "file")),
-            **({"partitions": len(index.by_table) + len(index.unindexed)} if index.table.partitioned else {}),
-            **({"shards": len(index.shards), "exact": request.recall == 1} if index.shards else {}),
-            "rows": len(keys),
-            "milliseconds": round(1000 * (perf_counter() - start), 3),
-        }
-    )
+    details = {
+        "strategy": searched[0][0].segment.header["method"] if walked else "scan",
+        "filter": how,
+        "metric": index.spec.metric,
+        "exact": plan is None or plan.exact or not walked,
+        "effort": searched[0][1].effort if searched else None,
+        "finger": walked and "records" in searched[0][0].segment.arrays and request.options.get("finger", True),
+        "scored": request.scored,
+    }
+    if index.shards:
+        details |= {"shards": len(index.shards), "exact": request.recall == 1}
+    return explanation(index, start, len(keys), details)
+
+
+def explanation(index: Index, start: float, rows: int, details: dict[str, Any]) -> str:
+    """The result of explain: the `details` of a search that began at `start`, and what any kind of index can tell."""
+    shared: dict[str, Any] = {
+        "segments": sum(hasattr(s.segment, "file") for s in index.selections),
+        "pending": sum(s.count for s in index.selections if not hasattr(s.segment, "file")),
+        "rows": rows,
+        "milliseconds": round(1000 * (perf_counter() - start), 3),
+    }
+    if index.unindexed:
+        shared["strategy"] = "table scan"
+    if index.table.partitioned:
+        shared["partitions"] = len(index.by_table) + len(index.unindexed)
+    return jsontext.dumps(details | shared)
 
 
 def row_statement(name: str, row_type: str) -> str:

@@ -114,11 +114,11 @@ def _ask(request: Request, datum: bytes, filter: str | None, params: list[Any] |
 
 def _passing(index: Index, filter: str | None, params: list[Any] | None) -> dict[int, str]:
     """The keys of each partition's rows that pass, as the text of an array."""
-    condition, table = prepared(index, filter), index.table
+    bound, table = prepared(index, filter).bind(params), index.table
     sql = f"""SELECT tableoid::bigint AS rel,
             pg_catalog.array_agg({table.key_text(table.name)})::pg_catalog.text AS keys
-        FROM {table.name} WHERE {condition.filters[0]} GROUP BY 1"""
-    return {row["rel"]: row["keys"] for row in plpy.prepare(sql, condition.types).execute(condition.bind(params))}
+        FROM {table.name} WHERE {bound.filters[0]} GROUP BY 1"""
+    return {row["rel"]: row["keys"] for row in bound.rows(sql)}
 
 
 def nearest(
@@ -180,7 +180,7 @@ def answer(rel: str, text: str, datum: bytes | None) -> Iterator[str]:
     except (ValueError, TypeError, KeyError):
         raise PgvecError(NOT_SUPPORTED, "the request is not one that this version of pgvec sends") from None
     entry = _index_on(rel, column, metric)
-    table, name = entry.table, f"{entry.schema}.{spi.quote(entry.name)}"
+    table, name = entry.table, entry.qualified_name
     table.admit()
     own_key = [part["name"] for part in table.keys]
     yield json.dumps({"key": own_key, "dims": entry.dims})

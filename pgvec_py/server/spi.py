@@ -14,6 +14,10 @@ _plans: dict[str, Any] = {}
 quote = plpy.quote_ident
 
 
+def quote_qualified(schema: str, name: str) -> str:
+    return f"{quote(schema)}.{quote(name)}"
+
+
 def prepare(sql: str, types: str = "") -> Any:
     """`types` are those of the parameters, by their names in pg_catalog and apart by spaces."""
     return plpy.prepare(sql, [f"pg_catalog.{name}" for name in types.split()])

@@ -108,6 +108,8 @@ def sweep(entry: Entry, selections: list[Selection]) -> None:
     kept = {selection.segment.file.path for selection in selections}
     try:
         for file in list(os.scandir(entry.folder)):
+            if file.name.startswith("."):  # how NFS keeps a deleted file that is still open
+                continue
             if file.path not in kept and file.is_file() and file.stat().st_ctime < entry.written:
                 os.unlink(file.path)
     except FileNotFoundError:  # no files yet, or another backend is sweeping

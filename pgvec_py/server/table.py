@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import plpy
 
-from pgvec_py.server import spi, sqlstate
-from pgvec_py.server.backend import as_owner
+from pgvec_py.server import spi
+from pgvec_py.server.backend import IN_UTF8, as_owner
+from pgvec_py.server.failures import sqlstate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 INTEGERS = ("smallint", "integer", "bigint")
 PLAIN_TEXT = (*INTEGERS, "uuid", "text", "character varying", "bpchar", "numeric")  # no setting changes their output
 BATCH_BYTES = 4 << 20
+NOT_THE_INPUTS_FAULT = ("08", "40", "53", "55", "57", "58")  # classes of SQLSTATE
 
 _COLUMNS = """
     SELECT c.oid::regclass::text AS table, c.relowner AS owner, c.relkind = 'p' AS partitioned, c.reltype AS row_type,
@@ -46,6 +48,11 @@ def _equals(column: dict[str, Any]) -> str:
         schema = spi.value(spi.read(sql, "oid oid", column["type_id"], column["type_schema"]))
         column["equals"] = f"OPERATOR({schema or 'pg_catalog'}.=)"
     return column["equals"]
+
+
+def _compared(row: str, column: dict[str, Any]) -> str:
+    """The start of a test that a key column equals something. Without the cast, a domain over an enum has no `=`."""
+    return f"{row}.{spi.quote(column['name'])}::{_qualified(column)} {_equals(column)}"
 
 
 def batch_rows(row_bytes: int, last: Sequence[bytes]) -> int:
@@ -82,10 +89,8 @@ class Table:
         """A condition, served by the primary key, that `row` has the key that the expression `key` gives."""
         if not self.text_keys:
             return f"{row}.{spi.quote(self.keys[0]['name'])} OPERATOR(pg_catalog.=) {key}"
-        conditions = []
-        for place, column in enumerate(self.keys, 1):
-            part = key if len(self.keys) == 1 else f"({key}::pg_catalog.text[])[{place}]"
-            conditions.append(f"{row}.{spi.quote(column['name'])} {_equals(column)} {part}::{_qualified(column)}")
+        parts = zip(self.keys, self._key_parts(key), strict=True)
+        conditions = [f"{_compared(row, column)} {part}" for column, part in parts]
         # Equal keys can be spelled differently, as 1.0 and 1.00 are, and each spelling is logged by itself.
         return " AND ".join([*conditions, f"{self.key_text(row)} OPERATOR(pg_catalog.=) {key}"])
 
@@ -94,16 +99,23 @@ class Table:
         if not self.text_keys:
             return f"{row}.{spi.quote(self.keys[0]['name'])} OPERATOR(pg_catalog.=) ANY ({keys})"
         return " AND ".join(
-            f"{row}.{spi.quote(column['name'])} {_equals(column)} ANY (ARRAY("
-            f"SELECT {'k' if len(self.keys) == 1 else f'(k::pg_catalog.text[])[{place}]'}::{_qualified(column)}"
-            f" FROM pg_catalog.unnest({keys}) k))"
-            for place, column in enumerate(self.keys, 1)
+            f"{_compared(row, column)} ANY (ARRAY(SELECT {part} FROM pg_catalog.unnest({keys}) k))"
+            for column, part in zip(self.keys, self._key_parts("k"), strict=True)
         )
+
+    def _key_parts(self, key: str) -> list[str]:
+        """The value of each key column, from the expression `key` for a key's text."""
+        if len(self.keys) == 1:
+            return [f"{key}::{_qualified(self.keys[0])}"]
+        columns = enumerate(self.keys, 1)
+        return [f"({key}::pg_catalog.text[])[{place}]::{_qualified(column)}" for place, column in columns]
 
     def key_block(self, row: str, condition: str = "true") -> str:
         """An aggregate of the keys of the rows that meet `condition`; see `to_block`."""
         if self.text_keys:
             text = f"pg_catalog.convert_to({self.key_text(row)}, 'UTF8')"
+            if not IN_UTF8:  # a row with no value is in no index, and so may have any key
+                condition = f"{condition} AND {row}.{spi.quote(self.column['name'])} IS NOT NULL"
             return f"pg_catalog.string_agg({text}, pg_catalog.decode('00', 'hex')) FILTER (WHERE {condition})"
         return f"pgvec._raw(pg_catalog.array_agg({self.key(row)}) FILTER (WHERE {condition}))"
 
@@ -144,6 +156,19 @@ class Table:
         with as_owner(self.owner):
             return next(((row["k"], row["v"]) for row in plpy.execute(f"{self._select_all()} LIMIT 1")), None)
 
+    def first_key_where(self, condition: str) -> bytes | None:
+        """The key, in the server's encoding, of a row `t` that has a value to index and meets `condition`."""
+        sql = f"""SELECT convert_to({self.key_text("t")}, getdatabaseencoding()) FROM {self.name} t
+            WHERE t.{spi.quote(self.column["name"])} IS NOT NULL AND {condition} LIMIT 1"""
+        with as_owner(self.owner):
+            return spi.value(plpy.execute(sql))
+
+    def check_look_up(self) -> None:
+        """Raises if rows cannot be found by their keys, as every search and flush will need."""
+        key = f"(SELECT NULL::{'text' if self.text_keys else 'bigint'})"
+        with as_owner(self.owner):
+            spi.prepare(f"SELECT FROM {self.name} t WHERE {self.has_key('t', key)}")
+
     def scan(self, row_bytes: int) -> Iterator[tuple[list[Any], list[bytes]]]:
         """The keys and datums of all rows that have one, in batches."""
         with as_owner(self.owner):
@@ -175,11 +200,22 @@ class Table:
         try:
             return self.plan(sql, self.key_array).execute([keys])
         except plpy.SPIError as failure:
-            # Anyone can log a key, and one that does not parse must not break the index.
-            if not self.text_keys or not sqlstate(failure).startswith("22"):
+            if not self.text_keys or sqlstate(failure).startswith(NOT_THE_INPUTS_FAULT):
+                raise
+        # A role that writes the table can log any text, and one that is no key must not break the index.
+        return self.plan(sql, self.key_array).execute([self._well_formed(keys)])
+
+    def _well_formed(self, keys: Sequence[str]) -> list[str]:
+        """Those of these texts that the key's types accept."""
+        values = ", ".join(self._key_parts("k"))
+        try:
+            self.plan(f"SELECT {values} FROM unnest($1) k", "text[]").execute([keys])
+            return list(keys)
+        except plpy.SPIError as failure:
+            if sqlstate(failure).startswith(NOT_THE_INPUTS_FAULT):
                 raise
         half = len(keys) // 2
-        return [*self._look_up(keys[:half]), *self._look_up(keys[half:])] if half else []
+        return self._well_formed(keys[:half]) + self._well_formed(keys[half:]) if half else []
 
     def parse_keys(self, texts: Sequence[str]) -> list[Any]:
         """The distinct keys among logged texts."""

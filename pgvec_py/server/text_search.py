@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from time import perf_counter
+
 from pgvec_py.core.errors import BAD_PARAMETER, WRONG_OBJECT_TYPE, PgvecError
 from pgvec_py.core.options import check_k
 from pgvec_py.runtime import keys as key_blocks
-from pgvec_py.server import filtering, results
+from pgvec_py.server import catalog, filtering, results
 from pgvec_py.server.condition import condition_for, prepared
 from pgvec_py.server.index import open_index
 from pgvec_py.server.request import check_key_type, check_params
-from pgvec_py.server.search import search
+from pgvec_py.server.search import explanation, search
 from pgvec_py.server.texts import words_of
 
 TYPE_CHECKING = False
@@ -29,7 +31,7 @@ class TextQuery:
     def __init__(self, index: Index, text: str) -> None:
         self.index, self.datum = index, words_of(index.table.kind.config, text)
         self.ranker: Any = index.searcher
-        self._visible = prepared(index, None).matches([]) if index.guarded else None
+        self._visible = prepared(index, None).bind(None).matches() if index.guarded else None
         self.layer: list[Selection] = []  # the last that was gathered
 
     def load(self) -> bool:
@@ -61,15 +63,32 @@ def _open(name: str) -> Index:
     return index
 
 
-def _best(index: Index, text: str | None, k: int, filter: str | None, params: list[Any] | None) -> filtering.Hits:
+def _best(
+    index: Index, text: str | None, k: int, filter: str | None, params: list[Any] | None
+) -> tuple[filtering.Hits, str]:
+    """The hits, and how the filter was applied."""
     check_params((filter,), params)
     condition = condition_for(index, filter)
     query = None if text is None else TextQuery(index, text)
     if query is None or not query.load():
-        return [], []
+        return ([], []), "none"
     if filter is None and not index.unindexed:
-        return query.run(query.layer, k)
-    return filtering.nearest(index, condition, params, k, query.run)[0]
+        return query.run(query.layer, k), "none"
+    return filtering.nearest(index, condition, params, k, query.run)
+
+
+def explain(
+    name: str, text: str | None, k: int | None, filter: str | None, params: list[Any] | None, has_vector_arguments: bool
+) -> str | None:
+    """Runs a text search, and tells how it went. Returns None for an index of vectors."""
+    start = perf_counter()
+    if not catalog.find_owned(name).spec.of_text:
+        return None
+    if has_vector_arguments:
+        raise PgvecError(BAD_PARAMETER, f"{name} is a text index; expected only the arguments k, filter and params")
+    index = _open(name)
+    (keys, _), how = _best(index, text, check_k(k), filter, params)
+    return explanation(index, start, len(keys), {"strategy": index.spec.method, "filter": how, "exact": True})
 
 
 def search_text(
@@ -78,7 +97,7 @@ def search_text(
     """The hits' distances are their scores, negated."""
     index = _open(name)
     check_key_type(index.table, key_type)
-    return results.hits(index.table, key_type, *_best(index, text, check_k(k), filter, params))
+    return results.hits(index.table, key_type, *_best(index, text, check_k(k), filter, params)[0])
 
 
 def search_hybrid(
@@ -102,7 +121,7 @@ def search_hybrid(
         )
     check_key_type(table, key_type)
     keys = results.read(search(name, datum, "any", depth, filter, params, None, None, None, None, None))[0]
-    sides = keys, _best(index, text, depth, filter, params)[0]
+    sides = keys, _best(index, text, depth, filter, params)[0][0]
     ranks = [{key: rank for rank, key in enumerate(side, 1)} for side in sides]
     scores: dict[Any, float] = {}
     for share, side in zip((2 * weight, 2 - 2 * weight), ranks, strict=True):

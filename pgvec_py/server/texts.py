@@ -9,7 +9,8 @@ from pgvec_py.core.options import BM25_DEFAULTS
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate
 from pgvec_py.runtime.postings import PendingTexts, Ranker
-from pgvec_py.server import spi, sqlstate
+from pgvec_py.server import spi
+from pgvec_py.server.failures import sqlstate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

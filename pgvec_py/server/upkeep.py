@@ -12,14 +12,16 @@ import os
 import plpy
 
 from pgvec_py.core import merging
-from pgvec_py.core.errors import NOT_READY, SERIALIZATION_FAILURE, PgvecError
+from pgvec_py.core.errors import LOCK_NOT_AVAILABLE, NOT_READY, SERIALIZATION_FAILURE, PgvecError
 from pgvec_py.runtime import keys as key_blocks
-from pgvec_py.server import backend, catalog, changelog, spi, sqlstate, store
+from pgvec_py.server import backend, catalog, changelog, new_files, old_snapshots, spi, store
 from pgvec_py.server.catalog import Entry
+from pgvec_py.server.failures import sqlstate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pgvec_py.runtime.segment import Selection
+    from pgvec_py.server.table import Table
 
 OWN_ROWS_SHARE = 1.25  # a statement may rebuild this many rows for each that it wrote
 CROWDED, CROWDED_SHARE = 6, 12  # and this many, once merges in the background lag by so many segments
@@ -74,24 +76,17 @@ def my_xid() -> int:
     return int(spi.value(spi.read("SELECT pg_current_xact_id()::text")))
 
 
-def refuse_old_snapshot(index_id: int) -> None:
-    """DDL acts on an index that was made after its snapshot too. A conflict with a row that it cannot see fails."""
-    if backend.isolation() > backend.READ_COMMITTED:
-        sql = """INSERT INTO pgvec._indexes
-            VALUES ($1, 0, 0, NULL, '', '{}', 0, 'stale', '0', gen_random_uuid(), '0', now(), '')
-            ON CONFLICT DO NOTHING"""
-        spi.write(sql, "int8", index_id)
-        spi.write("DELETE FROM pgvec._indexes WHERE id = $1", "int8", index_id)
-
-
+@new_files.discarded_on_failure()
 def maintain(rel: str, definition: str, truncated: bool) -> None:
     """What the triggers call, at the end of a statement."""
     index_id = catalog.index_id(int(rel), json.loads(definition)["tag"])
     if truncated:
         entry = lock(index_id, wait=True)
         if entry is None:
-            refuse_old_snapshot(index_id)
-        elif entry.state == "ready" and entry.relkind != "p":
+            return old_snapshots.require_current([int(rel)])
+        if _has_spare_length(entry):
+            _release_dims(entry)
+        if entry.state == "ready" and entry.relkind != "p":
             rebuild(entry, strict=False)
         return
     # Reading the log makes serializable writers conflict, so they look seldom.
@@ -133,7 +128,7 @@ def flush(entry: Entry) -> None:
         left -= len(texts)
         free = [s for s in _mask(entry, selections, keys) if s.segment.id not in claimed]
         merged = _due(free, len(keys), min(budget, part)) if emptied or left <= 0 else []
-        with building.Builder(entry, beside=len(keys) + sum(s.count for s in merged)) as builder:
+        with building.builder(entry, beside=len(keys) + sum(s.count for s in merged)) as builder:
             builder.add_rows(entry.table.fetch(keys, 4 * entry.spec.width))
             for selection in merged:
                 builder.add_selection(selection)
@@ -169,8 +164,37 @@ def _mask(entry: Entry, selections: list[Selection], keys: list[object]) -> list
 def fix_dims(entry: Entry) -> None:
     """Gives an index with no length yet that of its table's first vector."""
     if not entry.dims and (dims := entry.table.kind.first_length(entry.table)):
-        sql = "UPDATE pgvec._indexes SET dims = CASE dims WHEN 0 THEN $2 ELSE dims END WHERE id = $1 RETURNING dims"
+        sql = """UPDATE pgvec._indexes SET dims = CASE dims WHEN 0 THEN $2 ELSE dims END, writer = pg_current_xact_id()
+            WHERE id = $1 RETURNING dims"""
         entry.dims = spi.value(spi.write(sql, "int8 int4", entry.root, dims))
+
+
+def _has_spare_length(entry: Entry) -> bool:
+    """Whether an index took its length from a vector, and its table now has none."""
+    inferred = entry.dims and not json.loads(entry.definition)["dims"]
+    return bool(inferred) and entry.id == entry.root and entry.table.first() is None
+
+
+def _release_dims(root: Entry) -> None:
+    """Lets the next vector fix the length anew. The caller keeps writers out, and empties the segments."""
+    spi.write("UPDATE pgvec._indexes SET dims = 0, samples = NULL WHERE id = $1", "int8", root.id)
+    # Not nextval, which would change what lastval() gives the user.
+    spi.write("SELECT setval('pgvec._length_epoch', $1)", "int8", int.from_bytes(os.urandom(7)) + 1)
+    root.dims = 0
+
+
+def _try_to_lock_out_writers(table: Table) -> bool:
+    """Whether the lock was free, and the next statement will see all that the writers before it did."""
+    if backend.isolation() != backend.READ_COMMITTED:
+        return False
+    try:
+        with backend.as_owner(table.owner):
+            plpy.execute(f"LOCK TABLE {table.name} IN SHARE MODE NOWAIT")
+    except plpy.SPIError as failure:
+        if sqlstate(failure) != LOCK_NOT_AVAILABLE:
+            raise
+        return False
+    return True
 
 
 def rebuild(entry: Entry, *, strict: bool) -> None:
@@ -194,10 +218,13 @@ def can_build(entry: Entry) -> bool:
     return not spi.value(spi.read("SELECT pg_relation_size($1)", "regclass", entry.rel))
 
 
+@new_files.discarded_on_failure()
 def optimize(name: str, force: bool | None) -> None:
     from pgvec_py.server import building, cleaning
 
     root = catalog.find_owned(name)
+    if force and _has_spare_length(root) and _try_to_lock_out_writers(root.table) and _has_spare_length(root):
+        _release_dims(root)
     for leaf in root.leaves():
         entry = lock_in_turn(leaf)
         if entry is None:

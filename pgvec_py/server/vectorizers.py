@@ -19,7 +19,8 @@ from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate, locate
 from pgvec_py.runtime.projection import Weighting, in_range, new_sums, stored_sketch
 from pgvec_py.runtime.records import Records
-from pgvec_py.server import backend, catalog, spi, sqlstate
+from pgvec_py.server import backend, catalog, spi
+from pgvec_py.server.failures import sqlstate
 from pgvec_py.server.texts import words_of
 
 TYPE_CHECKING = False
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 MAX_LOADED = 8
 MISSING = ("42P01", "42703", "3F000", "42809")  # no such table, column or schema, or not a table
-IN_UTF8 = spi.value(spi.read("SELECT getdatabaseencoding() IN ('UTF8', 'SQL_ASCII')"))
+IN_UTF8 = backend.IN_UTF8 or backend.IN_SQL_ASCII  # the latter's bytes are taken as they are
 _vectorize = library("projection").vectorize.raw
 
 
@@ -38,7 +39,7 @@ def table_of(name: str | None) -> str:
         raise PgvecError(NULL_NOT_ALLOWED, "name is NULL; expected the name of a vectorizer")
     schema, bare = catalog.split_name(name)
     check_name(bare, TABLE_SUFFIX)
-    return (f"{schema}." if schema else "") + spi.quote(bare + TABLE_SUFFIX)
+    return (f"{spi.quote(schema)}." if schema else "") + spi.quote(bare + TABLE_SUFFIX)
 
 
 def recode(records: Records) -> None:

@@ -47,8 +47,7 @@ class View:
             self._reset(entry, snapshot)
         limit = MAX_PENDING_BYTES // (self.pending.row_bytes + 100)
         rows = changelog.read(entry.id, self._unread, limit)
-        if self._own and not any((row["xid"], row["seq"]) == self._own for row in rows):
-            # A rollback removes the last rows of a transaction, and an earlier command sees only the first.
+        if self._has_lost(rows, snapshot):
             self._reset(entry, snapshot)
             rows = changelog.read(entry.id, self._unread, limit)
         if len(rows) == limit:
@@ -66,6 +65,16 @@ class View:
         self._unread = snapshot.unread(own or next(flushed, changelog.START))
         self._version = entry.version, entry.dims
         return True
+
+    def _has_lost(self, rows: list[dict[str, Any]], snapshot: changelog.Snapshot) -> bool:
+        """Whether the snapshot lacks a change that was fetched, which then is missing from the `rows` just read."""
+        # A rollback removes the last rows of a transaction, and an earlier command sees only the first.
+        if self._own and not any((row["xid"], row["seq"]) == self._own for row in rows):
+            return True
+        if self._newest < snapshot.open_from:
+            return False
+        # A snapshot taken in recovery does not say which of these it sees.
+        return not {xid for xid in self._seen if xid >= snapshot.open_from} <= {row["xid"] for row in rows}
 
     def _reset(self, entry: Entry, snapshot: changelog.Snapshot) -> None:
         loaded = store.load(entry, self._mapped)
