@@ -11,6 +11,7 @@ from typing import Any
 
 import psycopg
 from psycopg import sql
+from psycopg.rows import TupleRow
 
 from pgvec_py import __version__
 from pgvec_py.deploy import DeployError, Report, host, scripts, silent
@@ -20,6 +21,8 @@ from pgvec_py.deploy.installation import DEFAULT_VERSION, Installation, fetch
 
 NOTE = "pgvec-server.json"
 RELOADING = f"{__version__}+reloading"
+# A limit of -2 marks what an interrupted DROP DATABASE leaves, which takes no connection.
+DATABASES = "SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2"
 
 
 def default_folder() -> Path:
@@ -73,7 +76,7 @@ def start(
         if note.get("functions", digest) != digest:
             report("Updating the extension")
             _update(cluster, functions)
-        with cluster.connect() as connection:
+        with _maintaining(cluster) as connection:
             connection.execute("CREATE EXTENSION IF NOT EXISTS pgvec CASCADE")
             if pgvector:
                 connection.execute("CREATE EXTENSION IF NOT EXISTS vector")
@@ -118,6 +121,12 @@ def _data_folder(folder: Path, report: Report) -> Path:
     return data
 
 
+def _maintaining(cluster: Cluster, database: str = "postgres") -> psycopg.Connection[TupleRow]:
+    """Connects without the limits that the database's settings put on its applications."""
+    options = "-c default_transaction_read_only=off -c statement_timeout=0 -c role=none"
+    return psycopg.connect(cluster.url(database), autocommit=True, options=options)
+
+
 def _update(cluster: Cluster, functions: str) -> None:
     """Brings each database that has the extension to the current version, and its functions to the current source."""
     # PostgreSQL runs no script for an update to the same version, so that goes by way of a passing one.
@@ -127,10 +136,10 @@ def _update(cluster: Cluster, functions: str) -> None:
     }
     for path, text in detour.items():
         host.publish(path, text.encode())
-    with cluster.connect() as connection:
-        databases = connection.execute("SELECT datname FROM pg_database WHERE datallowconn").fetchall()
+    with _maintaining(cluster) as connection:
+        databases = connection.execute(DATABASES).fetchall()
     for (database,) in databases:
-        with cluster.connect(database) as connection:
+        with _maintaining(cluster, database) as connection:
             found = connection.execute("SELECT extversion FROM pg_extension WHERE extname = 'pgvec'").fetchone()
             if not found:
                 continue
