@@ -27,6 +27,7 @@ Connection = psycopg.Connection[Any]
 Record = dict[str, Any]
 
 MODEL_COMMENT = "Embedded by pgvec with "
+QUOTED_NAMES = ("index", "shown", "table")  # what `indexes` adds to the view's columns
 
 url_option = click.option(
     "--url",
@@ -75,19 +76,28 @@ def records(connection: Connection, query: Any, params: Any = None) -> list[Reco
     return connection.cursor(row_factory=dict_row).execute(query, params).fetchall()
 
 
+def indexes(connection: Connection, condition: str = "true", params: Any = ()) -> list[Record]:
+    """Returns the rows of pgvec.indexes that meet `condition`, each with three names quoted as in SQL.
+
+    `index` always has the schema, `shown` has it unless the bare name can mean nothing else, and `table` is the table.
+    """
+    query = f"""
+        WITH visible AS (SELECT * FROM pgvec.indexes)
+        SELECT own.*, format('%%I.%%I', schema, name) AS index, table_name::regclass::text AS table,
+            CASE WHEN ARRAY[schema] = ARRAY(
+                SELECT schema FROM visible WHERE name = own.name AND schema = ANY (current_schemas(false))
+            ) THEN quote_ident(name) ELSE format('%%I.%%I', schema, name) END AS shown
+        FROM visible AS own WHERE {condition} ORDER BY schema, name
+    """
+    return records(connection, query, params)
+
+
 def find_indexes(connection: Connection, name: str) -> list[Record]:
-    """The rows of pgvec.indexes for the index or table `name`, with their quoted names as `index` and `table`."""
-    found = records(
-        connection,
-        """
-        SELECT indexes.*, format('%%I.%%I', schema, name) AS index, table_name::regclass::text AS table
-        FROM pgvec.indexes, parse_ident(%(name)s) AS parts
-        WHERE parts = ARRAY[schema, name]::text[] OR table_name = to_regclass(%(name)s)
-           OR parts = ARRAY[name]::text[] AND schema = ANY (current_schemas(false))
-        ORDER BY array_position(current_schemas(false)::text[], schema::text), name
-        """,
-        {"name": name},
-    )
+    """Returns the indexes that `name` can mean, as an index or as a table. An index's full name means only it."""
+    by_full_name = "parse_ident(%(name)s) = ARRAY[schema, name]"
+    by_other_names = """table_name = to_regclass(%(name)s)
+        OR parse_ident(%(name)s) = ARRAY[name] AND schema = ANY (current_schemas(false))"""
+    found = indexes(connection, by_full_name, {"name": name}) or indexes(connection, by_other_names, {"name": name})
     if not found:
         raise click.ClickException(
             f"there is no pgvec index or indexed table named {name} among those that `pgvec status` shows this role"

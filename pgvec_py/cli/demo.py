@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import click
+from psycopg import sql
 
 from pgvec_py import psycopg as client
 from pgvec_py.cli import common
 from pgvec_py.cli.common import Connection, say
-from pgvec_py.cli.files.source import shorten
+from pgvec_py.cli.files.values import shorten
 from pgvec_py.deploy import embedded
 
 SKIPPED = {"site-packages", "dist-packages", "test", "tests", "idlelib", "lib2to3", "tkinter", "turtledemo"}
@@ -30,7 +31,7 @@ K = 3
 
 SEARCH = """\
 SELECT hit.distance, d.name, d.summary
-FROM pgvec.search('pgvec_demo_embedding_pgvec', %s::real[], k => {k}{more}) AS hit
+FROM pgvec.search({index}, %s::real[], k => {k}{more}) AS hit
 JOIN pgvec_demo d USING (id) ORDER BY hit.distance"""
 
 
@@ -85,21 +86,22 @@ def demo(questions: tuple[str, ...], url: str | None, limit: int | None) -> None
             connection.execute("ANALYZE pgvec_demo")
             click.secho("\nSELECT pgvec.create_index('pgvec_demo', 'embedding', method => 'hnsw')", fg="cyan")
             started = time.perf_counter()
-            common.build_index(connection, "pgvec_demo", "embedding", method="hnsw")
+            index = common.build_index(connection, "pgvec_demo", "embedding", method="hnsw")
         click.echo(f"Indexed {len(names):,} vectors in {time.perf_counter() - started:.1f} s")
 
-        _ask(connection, {question: embedder([question])[0] for question in questions or QUESTIONS}, "")
+        _ask(connection, index, {question: embedder([question])[0] for question in questions or QUESTIONS}, "")
         if not questions:
             question, module = FILTERED
-            _ask(connection, {question: embedder([question])[0]}, f",\n    filter => $$module = '{module}'$$")
+            _ask(connection, index, {question: embedder([question])[0]}, f",\n    filter => $$module = '{module}'$$")
 
 
-def _ask(connection: Connection, questions: dict[str, Any], more: str) -> None:
-    statement = SEARCH.format(k=K, more=more)
+def _ask(connection: Connection, index: str, questions: dict[str, Any], more: str) -> None:
+    literal = sql.quote(index, connection)
+    statement = SEARCH.format(index=literal, k=K, more=more)
     click.secho("\n" + statement.replace("%s::real[]", ":question"), fg="cyan")
     for question, vector in questions.items():
         query = [client.as_vector(vector)]
-        exact = connection.execute(SEARCH.format(k=K, more=f"{more}, recall => 1"), query).fetchall()
+        exact = connection.execute(SEARCH.format(index=literal, k=K, more=f"{more}, recall => 1"), query).fetchall()
         connection.execute(statement, query, prepare=True)
         started = time.perf_counter()
         rows = connection.execute(statement, query, prepare=True).fetchall()

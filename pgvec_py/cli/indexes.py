@@ -12,14 +12,16 @@ from pgvec_py import psycopg as client
 from pgvec_py.cli import common
 from pgvec_py.cli.common import Connection, Record
 from pgvec_py.cli.files import open_source
-from pgvec_py.cli.files.source import Options, parse_vector, shorten
+from pgvec_py.cli.files.source import Options
+from pgvec_py.cli.files.values import parse_vector, shorten
 
 BAR_WIDTH = 30
 MAX_QUERIES = 2000
 
 KEY = """
-SELECT attname AS name, format_type(atttypid, NULL) AS type FROM pg_index
-JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0] WHERE indrelid = %s::regclass AND indisprimary
+SELECT attname AS name, format_type(atttypid, atttypmod) AS type
+FROM pg_index, unnest((indkey::int2[])[:indnkeyatts - 1]) WITH ORDINALITY AS part (number, place), pg_attribute
+WHERE indrelid = %s::regclass AND indisprimary AND attrelid = indrelid AND attnum = number ORDER BY place
 """
 
 
@@ -76,12 +78,16 @@ def _brief(value: object) -> object:
 
 def _query_vector(connection: Connection, index: Record, query: str, model: str | None) -> Any:
     model = model or common.recorded_model(connection, index["table"], index["column_name"])
+    if model and query.strip()[:1] + query.strip()[-1:] not in ("[]", "{}"):
+        return common.open_embedder(model)([query])[0]
+    advice = "To search with words, name the table's model with --model"
     try:
-        if not model or query.strip()[:1] + query.strip()[-1:] in ("[]", "{}"):
-            return parse_vector(query)
+        vector = parse_vector(query)
     except ValueError as error:
-        raise click.ClickException(f"{error}. To search with words, name the table's model with --model") from None
-    return common.open_embedder(model)([query])[0]
+        raise click.ClickException(f"{error}. {advice}") from None
+    if vector is None:
+        raise click.ClickException(f"the query has no numbers: expected a vector such as [0.1, 0.2]. {advice}")
+    return vector
 
 
 def _search_vectors(connection: Connection, index: Record, values: Record) -> list[Record]:
@@ -97,17 +103,19 @@ def _search_vectors(connection: Connection, index: Record, values: Record) -> li
 
 
 def _search_text(connection: Connection, index: Record, values: Record) -> list[Record]:
-    (key,) = common.records(connection, KEY, [index["table"]])
+    keys = common.records(connection, KEY, [index["table"]])
     statement = """
         SELECT hit.score, to_json(item.*) AS row
         FROM pgvec.search_text(%(index)s::text, %(query)s::text, key_type => NULL::text, k => %(k)s::int,
             filter => %(filter)s::text, params => %(params)s::text[]) AS hit
-        JOIN {} AS item ON item.{} = hit.id::{} ORDER BY hit.score DESC, item.{}
+        JOIN {} AS item ON ({columns}) = ({parts}) ORDER BY hit.score DESC, {columns}
     """
-    name = sql.Identifier(key["name"].replace("%", "%%"))
-    return common.records(
-        connection, sql.SQL(statement).format(_table(index), name, sql.SQL(key["type"]), name), values
-    )
+    # A key of several columns comes as the text of an array.
+    texts = ["hit.id"] if len(keys) == 1 else [f"(hit.id::text[])[{place}]" for place in range(1, len(keys) + 1)]
+    parts = ", ".join(f"{text}::{key['type']}" for text, key in zip(texts, keys, strict=True))
+    columns = sql.SQL(", ").join(sql.Identifier("item", key["name"].replace("%", "%%")) for key in keys)
+    query = sql.SQL(statement).format(_table(index), columns=columns, parts=sql.SQL(parts.replace("%", "%%")))
+    return common.records(connection, query, values)
 
 
 def _table(index: Record) -> sql.SQL:
@@ -121,10 +129,10 @@ def _table(index: Record) -> sql.SQL:
 def status(index: str | None, url: str | None, as_json: bool) -> None:
     """List the indexes, or those of one INDEX or table, with their size and state."""
     with common.connect(url) as connection:
-        rows = common.find_indexes(connection, index) if index else client.indexes(connection)
+        rows = common.find_indexes(connection, index) if index else common.indexes(connection)
         building = common.records(connection, "SELECT * FROM pgvec.progress")
     if as_json:
-        common.print_json([{name: row[name] for name in row if name not in ("index", "table")} for row in rows])
+        common.print_json([{name: row[name] for name in row if name not in common.QUOTED_NAMES} for row in rows])
         return
     if rows:
         common.print_table([_summary(row) for row in rows])
@@ -136,7 +144,7 @@ def status(index: str | None, url: str | None, as_json: bool) -> None:
 
 def _summary(row: Record) -> Record:
     return {
-        "index": row["name"] if row["schema"] == "public" else f"{row['schema']}.{row['name']}",
+        "index": row["shown"],
         "on": f"{row['table_name']}({row['column_name']})",
         "method": row["chosen_method"] or row["method"],
         **{name: row[name] for name in ("metric", "dims", "state", "rows", "pending")},
@@ -171,12 +179,12 @@ def tune(index: str, queries: Path | None, dry_run: bool, url: str | None, as_js
 
 
 def _read_queries(path: Path) -> Any:
-    source = open_source(path, Options())
     vectors: list[Any] = []
-    for batch in source.batches(source.types):
-        vectors += [vector for vector in batch.vectors if vector is not None]
-        if len(vectors) >= MAX_QUERIES:
-            break
+    with open_source(path, Options()) as source:
+        for batch in source.batches({}):
+            vectors += [vector for vector in batch.vectors if vector is not None]
+            if len(vectors) >= MAX_QUERIES:
+                break
     if not vectors:
         raise click.ClickException(f"{path.name} has no vectors")
     return np.array(vectors[:MAX_QUERIES])

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +12,17 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
+from pgvec_py.cli.files.values import is_missing, is_number, parse_vector, shorten
 from pgvec_py.core.names import MAX_NAME_BYTES
 from pgvec_py.core.vectors import MAX_DIMS
 
 VECTOR_NAMES = ("embedding", "embeddings", "vector", "vec", "emb")
 BATCH_BYTES = 16 << 20
 BATCH_ROWS = 4096
+NUMBERED = re.compile(r"([a-z_]*)([0-9]{1,5})")
+
+Vector = NDArray[np.float64] | None
+Vectors = NDArray[np.float32] | list[NDArray[np.float32] | None]
 
 
 class BadFile(click.ClickException):
@@ -36,7 +41,7 @@ class Options:
 class Batch:
     places: Sequence[int]
     vectors: Any  # a matrix, or a list with None for NULL
-    columns: dict[str, Sequence[Any]]
+    columns: Mapping[str, Sequence[Any]]
 
     def __getitem__(self, rows: slice) -> "Batch":
         return Batch(self.places[rows], self.vectors[rows], {name: cells[rows] for name, cells in self.columns.items()})
@@ -47,9 +52,12 @@ class Source(ABC):
 
     unit = "row"  # what `Batch.places` counts
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, options: Options, scratch: Path) -> None:
         self.path, self.options = path, options
+        self.scratch = scratch  # a folder that lasts as long as the source is open
         self.vector_column: str | None = None
+        self.spread: list[str] = []  # the columns of a vector that has one for each number
+        self.row_labels: set[str] = set()  # the columns that hold a data frame's unnamed index
         self.types: dict[str, str] = {}  # the SQL type that suits each of the other columns
         self.rows = 0
         self.dims: int | None = None
@@ -65,6 +73,16 @@ class Source(ABC):
     def batches(self, types: Mapping[str, str]) -> Iterator[Batch]:
         """`types` are those of the columns that the values are going into."""
 
+    def use_as_key(self, name: str) -> None:
+        """Gives the column a type in which distinct ids stay distinct, and which is never a float."""
+        if self.types[name] in ("real", "double precision"):
+            self.types[name] = "bigint" if self.is_whole(name) else "numeric"
+
+    def is_whole(self, name: str) -> bool:
+        """Says whether a column of floats holds only numbers that a bigint can."""
+        columns = (batch.columns[name] for batch in self.batches(self.types))
+        return all(fits_bigint(value) for values in columns for value in values if value is not None)
+
     def fault(self, place: int, cause: object) -> BadFile:
         return BadFile(f"{self.path.name}, {self.unit} {place}: {cause}")
 
@@ -74,12 +92,47 @@ class Source(ABC):
         return [column_name(chosen)] if chosen else VECTOR_NAMES
 
     def choose_vector_column(self, names: Sequence[str]) -> None:
+        """Finds the vectors among the columns: in the one with a wanted name, or else in numbered ones."""
         found = [name for name in self.wanted_names() if name in names]
-        if not found:
-            raise self.no_vectors(names)
         if len(found) > 1:
             raise BadFile(f"{self.path.name} has the columns {' and '.join(found)}: choose one with --column")
-        self.vector_column = None if self.options.embed else found[0]
+        if found:
+            self.vector_column = None if self.options.embed else found[0]
+            return
+        family = self.numbered(names)
+        if not family:
+            raise self.no_vectors(names)
+        self.vector_column = self.wanted_names()[0]
+        self.spread = list(family.values())
+        first, last = self.spread[0], self.spread[-1]
+        if gaps := set(range(1, max(family))) - set(family):
+            raise BadFile(f"{self.path.name}: of the vector's columns up to {last}, number {min(gaps)} is missing")
+        self.notes.append(f"The vector is read from the columns {first} to {last}.")
+
+    def numbered(self, names: Sequence[str]) -> dict[int, str]:
+        """Returns the largest family of names such as e0, e1, e2, by their numbers and in that order."""
+        if self.options.embed:
+            return {}
+        families: dict[str, dict[int, str]] = defaultdict(dict)
+        for name in names:
+            match = NUMBERED.fullmatch(name)
+            if match and (not self.options.column or match[1].rstrip("_") == column_name(self.options.column)):
+                families[match[1]][int(match[2])] = name
+        stem = max(families, key=lambda stem: len(families[stem]), default="")
+        family = dict(sorted(families[stem].items()))
+        # Bare numbers are names only where they just count: anything else is a row of data.
+        is_data = not stem and (sum(map(is_number, names)) > len(family) or max(family, default=0) > len(family))
+        return {} if len(family) < 2 or is_data else family
+
+    def other_names(self, names: Iterable[str]) -> list[str]:
+        """Returns those of `names` that are no part of the vector."""
+        taken = {self.vector_column, *self.spread}
+        return [name for name in names if name not in taken]
+
+    def refuse_embedding(self) -> None:
+        """Stops --embed on a file that holds only vectors."""
+        if self.options.embed:
+            raise BadFile(f"{self.path.name} holds only numbers, so there is no text to embed")
 
     def no_vectors(self, names: Sequence[str]) -> BadFile:
         return BadFile(
@@ -87,13 +140,16 @@ class Source(ABC):
             " Name the vectors' column with --column, or a text column with --embed"
         )
 
+    def check_length(self, place: int, length: int) -> None:
+        self.dims = self.dims or length
+        if not 1 <= length <= MAX_DIMS:
+            raise self.fault(place, f"the vector has {length:,} numbers: expected 1 to {MAX_DIMS:,}")
+        if length != self.dims:
+            raise self.fault(place, f"the vector has {length} numbers, and earlier ones have {self.dims}")
+
     def checked(self, places: Sequence[int], matrix: NDArray[Any]) -> NDArray[np.float32]:
         """`matrix` as float32, if its rows are finite and as long as the file's first vector."""
-        self.dims = self.dims or matrix.shape[1]
-        if not 1 <= matrix.shape[1] <= MAX_DIMS:
-            raise self.fault(places[0], f"the vector has {matrix.shape[1]:,} numbers: expected 1 to {MAX_DIMS:,}")
-        if matrix.shape[1] != self.dims:
-            raise self.fault(places[0], f"the vector has {matrix.shape[1]} numbers, and earlier ones have {self.dims}")
+        self.check_length(places[0], matrix.shape[1])
         with np.errstate(over="ignore"):
             values = matrix.astype(np.float32, copy=False)
         if not np.isfinite(values).all():
@@ -101,39 +157,34 @@ class Source(ABC):
             raise self.fault(places[row], f"the vector holds {matrix[row, position]}: expected finite 32-bit numbers")
         return values
 
-    def vector(self, place: int, value: object) -> NDArray[np.float32] | None:
-        if value is None:
-            return None
+    def vector(self, place: int, value: object) -> Vector:
+        """Reads the vector in one cell, and checks its length. Its numbers are left for `stacked` to check."""
         try:
-            return self.checked([place], parse_vector(value)[None])[0]
+            numbers = parse_vector(value)
         except ValueError as error:
             raise self.fault(place, error) from None
+        if numbers is not None:
+            self.check_length(place, len(numbers))
+        return numbers
+
+    def spread_vector(self, place: int, cells: list[Any]) -> Vector:
+        """Reads the vector in numbered columns. There is none where all of them are empty."""
+        return None if all(map(is_missing, cells)) else self.vector(place, cells)
+
+    def stacked(self, places: Sequence[int], vectors: list[Vector]) -> Vectors:
+        """Checks the vectors' numbers all at once, and returns a matrix unless some row has no vector."""
+        present = [row for row, vector in enumerate(vectors) if vector is not None]
+        if not present:
+            return [None] * len(vectors)
+        matrix = self.checked([places[row] for row in present], np.array([vectors[row] for row in present]))
+        if len(present) == len(vectors):
+            return matrix
+        rows = iter(matrix)
+        return [None if vector is None else next(rows) for vector in vectors]
 
 
-def parse_vector(value: object) -> NDArray[np.float64]:
-    """From a list of numbers, or from text as JSON, PostgreSQL or NumPy print one."""
-    items = value
-    if isinstance(value, str):
-        text = value.strip()
-        text = text[1:-1] if text[:1] + text[-1:] in ("[]", "{}", "()") else text
-        items = text.split(",") if "," in text else text.replace(";", " ").split()
-    if not isinstance(items, list):
-        raise ValueError(f"expected a vector such as [0.1, 0.2], not {shorten(repr(value))}")
-    try:
-        if set(map(type, items)) <= {int, float, str}:
-            return np.array(items, np.float64)
-    except (ValueError, OverflowError):
-        pass
-    bad = next(item for item in items if not is_number(item))
-    raise ValueError(f"the vector holds {shorten(repr(bad))}: expected numbers, as in [0.1, 0.2]")
-
-
-def is_number(item: Any) -> bool:
-    try:
-        float(item)
-    except (TypeError, ValueError, OverflowError):
-        return False
-    return not isinstance(item, bool)
+def fits_bigint(number: float) -> bool:
+    return number.is_integer() and -(2**63) <= number < 2**63
 
 
 def column_name(name: str) -> str:
@@ -149,7 +200,3 @@ def column_names(names: Iterable[str]) -> list[str]:
         if len(name.encode()) > MAX_NAME_BYTES:
             raise ValueError(f"the column name {shorten(name)} is longer than PostgreSQL's {MAX_NAME_BYTES} bytes")
     return result
-
-
-def shorten(text: str, width: int = 60) -> str:
-    return text if len(text) <= width else text[: width - 3] + "..."

@@ -1,0 +1,63 @@
+"""The SQL that brings an index that is not ready back into use."""
+
+import json
+
+from psycopg import sql
+
+from pgvec_py.cli import common
+from pgvec_py.cli.common import Connection, Record
+
+EVENTS = 4  # an index has a trigger for each of INSERT, UPDATE, DELETE and TRUNCATE
+
+# The index's triggers on its table and each local partition. Those of one index share the tag in their argument.
+TRIGGERS = """
+WITH family AS (
+    SELECT oid FROM pg_class WHERE relkind <> 'f' AND oid IN (
+        SELECT %(table)s::regclass UNION SELECT relid FROM pg_partition_tree(%(table)s::regclass))
+), triggers AS (
+    SELECT *, convert_from(rtrim(tgargs, decode('00', 'hex')), getdatabaseencoding())::json AS definition
+    FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+    WHERE tgrelid IN (TABLE family) AND proname = '_upkeep' AND pronamespace = 'pgvec'::regnamespace
+)
+SELECT family.oid::regclass::text AS table, count(DISTINCT tgtype) AS events,
+    array_agg(quote_ident(tgname) ORDER BY tgname) FILTER (WHERE tgenabled = 'D') AS disabled
+FROM family LEFT JOIN triggers ON tgrelid = family.oid AND definition->>'tag' IN (
+    SELECT definition->>'tag' FROM triggers WHERE tgrelid = %(table)s::regclass AND definition->>'name' = %(name)s)
+GROUP BY family.oid ORDER BY family.oid
+"""
+
+
+def fault(index: Record) -> str:
+    """Says what is wrong with an index that is not ready."""
+    return f"{index['index']} is {index['state']}, so its searches scan the table"
+
+
+def remedy(connection: Connection, index: Record) -> str:
+    """Gives the statements that make the index ready, when its table's owner runs them."""
+    if index["state"] != "stale":
+        return f"Run: SELECT pgvec.optimize({sql.quote(index['index'], connection)})"
+    tables = common.records(connection, TRIGGERS, {"table": index["table"], "name": index["name"]})
+    statements = [_enable(table) for table in tables if table["disabled"]]
+    if not statements or any(table["events"] < EVENTS for table in tables):
+        statements = _make_again(connection, index)
+    if len(statements) > 1:
+        statements = ["BEGIN", *statements, "COMMIT"]
+    return "Run: " + "; ".join(statements)
+
+
+def _enable(table: Record) -> str:
+    """Names each trigger, since the user's own may be disabled on purpose."""
+    actions = ", ".join(f"ENABLE ALWAYS TRIGGER {name}" for name in table["disabled"])
+    return f"ALTER TABLE ONLY {table['table']} {actions}"
+
+
+def _make_again(connection: Connection, index: Record) -> list[str]:
+    of_vectors = () if index["method"] == "bm25" else ("metric", "dims", "recall")
+    settings = {name: index[name] for name in ("name", "method", *of_vectors)}
+    settings["options"] = json.dumps(index["options"]) if index["options"] else None
+    arguments = [sql.quote(index[name], connection) for name in ("table", "column_name")]
+    arguments += [f"{name} => {sql.quote(value, connection)}" for name, value in settings.items() if value is not None]
+    return [
+        f"SELECT pgvec.drop_index({sql.quote(index['index'], connection)})",
+        f"SELECT pgvec.create_index({', '.join(arguments)})",
+    ]
