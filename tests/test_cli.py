@@ -9,6 +9,7 @@ from psycopg.conninfo import make_conninfo
 
 from pgvec_py import psycopg as client
 from pgvec_py.cli import main
+from pgvec_py.embedding import Embedder
 
 pytestmark = pytest.mark.container
 
@@ -44,6 +45,7 @@ def test_search(pgvec, items):
     assert "[red]a [2J" in text
     assert "\x1b" not in text
     assert "--model" in pgvec("search", items, "some words", status=1)
+    assert "has no numbers" in pgvec("search", items, "[]", status=1)
     assert "16" in pgvec("search", items, "[1, 2]", status=1)
     assert "no pgvec index or indexed table named other" in pgvec("search", "other", QUERY, status=1)
 
@@ -98,6 +100,95 @@ def test_doctor(pgvec, db, items):
     db.execute("DROP EXTENSION pgvec CASCADE")
     assert "CREATE EXTENSION pgvec CASCADE" in pgvec("doctor", status=1)
     assert "CREATE EXTENSION pgvec CASCADE" in pgvec("status", status=1)
+
+
+def follow_advice(pgvec, db):
+    """Runs what `doctor` advises, and checks that this satisfies it and leaves every definition as it was."""
+    query = "SELECT schema, name, table_name, column_name, method, metric, dims, recall, options FROM pgvec.indexes"
+    before = db.execute(query).fetchall()
+    remedies = [finding["remedy"] for finding in pgvec("doctor", "--json", status=1) if not finding["ok"]]
+    for remedy in remedies:
+        db.execute(remedy.removeprefix("Run: "))
+    pgvec("doctor")
+    assert db.execute(query).fetchall() == before
+    return remedies
+
+
+@pytest.mark.parametrize("table", ["whole", "part"])
+@pytest.mark.parametrize(
+    "disabled, damage, advice",
+    [
+        ("ALL", "", "ENABLE ALWAYS TRIGGER"),
+        ("", "ALTER TABLE {table} DISABLE TRIGGER {trigger}", "ENABLE ALWAYS TRIGGER"),
+        ("", "DROP TRIGGER {trigger} ON {table}", "create_index"),
+        ("USER", "DROP TRIGGER {trigger} ON {table}", "create_index"),
+    ],
+)
+def test_doctors_advice_mends_a_stale_index(pgvec, db, table, disabled, damage, advice):
+    db.execute("""
+        CREATE SCHEMA "It's 100%";
+        CREATE TABLE whole (id int PRIMARY KEY, "V" real[], body text) PARTITION BY RANGE (id);
+        ALTER TABLE whole SET SCHEMA "It's 100%";
+        SET search_path = "It's 100%";
+        CREATE TABLE part PARTITION OF whole FOR VALUES FROM (0) TO (100);
+        CREATE TRIGGER own BEFORE UPDATE ON part FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+        ALTER TABLE part DISABLE TRIGGER own;
+        INSERT INTO whole VALUES (1, '{1,0}', 'tea')
+    """)
+    client.create_index(db, "whole", "V", method="hnsw", metric="l2", name="By V", recall=0.8, options={"m": 8})
+    client.create_index(db, "whole", "body", method="bm25", name="words")
+    if disabled:
+        db.execute(f"ALTER TABLE {table} DISABLE TRIGGER {disabled}")
+    query = "SELECT tgname FROM pg_trigger WHERE tgrelid = %s::regclass AND tgname LIKE '%%truncate'"
+    for (trigger,) in db.execute(query, [table]).fetchall():
+        db.execute(damage.format(table=table, trigger=trigger))
+    db.execute("INSERT INTO whole VALUES (2, '{0,1}', 'bread')")
+
+    assert [advice in remedy for remedy in follow_advice(pgvec, db)] == [True, True]
+    assert client.search(db, '"By V"', [0, 1], k=1) == [(2, 0)]
+    assert db.execute("SELECT tgenabled FROM pg_trigger WHERE tgname = 'own'").fetchall() == [("D",)]
+
+
+def test_load_says_how_to_mend_the_index_that_it_finds(pgvec, db, tmp_path):
+    (tmp_path / "a.csv").write_text("embedding\n[1 0]\n")
+    pgvec("load", tmp_path / "a.csv", "items")
+    db.execute("ALTER TABLE items DISABLE TRIGGER USER")
+    (note,) = pgvec("load", tmp_path / "a.csv", "items", "--json")["notes"]
+    db.execute(note.partition("Run: ")[2])
+    assert db.execute("SELECT state FROM pgvec.indexes").fetchall() == [("ready",)]
+
+
+def test_a_printed_name_means_that_index(pgvec, db, tmp_path):
+    db.execute("CREATE SCHEMA other")
+    for table in ("items", "other.items", '"A b"', "t" * 62 + "1", "t" * 62 + "2"):
+        (tmp_path / "a.jsonl").write_text(json.dumps({"origin": table, "embedding": [1, 0]}))
+        for _ in ("makes the index", "finds the index"):
+            index = pgvec("load", tmp_path / "a.jsonl", table, "--json")["index"]
+            assert pgvec("search", index, "[1, 0]", "--json")[0]["row"]["origin"] == table
+            assert index in pgvec("status")
+
+
+def test_an_index_named_like_a_table_can_be_named(pgvec, db, items):
+    db.execute("CREATE TABLE other (id int PRIMARY KEY, v real[]); INSERT INTO other VALUES (-1, '{1}')")
+    client.create_index(db, "other", "v", name="items")
+    assert "public.items or " in pgvec("search", "items", "[1]", status=1)
+    assert pgvec("search", "public.items", "[1]", "--json")[0]["row"] == {"id": -1}
+
+
+@pytest.mark.parametrize("key", ["code", "code, n"])
+def test_a_text_search_prints_the_row_that_it_found(pgvec, db, key):
+    db.execute(f"CREATE TABLE notes (code char(2), n int, body text, PRIMARY KEY ({key}))")
+    db.execute("INSERT INTO notes VALUES ('a', 1, 'tea'), ('ab', 2, 'bread')")
+    client.create_index(db, "notes", "body", method="bm25")
+    assert [hit["row"]["body"] for hit in pgvec("search", "notes", "bread", "--json")] == ["bread"]
+
+
+def test_a_text_has_one_vector_in_any_company():
+    embed = Embedder()
+    texts = ["red running shoes", "SKU-99812", "Revenue rose, although margins fell again. " * 60, "!!!", "x", "潮汐"]
+    alone = np.array([embed([text])[0] for text in texts])
+    assert np.array_equal(embed(texts * 8), np.tile(alone, (8, 1)))
+    assert np.linalg.norm(alone, axis=1) == pytest.approx(1)
 
 
 def test_the_usual_variables_name_the_database(db, items, tmp_path):

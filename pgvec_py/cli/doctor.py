@@ -1,16 +1,16 @@
 """`pgvec doctor`."""
 
 import json
+import shlex
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 import click
 import psycopg
-from psycopg import sql
 
 from pgvec_py import __version__
 from pgvec_py import psycopg as client
-from pgvec_py.cli import common
+from pgvec_py.cli import common, remedies
 from pgvec_py.cli.common import Connection
 from pgvec_py.deploy import DeployError
 from pgvec_py.deploy.installation import VERSIONS, Installation
@@ -82,7 +82,7 @@ def examine_files(pg_config: str) -> Iterator[Finding]:
         "NumPy": installation.has_own("numpy") or any(home.glob(f"numpy/_core/*-{python.replace('.', '')}-*.so")),
     }
     missing = ", ".join(name for name, present in parts.items() if not present)
-    remedy = f"Run: pgvec install --pg-config {pg_config}"
+    remedy = f"Run: pgvec install --pg-config {shlex.quote(pg_config)}"
     yield check(not missing, f"pgvec {__version__} is in {home}", f"pgvec {__version__} lacks {missing}", remedy)
 
 
@@ -154,7 +154,8 @@ def _trial(connection: Connection) -> Finding:
 
 
 def _indexes(connection: Connection) -> Iterator[Finding]:
-    for index in common.records(connection, "SELECT format('%I.%I', schema, name) AS name, state FROM pgvec.indexes"):
-        name, state = index["name"], index["state"]
-        remedy = sql.SQL("Run: SELECT pgvec.optimize({})").format(name).as_string(connection)
-        yield check(state == "ready", f"{name} is ready", f"{name} is {state}, so its searches scan the table", remedy)
+    for index in common.indexes(connection):
+        if index["state"] == "ready":
+            yield Finding(True, f"{index['index']} is ready")
+        else:
+            yield Finding(False, remedies.fault(index), remedies.remedy(connection, index))
