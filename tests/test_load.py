@@ -474,8 +474,9 @@ def test_a_spreadsheets_error_is_no_comment(load):
 
 def test_another_metric_gets_an_index_of_its_own(load, db):
     load("a.csv", CLEAN, index=True)
+    assert "--index-name" in load("b.csv", "id,embedding\n3,[9 9]", "--metric", "l2", index=True, status=1)
     for key in (3, 4):
-        load("b.csv", f"id,embedding\n{key},[9 9]", "--metric", "l2", index=True)
+        load("b.csv", f"id,embedding\n{key},[9 9]", "--metric", "l2", "--index-name", "by_l2", index=True)
     assert db.execute("SELECT metric FROM pgvec.indexes ORDER BY 1").fetchall() == [("cosine",), ("l2",)]
 
 

@@ -47,6 +47,7 @@ def _encoding(context: click.Context, parameter: click.Parameter, name: str) -> 
 @click.option("--key", metavar="NAME", help="A new table's primary key. By default id, counted from 0 if absent.")
 @click.option("--metric", type=click.Choice(["cosine", "l2", "ip", "l1"]), help="For a new index. By default cosine.")
 @click.option("--method", metavar="NAME", help="For a new index: auto (the default), flat, hnsw, ivf and others.")
+@click.option("--index-name", metavar="NAME", help="For a new index, such as a column's second.")
 @click.option("--no-index", is_flag=True, help="Do not create an index.")
 @click.option("--format", type=click.Choice(list(FORMATS)), help="By default it is taken from the file's name.")
 @click.option("--encoding", default="utf-8", show_default=True, callback=_encoding, help="Of CSV and JSON.")
@@ -60,6 +61,7 @@ def load(
     key: str | None,
     metric: str | None,
     method: str | None,
+    index_name: str | None,
     no_index: bool,
     format: str | None,
     url: str | None,
@@ -80,7 +82,7 @@ def load(
             source = stack.enter_context(open_source(file, Options(**options), format))
         result = _load(connection, source, table, key, model)
         if not no_index:
-            _index(connection, result, metric=metric, method=method)
+            _index(connection, result, metric=metric, method=method, name=index_name)
     if as_json:
         common.print_json(result)
         return
@@ -208,7 +210,11 @@ def _index(connection: Connection, result: Record, **settings: str | None) -> No
     found = common.indexes(connection, "table_name = %s::regclass AND column_name = %s", [table, column])
     suitable = [index for index in found if all(value in (None, index[name]) for name, value in settings.items())]
     if not suitable:
-        result["index"] = common.build_index(connection, table, column, **settings)
+        try:
+            result["index"] = common.build_index(connection, table, column, **settings)
+        except psycopg.errors.DuplicateObject as error:
+            advice = "To add another, name it with --index-name. To add none, pass --no-index."
+            raise click.ClickException(f"{error.diag.message_primary}\n{advice}") from error
         return
     index = min(suitable, key=lambda index: index["state"] != "ready")
     result["index"] = index["shown"]

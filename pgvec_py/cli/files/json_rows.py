@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
 from typing import Any
 
 from pgvec_py.cli.files.json_stream import DECODER, READ_AHEAD, SKIMMER, BadJson, Stream
@@ -51,7 +50,9 @@ class Json(TextFile):
         return layout
 
     def is_one_line(self) -> bool:
-        first, second, *_ = *islice(self.pieces(READ_AHEAD, newline=None), 2), "", ""
+        pieces = self.pieces(READ_AHEAD, newline=None)
+        first = next(pieces, "")
+        second = next(pieces, "")
         return not first.endswith("\n") or not second.strip()
 
     def object_layout(self, stream: Stream) -> Layout:
