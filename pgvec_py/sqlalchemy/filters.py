@@ -5,7 +5,6 @@ for any values, and SQLAlchemy's cache and the server's both hit.
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from functools import cache
 from typing import Any
 
 from sqlalchemy import (
@@ -27,6 +26,8 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSONPATH
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.types import TypeEngine, UserDefinedType
+
+from pgvec_py.sqlalchemy.reading import side_compiler
 
 
 class _Members(UserDefinedType[Any]):
@@ -145,11 +146,6 @@ class _FilterCompiler(SQLCompiler):
         return f"(NOT ({membership}))" if membership else super().visit_not_in_op_binary(binary, operator, **kw)
 
 
-@cache
-def _compiler_class(base: Any) -> type[_FilterCompiler]:
-    return type("FilterCompiler", (_FilterCompiler, base), {})
-
-
 class Filters:
     """Renders the conditions of one search. They share one list of `params`."""
 
@@ -168,11 +164,11 @@ class Filters:
         alone = list(froms) == [table]
         if alone and not conditions:
             return None
-        base: Any = self._outer.dialect.statement_compiler
-        compiler = _compiler_class(base)(self._outer.dialect, None)
-        compiler.outer, compiler.outer_kw, compiler.values = self._outer, self._kw, self.params
-        compiler.correlated, compiler.preparer = self._correlated, self._outer.preparer
-        compiler._global_attributes = self._outer._global_attributes  # loader criteria, for subqueries
+        compiler: _FilterCompiler = side_compiler(_FilterCompiler, self._outer)
+        compiler.outer = self._outer
+        compiler.outer_kw = self._kw
+        compiler.values = self.params
+        compiler.correlated = self._correlated
 
         def enter(froms: set[FromClause]) -> None:
             entry: Any = {"asfrom_froms": froms, "correlate_froms": froms | self._correlated, "selectable": None}
@@ -181,7 +177,7 @@ class Filters:
         enter(self._correlated)
         if alone:
             enter({table})
-            text = " AND ".join(f"({compiler.process(condition)})" for condition in conditions)
+            text = compiler._generate_delimited_and_list(conditions)  # as in WHERE, where text() gets no brackets
         else:
             # A raw SELECT is not the ORM's, which has made its joins and added its criteria already.
             rows = Select._create_raw_select(

@@ -8,8 +8,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.schema import ExecutableDDLElement, SchemaItem
 from sqlalchemy.sql.compiler import DDLCompiler
 
-from pgvec_py.core.names import usual_index_name
-from pgvec_py.sqlalchemy.quoting import index_literal, literal, text_literal
+from pgvec_py.sqlalchemy.quoting import IndexReference, index_literal, literal, text_literal
 
 
 class SearchIndex(SchemaItem):
@@ -93,12 +92,14 @@ def indexes_of(table: Table) -> list[SearchIndex]:
     return [listener for listener in table.dispatch.after_create if isinstance(listener, SearchIndex)]
 
 
-def index_name(column: Column[Any]) -> str:
-    """The index that the table declares on `column`, or else the name that `pgvec.create_index` gives by default."""
+def index_on(column: Column[Any], name: str | None) -> IndexReference:
+    """Refer to the index on `column`: the one named, or else the one declared, or else whichever the database has."""
+    if name:
+        return IndexReference(column.name, name)
     names = [index.name for index in indexes_of(column.table) if index.column_of(column.table) is column]
     if len(names) > 1:
         raise exc.ArgumentError(f"{column} has the indexes {', '.join(names)}: choose one with index=")
-    return names[0] if names else usual_index_name(column.table.name, column.name)
+    return IndexReference(column.name, names[0] if names else None)
 
 
 class CreateSearchIndex(ExecutableDDLElement):

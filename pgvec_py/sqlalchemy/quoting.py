@@ -1,6 +1,7 @@
 """SQL as a string inside SQL: pgvec's functions take names and conditions as text."""
 
 import secrets
+from typing import NamedTuple
 
 from sqlalchemy import Table
 from sqlalchemy.sql.compiler import IdentifierPreparer
@@ -23,6 +24,17 @@ def text_literal(preparer: IdentifierPreparer, text: str) -> str:
 
 
 def index_literal(preparer: IdentifierPreparer, table: Table, name: str) -> str:
-    """An index's name, with the schema of its table."""
+    """Render an index's name, with the schema of its table."""
     schema = preparer.schema_for_object(table)
     return literal((preparer.quote_schema(schema) + "." if schema else "") + preparer.quote(name))
+
+
+class IndexReference(NamedTuple):
+    """The index on a column. The server finds it by the column, and checks that it has the name if one is given."""
+
+    column: str
+    name: str | None
+
+    def render(self, preparer: IdentifierPreparer, table: Table) -> str:
+        place = f"{preparer.format_table(table)}({preparer.quote(self.column)})"
+        return literal(place if self.name is None else f"{preparer.quote(self.name)} ON {place}")

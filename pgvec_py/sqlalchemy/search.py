@@ -25,8 +25,11 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 from sqlalchemy.types import TypeEngine
 
-from pgvec_py.sqlalchemy.hits import Arguments, SearchCall, sorts_as_server
-from pgvec_py.sqlalchemy.indexes import index_name
+from pgvec_py.sqlalchemy.arguments import QUESTION, TIE_BREAK, Arguments, Question, is_expression
+from pgvec_py.sqlalchemy.hits import SearchCall
+from pgvec_py.sqlalchemy.indexes import index_on
+from pgvec_py.sqlalchemy.quoting import IndexReference
+from pgvec_py.sqlalchemy.shape import sorts_as_server
 from pgvec_py.sqlalchemy.types import ANY_VECTOR
 
 TYPES: dict[str, TypeEngine[Any]] = {
@@ -78,7 +81,7 @@ class _Source:
 
 
 def _value(value: Any, type_: TypeEngine[Any]) -> ColumnElement[Any]:
-    if isinstance(value, ColumnElement) or hasattr(value, "__clause_element__"):
+    if is_expression(value):
         return type_coerce(value, type_)
     return BindParameter(None, value, type_=type_, unique=True)
 
@@ -89,6 +92,7 @@ class Search(Select[Any]):
     inherit_cache = True
     hits: TableValuedAlias
     _source: _Source
+    _question: Question
     stringify_dialect = "postgresql"
 
     def _filter_by_zero(self) -> Any:
@@ -99,14 +103,21 @@ class Search(Select[Any]):
         """SELECT DISTINCT can only be ordered by what it selects, which the hits' position is not."""
         statement = super().distinct(*expr)
         if not expr and [*self._order_by_clauses[:1]] == [self.hits.c.position]:
-            return statement.order_by(None).order_by(*self._best_first(), *self._order_by_clauses[1:])
+            keys = [key._annotate({TIE_BREAK: True}) for key in self._source.keys]
+            return statement.order_by(None).order_by(self._best_first(), *keys, *self._order_by_clauses[1:])
         return statement
 
-    def _best_first(self) -> list[ColumnElement[Any]]:
-        return [self.hits.c.score.desc() if "score" in self.hits.c else self.hits.c.distance, *self._source.keys]
+    def _best_first(self) -> ColumnElement[Any]:
+        return self.hits.c.score.desc() if "score" in self.hits.c else self.hits.c.distance
 
-    def _given(self, **values: Any) -> Self:
-        return self.where(Arguments({name: _value(v, TYPES[name]) for name, v in values.items() if v is not None}))
+    def _measure(self, name: str) -> ColumnElement[float]:
+        return self.hits.c[name]._annotate({QUESTION: self._question})
+
+    def _given(self, question: Question, **values: Any) -> Self:
+        given = {name: _value(value, TYPES[name]) for name, value in values.items() if value is not None}
+        statement = self.where(Arguments(question, given))
+        statement._question = question
+        return statement
 
     def _keys(self, prefix: str) -> list[ColumnElement[Any]]:
         return [self.hits.c[f"{prefix}_{i}"] for i in range(len(self._source.keys))]
@@ -119,13 +130,13 @@ class Nearest(Search):
 
     @property
     def distance(self) -> ColumnElement[float]:
-        return self.hits.c.distance
+        return self._measure("distance")
 
     def after(self, row: Row[Any] | None = None, *, key: Any = None, distance: float | None = None) -> Self:
         """The page that follows `row`, the last of a page; or that follows the row with this `key` and `distance`."""
         source = self._source
         if row is not None:
-            distance = row._mapping[self.distance]
+            distance = row._mapping[self.hits.c.distance]
             instance = row._mapping.get(source.entity) if source.attributes else None
             if instance is not None:
                 key = tuple(getattr(instance, name) for name in source.attributes)
@@ -135,7 +146,7 @@ class Nearest(Search):
         if distance is None or len(parts) != len(source.keys) or any(part is None for part in parts):
             raise exc.ArgumentError("after() needs a row with its primary key and distance, or key= and distance=")
         values = {f"after_key_{i}": _value(part, source.keys[i].type) for i, part in enumerate(parts)}
-        return self.where(Arguments(values))._given(after_distance=distance)
+        return self.where(Arguments(self._question, values))._given(self._question, after_distance=distance)
 
 
 class Ranked(Search):
@@ -145,7 +156,7 @@ class Ranked(Search):
 
     @property
     def score(self) -> ColumnElement[float]:
-        return self.hits.c.score
+        return self._measure("score")
 
 
 class Neighbors(Search):
@@ -155,7 +166,7 @@ class Neighbors(Search):
 
     @property
     def distance(self) -> ColumnElement[float]:
-        return self.hits.c.distance
+        return self._measure("distance")
 
     @property
     def rank(self) -> ColumnElement[int]:
@@ -176,7 +187,7 @@ def _equal(left: Sequence[Any], right: Sequence[Any]) -> ColumnElement[bool]:
 
 
 @lru_cache(maxsize=512, typed=True)
-def _template(kind: type[S], function: str, column: Any, *indexes: str) -> S:
+def _template(kind: type[S], function: str, column: Any, *indexes: IndexReference) -> S:
     """The statement without its values. Building it costs about as much as the search, so it is kept."""
     source = _Source.of(column)
     hits = SearchCall(function, indexes, source.table, source.keys).hits(MEASURES[function])
@@ -190,7 +201,7 @@ def _template(kind: type[S], function: str, column: Any, *indexes: str) -> S:
         pairs = statement.add_columns(*own, *other, hits.c.distance, hits.c.rank)
         return pairs.order_by(*source.keys, hits.c.rank)
     measure = hits.c.distance if function == "search" else hits.c.score
-    order = statement._best_first() if sorts_as_server(source.keys) else [hits.c.position]
+    order = [statement._best_first(), *source.keys] if sorts_as_server(source.keys) else [hits.c.position]
     return statement.add_columns(source.entity, measure).order_by(*order)
 
 
@@ -213,17 +224,17 @@ def nearest(
     """Select (row, distance) for the rows whose `column` is nearest to `query`: a vector or a SQL expression.
 
     The search finds as many as the statement's limit asks for: without one 10, or all within `max_distance`.
-    `k` sets that number apart from the limit, for a statement that re-orders or groups the hits.
+    `k` sets that number apart from the limit. A statement that re-orders or groups the hits needs it, or a radius.
     """
-    statement = _template(Nearest, "search", column, index or index_name(_stored(column)))
-    query = _required("query", query)
-    return statement._given(query=query, k=k, max_distance=max_distance, recall=recall, options=options)
+    statement = _template(Nearest, "search", column, index_on(_stored(column), index))
+    question = Question(_required("query", query))
+    return statement._given(question, query=query, k=k, max_distance=max_distance, recall=recall, options=options)
 
 
 def search_text(column: Any, text: Any, *, index: str | None = None, k: int | None = None) -> Ranked:
     """Select (row, score) for the rows whose `column` best matches `text` by BM25."""
-    statement = _template(Ranked, "search_text", column, index or index_name(_stored(column)))
-    return statement._given(text=_required("text", text), k=k)
+    statement = _template(Ranked, "search_text", column, index_on(_stored(column), index))
+    return statement._given(Question(_required("text", text)), text=text, k=k)
 
 
 def hybrid(
@@ -244,10 +255,9 @@ def hybrid(
     vectors, texts = _stored(column), _stored(text_column)
     if vectors.table is not texts.table:
         raise exc.ArgumentError(f"{vectors} and {texts} are not in the same table")
-    statement = _template(
-        Ranked, "search_hybrid", column, index or index_name(vectors), text_index or index_name(texts)
-    )
-    return statement._given(query=_required("query", query), text=_required("text", text), weight=weight, k=k)
+    statement = _template(Ranked, "search_hybrid", column, index_on(vectors, index), index_on(texts, text_index))
+    question = Question(_required("query", query), _required("text", text))
+    return statement._given(question, query=query, text=text, weight=weight, k=k)
 
 
 def neighbors(
@@ -267,7 +277,7 @@ def neighbors(
     The statement's conditions hold for both rows of a pair, and `source` for the first alone. The two rows agree in
     the columns `same`. `unique_pairs` gives a pair once, not once from each side.
     """
-    statement = _template(Neighbors, "neighbors", column, index or index_name(_stored(column)))
+    statement = _template(Neighbors, "neighbors", column, index_on(_stored(column), index))
     names = [_stored(other).name for other in same] or None
     tuning = {"max_distance": max_distance, "recall": recall, "options": options}
-    return statement._given(k=k, source=source, same=names, unique_pairs=unique_pairs, **tuning)
+    return statement._given(Question(), k=k, source=source, same=names, unique_pairs=unique_pairs, **tuning)
