@@ -11,7 +11,7 @@ from alembic.autogenerate import comparators, renderers
 from alembic.autogenerate.api import AutogenContext
 from alembic.operations import MigrateOperation, Operations, ops
 from alembic.util import DispatchPriority
-from sqlalchemy import Column, MetaData, Table, text
+from sqlalchemy import Column, MetaData, Table, exc, text
 
 from pgvec_py.sqlalchemy import Vector, VectorIndex
 from pgvec_py.sqlalchemy.indexes import CreateSearchIndex, DropSearchIndex, SearchIndex, indexes_of
@@ -168,6 +168,8 @@ def _compare(context: AutogenContext, upgrade: ops.UpgradeOps, schemas: set[str 
     for (schema, _), table in tables.items():
         for index in indexes_of(table):
             op = CreateIndexOp(index.name, table.name, index.column_of(table).name, schema, index.settings_for(table))
+            if (schema, op.name) in declared:
+                raise exc.ArgumentError(f"two pgvec indexes of one schema are named {op.name!r}: rename one")
             declared.add((schema, op.name))
             if included(op, index, reflected=False):
                 wanted[schema, op.name] = op
@@ -182,12 +184,14 @@ def _compare(context: AutogenContext, upgrade: ops.UpgradeOps, schemas: set[str 
         if row["method"] == "bm25":
             settings = {k: settings[k] for k in ("method", "options") if k in settings}
         found = CreateIndexOp(name, row["table_name"], row["column_name"], schema, settings)
+        if (schema, found.table) not in tables and (schema, found.table) not in dropped:
+            continue  # the table is not this project's, and neither is its index, whatever the name
         if key in wanted:
             if key in rebuilt or _differ(wanted[key], found):
                 drops.append(found.reverse())
             else:
                 del wanted[key]
-        elif key not in declared and ((schema, found.table) in tables or (schema, found.table) in dropped):
+        elif key not in declared:
             reflected = Table(found.table, MetaData(), Column(found.column), schema=schema)
             if included(found, VectorIndex(name, reflected.c[found.column]), reflected=True):
                 drops.append(found.reverse())

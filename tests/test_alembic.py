@@ -7,7 +7,7 @@ from alembic import command
 from alembic.config import Config
 from library import engine_for
 from pgvector.sqlalchemy import VECTOR
-from sqlalchemy import BigInteger, Column, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Column, Integer, MetaData, Table, Text, exc
 
 from pgvec_py.sqlalchemy import TextIndex, Vector, VectorIndex
 
@@ -108,3 +108,36 @@ def test_the_users_own_hooks_still_hold(project, db):
     script = project.migrate(Column("v", Vector(3)), Column("body", Text), VectorIndex("skipped", "v"))
     assert "sa.TEXT()" in script
     assert [index[0] for index in project.indexes()] == ["theirs_v_pgvec"]
+
+
+def test_an_index_of_the_same_name_on_a_table_that_is_left_out_is_not_dropped(project, db):
+    db.execute("CREATE TABLE theirs (id int PRIMARY KEY, v real[])")
+    db.execute("SELECT pgvec.create_index('theirs', 'v', name => 'near')")
+    project.config.attributes["include_object"] = lambda item, name, *_: name != "theirs"
+    with pytest.raises(exc.DBAPIError, match="already exists"):
+        project.migrate(Column("v", Vector(3)), VectorIndex("near", "v"))
+    assert db.execute("SELECT table_name::text FROM pgvec.indexes").fetchall() == [("theirs",)]
+
+
+def test_an_index_of_the_same_name_in_another_schema_is_left_alone(project, db):
+    db.execute("CREATE SCHEMA other; CREATE TABLE other.theirs (id int PRIMARY KEY, v real[])")
+    db.execute("SELECT pgvec.create_index('other.theirs', 'v', name => 'near', metric => 'l1')")
+    project.config.attributes["include_object"] = lambda item, name, *_: name != "theirs"
+    project.migrate(Column("v", Vector(3)), VectorIndex("near", "v"))
+    assert sorted(project.indexes()) == [("near", "auto", "cosine"), ("near", "auto", "l1")]
+    project.migrate(Column("v", Vector(3)))
+    assert project.indexes() == [("near", "auto", "l1")]
+
+
+def test_two_indexes_of_one_name_are_refused(project):
+    columns = Column("v", Vector(3)), Column("w", Vector(3))
+    with pytest.raises(exc.ArgumentError, match="two pgvec indexes of one schema are named 'near'"):
+        project.migrate(*columns, VectorIndex("near", "v"), VectorIndex("near", "w"))
+
+
+def test_a_name_is_never_cut_short(project):
+    longest = "n" * 63
+    project.migrate(Column("v", Vector(3)), VectorIndex(longest, "v"))
+    with pytest.raises(exc.DBAPIError, match="64 bytes"):
+        project.migrate(Column("v", Vector(3)), VectorIndex(longest + "x", "v"))
+    assert project.indexes() == [(longest, "auto", "cosine")]
