@@ -31,7 +31,7 @@ from sqlalchemy import (
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
-from pgvec_py.sqlalchemy import Vector, VectorIndex, mean, nearest, neighbors
+from pgvec_py.sqlalchemy import Vector, VectorIndex, hybrid, mean, nearest, neighbors, search_text
 
 pytestmark = pytest.mark.filterwarnings("error::sqlalchemy.exc.SAWarning")
 
@@ -212,6 +212,55 @@ def test_awkward_names(url, db, driver, translated):
         assert connection.scalars(nearest(table.c.v, QUERY).where(table.c.n == 1)).all() == best(range(1, 40, 2))
         alias = table.alias()
         assert connection.scalars(nearest(alias.c.v, QUERY).where(alias.c.n == 0)).all() == best(range(0, 40, 2))
+
+
+def test_a_search_finds_the_index_of_its_own_column(engine, db):
+    name = "workspace_0123456789abcdef0123456789abcdef_0123456789_chunks"
+    db.execute(f"CREATE TABLE {name} (id int PRIMARY KEY, of_title real[], of_body real[], title text, body text)")
+    rows = "(1, '{1,0}', '{0,1}', 'cat', 'fish'), (2, '{0,1}', '{1,0}', 'fish', 'cat')"
+    db.execute(f"INSERT INTO {name} VALUES {rows}")
+    for column, method in (("of_title", "flat"), ("of_body", "flat"), ("title", "bm25")):
+        db.execute("SELECT pgvec.create_index(%s, %s, method => %s)", [name, column, method])
+    db.execute("SELECT pgvec.create_index(%s, 'body', method => 'bm25', name => 'any_name')", [name])
+    table = Table(name, MetaData(), autoload_with=engine)
+    with engine.connect() as connection:
+        assert connection.scalar(nearest(table.c.of_title, [1, 0])) == 1
+        assert connection.scalar(nearest(table.c.of_body, [1, 0])) == 2
+        assert connection.scalar(search_text(table.c.title, "fish")) == 2
+        assert connection.scalar(search_text(table.c.body, "fish")) == 1
+        assert connection.scalar(hybrid(table.c.of_title, [1, 0], table.c.body, "fish")) == 1
+
+
+def test_a_named_index_of_another_column_or_table_is_refused(engine, db):
+    table = vector_table(Column("id", Integer, primary_key=True), Column("w", Vector(8)))
+    table.create(engine)
+    db.execute("CREATE TABLE others (id int PRIMARY KEY, v real[])")
+    others = Table("others", MetaData(), autoload_with=engine)
+    with engine.begin() as connection:
+        for each in (table, others):
+            connection.execute(each.insert(), {"id": 1, "v": QUERY.tolist()})
+    declared = VectorIndex("items near", others.c.v)
+    for statement in (nearest(table.c.w, QUERY, index="items near"), nearest(others.c.v, QUERY), neighbors(others.c.v)):
+        with engine.connect() as connection, pytest.raises(exc.DBAPIError, match="items near is not on column"):
+            connection.execute(statement)
+    with engine.begin() as connection, pytest.raises(exc.DBAPIError, match="is not on column"):
+        declared.drop(connection)
+    with engine.begin() as connection:
+        declared.drop(connection, checkfirst=True)
+    assert db.execute("SELECT name::text FROM pgvec.indexes").fetchall() == [("items near",)]
+
+
+def test_the_index_is_that_of_the_table_that_search_path_finds(engine, db):
+    db.execute("CREATE SCHEMA early; CREATE SCHEMA late")
+    decoy = Table("decoy", MetaData(), Column("id", Integer, primary_key=True), Column("v", Vector(8)), schema="early")
+    VectorIndex("items near", decoy.c.v)
+    with engine.begin() as connection:
+        decoy.create(connection)
+        vector_table(schema="late").create(connection)
+        connection.execute(text("SET LOCAL search_path = early, late"))
+        table = vector_table()
+        connection.execute(table.insert(), [{"id": i, "v": VECTORS[i]} for i in range(40)])
+        assert connection.scalars(nearest(table.c.v, QUERY)).all() == best(range(40))
 
 
 @pytest.mark.parametrize("column", [VECTOR(8), HALFVEC(8)])

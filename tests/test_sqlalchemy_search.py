@@ -204,6 +204,13 @@ def test_eager_loading(session, loader):
     assert loaded == [(i, i % 12, 0 if i % 6 else 2) for i in best(range(2, ROWS, 10), 12)]
 
 
+@pytest.mark.parametrize("loader", [joinedload, selectinload, subqueryload])
+def test_eager_loading_with_no_limit(session, loader):
+    rows = session.execute(nearest(Chunk.embedding, QUERY).options(loader(Chunk.tags), loader(Chunk.book))).unique()
+    loaded = [(chunk.id, chunk.book.id, len(chunk.tags)) for chunk, _ in rows]
+    assert loaded == [(i, i % 12, 0 if i % 6 else 2) for i in best()]
+
+
 def test_how_many_rows(session):
     search, order = nearest(Chunk.embedding, QUERY), best(k=ROWS)
     radius = float(np.linalg.norm(VECTORS[order[29:31]] - QUERY, axis=1).mean())
@@ -309,6 +316,8 @@ def test_neighbors_as_instances(session):
 def test_mistakes_are_named(session):
     with pytest.raises(exc.ArgumentError, match="expected a column"):
         nearest("embedding", QUERY)
+    with pytest.raises(exc.InvalidRequestError, match="typo"):
+        nearest(Chunk.embedding, QUERY).filter_by(typo=1)
     with pytest.raises(exc.ArgumentError, match="is None"):
         nearest(Chunk.embedding, None)
     with pytest.raises(exc.StatementError, match=r"expected a vector, got ndarray of shape \(2, 8\)"):

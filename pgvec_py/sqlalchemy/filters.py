@@ -5,25 +5,30 @@ for any values, and SQLAlchemy's cache and the server's both hit.
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from decimal import Decimal
 from typing import Any
 
 from sqlalchemy import (
     JSON,
+    REAL,
     BindParameter,
     ColumnElement,
+    DateTime,
     Dialect,
     Enum,
     Float,
     FromClause,
+    Integer,
     Numeric,
     Select,
     String,
+    Time,
     TupleType,
     exc,
     literal_column,
     tuple_,
 )
-from sqlalchemy.dialects.postgresql import JSONPATH
+from sqlalchemy.dialects.postgresql import INTERVAL, JSONPATH
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.types import TypeEngine, UserDefinedType
 
@@ -40,14 +45,29 @@ class _Members(UserDefinedType[Any]):
 
     def bind_processor(self, dialect: Dialect) -> Any:
         process = self.member._cached_bind_processor(dialect) or (lambda value: value)
-        return lambda values: [process(value) for value in self._members(values)]
+        return lambda values: [process(value) for value in self._members(values, dialect)]
 
     def literal_processor(self, dialect: Dialect) -> Any:
         process: Any = self.member._cached_literal_processor(dialect)
-        return lambda values: f"ARRAY[{', '.join(map(process, self._members(values)))}]"
+        return lambda values: f"ARRAY[{', '.join(map(process, self._members(values, dialect)))}]"
 
-    def _members(self, values: Iterable[Any]) -> Iterable[Any]:
-        return values if self.position is None else (value[self.position] for value in values)
+    def _members(self, values: Iterable[Any], dialect: Dialect) -> Iterable[Any]:
+        members = values if self.position is None else (value[self.position] for value in values)
+        if not isinstance(self.member, Integer):
+            return members
+        # A list takes its type from its first member, so a later one can have a fraction. A driver's cast rounds it.
+        if _is_cast_by_driver(self.member, dialect):
+            return (round(member) if isinstance(member, float) else member for member in members)
+        return (member for member in members if not isinstance(member, float | Decimal) or member % 1 == 0)
+
+
+def _is_cast_by_driver(type_: TypeEngine[Any], dialect: Dialect) -> bool:
+    return dialect._bind_typing_render_casts and type_._unwrapped_dialect_impl(dialect).render_bind_cast
+
+
+def _is_real(type_: TypeEngine[Any]) -> bool:
+    """Tell whether a column holds float4, which PostgreSQL also makes of FLOAT(24) and less."""
+    return isinstance(type_, REAL) or isinstance(type_, Float) and (type_.precision or 53) <= 24
 
 
 def _cast(compiler: SQLCompiler, type_: TypeEngine[Any]) -> str:
@@ -65,7 +85,11 @@ def _cast(compiler: SQLCompiler, type_: TypeEngine[Any]) -> str:
         return "::text[]"
     if isinstance(impl, Float | Numeric):
         return "::float8" if isinstance(impl, Float) else "::numeric"
-    typed_by_driver = compiler.dialect._bind_typing_render_casts and impl.render_bind_cast
+    typed_by_driver = _is_cast_by_driver(type_, compiler.dialect)
+    if not typed_by_driver and isinstance(impl, INTERVAL):
+        return "::interval"
+    if not typed_by_driver and isinstance(impl, DateTime | Time):
+        return ("::time" if isinstance(impl, Time) else "::timestamp") + ("tz" if impl.timezone else "")
     is_text = isinstance(impl, String) and not (isinstance(impl, Enum) and impl.native_enum)
     is_open = not typed_by_driver and (impl._isnull or is_text or isinstance(impl, JSON.JSONElementType))
     return "" if is_open or compiler.dialect.name != "postgresql" else compiler.render_bind_cast(type_, impl, "")
@@ -109,13 +133,25 @@ class _FilterCompiler(SQLCompiler):
     def visit_column(self, column: Any, *args: Any, **kw: Any) -> str:  # type: ignore[override]
         """A column of an enclosing statement, as in a LATERAL join, is a value to the search."""
         if column.table in self.correlated and not any(column.table in e["asfrom_froms"] for e in self.stack[1:]):
-            return self.placeholder(self.outer.process(column, **self.outer_kw)) + _cast(self, column.type)
+            cast = "::real" if _is_real(column.type) else _cast(self, column.type)
+            return self.placeholder(self.outer.process(column, **self.outer_kw)) + cast
         return super().visit_column(column, *args, **kw)
 
     def _array(self, bind: BindParameter[Any], member: TypeEngine[Any], position: int | None) -> str:
         array = bind._clone(maintain_key=True)
         array.expanding, array.type = False, _Members(member, position)
         return _render_bind(self, array)
+
+    def _list_for(self, left: TypeEngine[Any], bind: BindParameter[Any]) -> str:
+        """Render the list of an IN as an array of the type in which the statement itself compares."""
+        driver = getattr(self.dialect, "driver", None)  # the dialect of str() has none
+        if driver != "psycopg2" or not isinstance(bind.type, Integer | Float | Numeric):
+            return self._array(bind, bind.type, None)
+        # psycopg2 writes numbers as bare constants, and several of those take the type of a real column.
+        if _is_real(left):
+            array = self._array(bind, Float(), None)
+            return f"CASE WHEN cardinality({array}) > 1 THEN {array}::real[]::float8[] ELSE {array} END"
+        return self._array(bind, left if isinstance(left, Float | Numeric) else bind.type, None)
 
     def _membership(self, binary: Any, **kw: Any) -> str | None:
         bind = binary.right
@@ -129,7 +165,7 @@ class _FilterCompiler(SQLCompiler):
         elif bind.type._has_bind_expression:
             members = [(bind.type, None)]
         else:
-            return f"{left} = ANY ({self._array(bind, bind.type, None)})"
+            return f"{left} = ANY ({self._list_for(binary.left.type, bind)})"
         arrays = [self._array(bind, *member) for member in members]
         arrays = [array if "::" in array else f"{array}::text[]" for array in arrays]
         names = [f"member_{i}" for i in range(len(members))]
@@ -164,7 +200,7 @@ class Filters:
         alone = list(froms) == [table]
         if alone and not conditions:
             return None
-        compiler: _FilterCompiler = side_compiler(_FilterCompiler, self._outer)
+        compiler = side_compiler(_FilterCompiler, self._outer)
         compiler.outer = self._outer
         compiler.outer_kw = self._kw
         compiler.values = self.params

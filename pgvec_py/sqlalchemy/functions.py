@@ -8,7 +8,7 @@ the database. So a function that is not listed here is taken to be either.
 SYNTAX = frozenset(
     """
     all and any array as between by case cast coalesce distinct else escape exists from greatest ilike in is least like
-    not nullif or row some then to trim when where zone decimal float nchar varying
+    not nullif or row some then to trim when where zone except intersect union decimal float nchar varying
     """.split()
 )
 

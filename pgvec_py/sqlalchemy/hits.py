@@ -221,7 +221,9 @@ def _columns(call: SearchCall, hits: TableValuedAlias, compiler: SQLCompiler) ->
 
 
 @compiles(SearchCall)
-def _render_call(call: SearchCall, compiler: SQLCompiler, enclosing_alias: TableValuedAlias, **kw: Any) -> str:
+def _render_call(call: SearchCall, compiler: SQLCompiler, enclosing_alias: Any = None, **kw: Any) -> str:
+    if not compiler.stack:  # SQLAlchemy prints the hits alone in some of its errors
+        return f"pgvec.{call.function}()"
     scope = Scope(compiler, enclosing_alias)
     kw = {"literal_binds": True} if kw.get("literal_binds") else {}
     # A subquery among the arguments is worked out before the search, so it must not correlate to the searched table.

@@ -60,7 +60,8 @@ class SearchIndex(SchemaItem):
         connection.execute(self._create_statement(self.table, checkfirst))
 
     def drop(self, connection: Connection, checkfirst: bool = False) -> None:
-        connection.execute(DropSearchIndex(self.name, self.table, checkfirst))
+        """Drop the index from its table. One of the same name on another table is left alone."""
+        connection.execute(DropSearchIndex(self.name, self.table, checkfirst, self.column_of(self.table).name))
 
 
 class VectorIndex(SearchIndex):
@@ -108,8 +109,13 @@ class CreateSearchIndex(ExecutableDDLElement):
 
 
 class DropSearchIndex(ExecutableDDLElement):
-    def __init__(self, name: str, table: Table, if_exists: bool) -> None:
-        self.name, self.table, self.if_exists = name, table, if_exists
+    """Drops the index `name` that is on `column` of `table`, or with no column, that is in the schema of `table`."""
+
+    def __init__(self, name: str, table: Table, if_exists: bool, column: str | None = None) -> None:
+        self.name = name
+        self.table = table
+        self.if_exists = if_exists
+        self.column = column
 
 
 @compiles(CreateSearchIndex)
@@ -126,5 +132,13 @@ def _render_create(element: CreateSearchIndex, compiler: DDLCompiler, **kw: Any)
 
 @compiles(DropSearchIndex)
 def _render_drop(element: DropSearchIndex, compiler: DDLCompiler, **kw: Any) -> str:
-    name = index_literal(compiler.preparer, element.table, element.name)
-    return f"SELECT pgvec.drop_index({name}{', if_exists => true' if element.if_exists else ''})"
+    preparer = compiler.preparer
+    if element.column is None:
+        name = index_literal(preparer, element.table, element.name)
+        return f"SELECT pgvec.drop_index({name}{', if_exists => true' if element.if_exists else ''})"
+    drop = f"SELECT pgvec.drop_index({IndexReference(element.column, element.name).render(preparer, element.table)})"
+    if not element.if_exists:
+        return drop
+    table = literal(preparer.format_table(element.table))
+    name = text_literal(preparer, element.name)
+    return f"{drop} FROM pgvec.indexes WHERE table_name = to_regclass({table}) AND name = {name}"

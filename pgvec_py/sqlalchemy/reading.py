@@ -8,13 +8,14 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import ClauseElement, ColumnClause, ColumnElement, FromClause, Label, Over, TextClause
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from pgvec_py.sqlalchemy.arguments import QUESTION, Question
 
+C = TypeVar("C", bound=SQLCompiler)
 Name = tuple[str | None, str | None]
 
 _STRING = re.compile(r"'[^']*'")
@@ -100,13 +101,14 @@ class _ReadingCompiler(SQLCompiler):
 
 
 @cache
-def _with_mixin(mixin: type[SQLCompiler], base: type[SQLCompiler]) -> type[SQLCompiler]:
+def _with_mixin(mixin: type, base: type) -> type:
     return type(mixin.__name__, (mixin, base), {})
 
 
-def side_compiler(mixin: type[SQLCompiler], outer: SQLCompiler) -> Any:
+def side_compiler(mixin: type[C], outer: SQLCompiler) -> C:
     """Make an empty compiler that renders as `outer` does, but for what `mixin` overrides."""
-    compiler = _with_mixin(mixin, outer.dialect.statement_compiler)(outer.dialect, None)
+    bases: tuple[type, type] = mixin, outer.dialect.statement_compiler
+    compiler: C = _with_mixin(*bases)(outer.dialect, None)
     compiler.preparer = outer.preparer
     compiler._global_attributes = outer._global_attributes  # loader criteria, for subqueries
     return compiler
@@ -114,7 +116,7 @@ def side_compiler(mixin: type[SQLCompiler], outer: SQLCompiler) -> Any:
 
 def reader(outer: SQLCompiler) -> Callable[[ClauseElement], Reading]:
     """Make a function that reads parts of the SELECT that `outer` is in the middle of."""
-    compiler: _ReadingCompiler = side_compiler(_ReadingCompiler, outer)
+    compiler = side_compiler(_ReadingCompiler, outer)
     compiler.stack.append(outer.stack[-1])
 
     def read(part: ClauseElement) -> Reading:

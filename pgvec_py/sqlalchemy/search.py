@@ -11,6 +11,7 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     Double,
+    FromClause,
     Integer,
     Row,
     Select,
@@ -23,6 +24,7 @@ from sqlalchemy import (
     type_coerce,
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+from sqlalchemy.sql.base import _generative
 from sqlalchemy.types import TypeEngine
 
 from pgvec_py.sqlalchemy.arguments import QUESTION, TIE_BREAK, Arguments, Question, is_expression
@@ -95,17 +97,24 @@ class Search(Select[Any]):
     _question: Question
     stringify_dialect = "postgresql"
 
-    def _filter_by_zero(self) -> Any:
-        """SQLAlchemy 2.0's filter_by() looks in what was joined last, which must not be the hits."""
-        return self._from_obj[0] if len(self._setup_joins) == 1 else super()._filter_by_zero()  # type: ignore[misc]
+    def filter_by(self, **values: Any) -> Self:
+        """Look names up in the searched table, where SQLAlchemy would look in the hits as well, or in them alone."""
+        joins = [join for part in (*self._memoized_select_entities, self) for join in part._setup_joins]
+        entity = self._source.entity
+        columns = entity.c if isinstance(entity, FromClause) else entity
+        own = [name for name in values if len(joins) == 1 and hasattr(columns, name)]
+        statement = self.where(*(getattr(columns, name) == values.pop(name) for name in own))
+        return super(Search, statement).filter_by(**values)
 
+    @_generative  # distinct_on() calls the in-place form that this adds
     def distinct(self, *expr: Any) -> Self:
-        """SELECT DISTINCT can only be ordered by what it selects, which the hits' position is not."""
-        statement = super().distinct(*expr)
-        if not expr and [*self._order_by_clauses[:1]] == [self.hits.c.position]:
+        """Apply DISTINCT, and order by the distance and key in place of the hits' position, which is not selected."""
+        ordered = self._order_by_clauses
+        Select.distinct.non_generative(self, *expr)  # type: ignore[attr-defined]
+        if not expr and [*ordered[:1]] == [self.hits.c.position]:
             keys = [key._annotate({TIE_BREAK: True}) for key in self._source.keys]
-            return statement.order_by(None).order_by(self._best_first(), *keys, *self._order_by_clauses[1:])
-        return statement
+            self._order_by_clauses = (self._best_first(), *keys, *ordered[1:])
+        return self
 
     def _best_first(self) -> ColumnElement[Any]:
         return self.hits.c.score.desc() if "score" in self.hits.c else self.hits.c.distance
