@@ -125,6 +125,7 @@ class Cluster:
         lines = ["# Rewritten at each start. Use ALTER SYSTEM or postgresql.conf to change a value."]
         lines += ["{} = '{}'".format(name, str(value).replace("'", "''")) for name, value in settings.items()]
         host.publish(self.data / "pgvec.conf", "\n".join([*lines, ""]).encode())
+        host.give_to_server(self.data / "pgvec.conf")  # pg_rewind writes every file in the data folder
         try:
             # pg_ctl hands its arguments to a shell, so the folder's name is kept out of them.
             self.run("pg_ctl", "start", "--timeout=600", "--log", self.log.name, cwd=self.data)
