@@ -32,7 +32,7 @@ BEGIN
         PERFORM set_config('pgvec.has_locked', 'on', true);
         RETURN;
     END IF;
-    RAISE insufficient_privilege USING MESSAGE = 'pgvec: only a write to a table may change its index';
+    RAISE insufficient_privilege USING MESSAGE = format('pgvec: only a write to %s may change its index', rel::regclass);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgvec._refuse_key(rel oid, tag integer, key bytea) RETURNS void
@@ -48,6 +48,10 @@ BEGIN
     IF (
         pgvec._has_written(rel) AND pg_catalog.has_table_privilege(pgvec._outer_role(), rel, 'INSERT, UPDATE, DELETE')
     ) IS NOT TRUE THEN
+        -- When a row moves between partitions, their triggers log it. The parent's condition runs too, with no table.
+        IF pg_catalog.oideq(rel, 0) THEN
+            RETURN false;
+        END IF;
         PERFORM pgvec._require_writer(rel);
     END IF;
     IF pg_catalog.namene(pg_catalog.getdatabaseencoding(), 'UTF8') AND NOT pgvec._fits_utf8(key) THEN
@@ -83,6 +87,9 @@ DECLARE
     index_id constant bigint := rel::bigint << 31 | tag;
     top record;
 BEGIN
+    IF rel = 0 THEN  -- see pgvec._note
+        RETURN given;
+    END IF;
     PERFORM pgvec._require_writer($1);
     SELECT r.id, r.dims, r.writer INTO top
     FROM pgvec._indexes i JOIN pgvec._indexes r ON r.id = i.root WHERE i.id = index_id;

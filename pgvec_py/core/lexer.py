@@ -13,14 +13,15 @@ if TYPE_CHECKING:
 
 _LETTER = r"[^\x00-@\[-^`{-\x7f]"  # a letter, an underscore, or anything beyond ASCII
 _LETTER_OR_DIGIT = rf"(?:{_LETTER}|[0-9])"
-_CONTINUATION = r"'(?:[ \t\f\v]|--[^\n\r]*+)*+[\n\r](?:[ \t\n\r\f\v]|--[^\n\r]*+)*+'"  # joins two constants into one
-_PLAIN_STRING = rf"'(?:[^']++|''|{_CONTINUATION})*+'"
-_ESCAPE_STRING = rf"'(?:[^'\\]++|\\.|''|{_CONTINUATION})*+'"
+# Possessive quantifiers would say this more simply, but match wrongly in Python 3.11.2, which Debian 12 has.
+_CONTINUATION = r"'[ \t\f\v]*(?:--[^\n\r]*)?[\n\r](?:[ \t\n\r\f\v]|--[^\n\r]*[\n\r])*'"  # joins two constants
+_PLAIN_STRING = rf"'[^']*(?:(?:''|{_CONTINUATION})[^']*)*'"
+_ESCAPE_STRING = rf"'[^'\\]*(?:(?:\\.|''|{_CONTINUATION})[^'\\]*)*'"
 _TOKEN = (
     rf"(?s)(?P<string>[eE]{_ESCAPE_STRING}|(?:[nN]|[uU]&)?<STRING>"
-    rf"|(?P<quote>\$(?:{_LETTER}{_LETTER_OR_DIGIT}*+)?\$).*?(?P=quote))"
+    rf"|(?P<quote>\$(?:{_LETTER}{_LETTER_OR_DIGIT}*)?\$).*?(?P=quote))"
     rf"|(?P<parameter>\$0*[1-9][0-9]{{0,8}}(?![0-9]))"
-    rf"""|(?P<comment>/\*)|--[^\n\r]*+|"[^"]*+"|{_LETTER}(?:{_LETTER_OR_DIGIT}|\$)*+"""
+    rf"""|(?P<comment>/\*)|--[^\n\r]*|"[^"]*"|{_LETTER}(?:{_LETTER_OR_DIGIT}|\$)*"""
 )
 
 
