@@ -5,7 +5,7 @@ No function here commits: each works in the connection's current transaction, li
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -45,6 +45,8 @@ __all__ = [
 
 Matrices = tuple[NDArray[Any], NDArray[np.float64]]
 Record = dict[str, Any]
+Fused = tuple[Any, float, int | None, int | None]  # id, score, vector rank, text rank
+RawFused = tuple[Any, float, int | None, int | None, float | None, float | None]  # and distance, BM25 score
 
 
 class Filtering(TypedDict, total=False):
@@ -61,6 +63,13 @@ class Searching(Filtering, total=False):
 
 class Paging(Searching, total=False):
     after: tuple[Any, float] | None  # the last (id, distance) of the page before
+
+
+class Fusing(Filtering, total=False):
+    weight: float | None
+    max_distance: float | None
+    recall: float | None
+    after: tuple[Any, float] | Fused | RawFused | None  # the last hit of the page before, or its (id, score)
 
 
 def _one_query(function: str, index: str, query: ArrayLike, k: int | None, arguments: Paging) -> Call:
@@ -172,6 +181,7 @@ def search_text(
     return running.hits(conn, call("search_text", {"index": index, "text": text}, {"k": k, **arguments}))
 
 
+@overload
 def search_hybrid(
     conn: Connection[Any],
     index: str,
@@ -180,12 +190,45 @@ def search_hybrid(
     text: str,
     k: int = 10,
     *,
-    weight: float | None = None,
-    **arguments: Unpack[Filtering],
-) -> list[tuple[Any, float, int | None, int | None]]:
-    """A vector search and a text search fused by rank, as (id, score, vector rank, text rank)."""
+    raw: Literal[False] = False,
+    **arguments: Unpack[Fusing],
+) -> list[Fused]: ...
+
+
+@overload
+def search_hybrid(
+    conn: Connection[Any],
+    index: str,
+    query: ArrayLike,
+    text_index: str,
+    text: str,
+    k: int = 10,
+    *,
+    raw: Literal[True],
+    **arguments: Unpack[Fusing],
+) -> list[RawFused]: ...
+
+
+def search_hybrid(
+    conn: Connection[Any],
+    index: str,
+    query: ArrayLike,
+    text_index: str,
+    text: str,
+    k: int = 10,
+    *,
+    raw: bool = False,
+    **arguments: Unpack[Fusing],
+) -> list[Fused] | list[RawFused]:
+    """A vector search and a text search fused by rank, as (id, score, vector rank, text rank).
+
+    With `raw`, each hit ends with its distance and its BM25 score too.
+    """
     required = {"index": index, "query": as_vector(query), "text_index": text_index, "text": text}
-    return running.hits(conn, call("search_hybrid", required, {"k": k, "weight": weight, **arguments}))
+    after = arguments.pop("after", None)
+    page = {} if after is None else {"after_id": after[0], "after_score": after[1]}
+    hits = running.hits(conn, call("search_hybrid", required, {"k": k, **page, **arguments}))
+    return hits if raw else [hit[:4] for hit in hits]
 
 
 def copy_vectors(

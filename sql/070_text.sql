@@ -44,9 +44,11 @@ $python$;
 
 CREATE OR REPLACE FUNCTION pgvec._search_hybrid(
     index text, query bytea, text_index text, words text, key_type text, k integer, filter text, params text[],
-    weight float8
+    weight float8, max_distance float8, after_score float8, after_id text, recall float8
 ) RETURNS pgvec._fused STABLE LANGUAGE plpython3u AS $python$
-    text_search.search_hybrid(index, query, text_index, words, key_type, k, filter, params, weight)
+    hybrid.search_hybrid(
+        index, query, text_index, words, key_type, k, filter, params, weight, max_distance, after_score, after_id, recall
+    )
 $python$;
 
 -- The overloads are those of pgvec.search.
@@ -69,15 +71,19 @@ BEGIN
         FOREACH query IN ARRAY ARRAY['anycompatible', 'text'] LOOP
             EXECUTE format($f$
                 CREATE OR REPLACE FUNCTION pgvec.search_hybrid(index text, query %7$s, text_index text, "text" text,
-                    %1$s %2$s, weight float8 DEFAULT 0.5)
-                RETURNS TABLE (id %3$s, score float8, vector_rank integer, text_rank integer)
+                    %1$s %2$s, weight float8 DEFAULT 0.5, max_distance float8 DEFAULT NULL,
+                    after_score float8 DEFAULT NULL, after_id %3$s DEFAULT NULL, recall float8 DEFAULT NULL)
+                RETURNS TABLE (id %3$s, score float8, vector_rank integer, text_rank integer, distance float8,
+                    text_score float8)
                 STABLE ROWS 10 LANGUAGE sql AS $$
                     SELECT %4$s, pg_catalog.unnest(pgvec._floats(h.scores)), pg_catalog.unnest(h.vector_ranks),
-                        pg_catalog.unnest(h.text_ranks)
+                        pg_catalog.unnest(h.text_ranks), pg_catalog.unnest(h.distances),
+                        pg_catalog.unnest(h.text_scores)
                     FROM pgvec._search_hybrid(index, pgvec._datum(query), text_index, "text", %5$s, k, filter, params,
-                        weight) h
+                        weight, max_distance, after_score, after_id::pg_catalog.text, recall) h
                 $$;
-                COMMENT ON FUNCTION pgvec.search_hybrid(text, %7$s, text, text, %1$s %6$s, float8)
+                COMMENT ON FUNCTION pgvec.search_hybrid(text, %7$s, text, text, %1$s %6$s, float8, float8, float8,
+                    %3$s, float8)
                 IS 'The k best rows by a vector search and a text search, fused by rank'
             $f$, key.argument, which, key.type, key.hits, key.asked, others, query);
         END LOOP;

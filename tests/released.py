@@ -170,12 +170,18 @@ def fill(db):
         db.execute(f"UPDATE {table} SET v = %s::real[] WHERE tag = 12", [QUERIES[0].tolist()])
 
     query = f"'{QUERIES[0].tolist()}'"
+    array = f"ARRAY{QUERIES[0].tolist()}::real[]"
     db.execute(f"""
         CREATE VIEW near AS SELECT * FROM pgvec.search('hnsw_idx', {query}, k => 5, recall => 1);
         CREATE VIEW near_rows AS SELECT (item).tag FROM pgvec.search_rows(NULL::flat, 'flat_idx', {query});
         CREATE VIEW near_keys AS SELECT * FROM pgvec.search('by_uuid_v_pgvec', {query}, NULL::uuid, recall => 1);
         CREATE VIEW worded AS SELECT * FROM pgvec.search_text('texts_words', 'red cat word5');
         CREATE VIEW fused AS SELECT * FROM pgvec.search_hybrid('texts_idx', {query}, 'texts_words', 'word7');
+        CREATE MATERIALIZED VIEW fused_keys AS SELECT * FROM pgvec.search_hybrid(
+            'public.texts_idx', {array}, 'public.texts_words', 'word7', NULL::text, weight => 0.3) WITH NO DATA;
+        CREATE FUNCTION fuse(words text) RETURNS TABLE (id bigint, score float8, a int, b int) BEGIN ATOMIC
+            SELECT * FROM pgvec.search_hybrid('texts_idx', {array}, 'texts_words', words, 5, 'tag < 500');
+        END;
         CREATE VIEW pairs AS SELECT * FROM pgvec.neighbors('idx', k => 1, recall => 1) ORDER BY id;
         CREATE VIEW states AS SELECT name, metric, dims FROM pgvec.indexes ORDER BY name;
         CREATE MATERIALIZED VIEW kept AS SELECT pgvec.l2_distance(v, {query}) FROM flat WHERE id < 5 ORDER BY id
@@ -195,6 +201,8 @@ def answers(db):
     found["bm25"] = call(db, "search_text", "texts_words", "running frog word12", k=30)
     for weighting in ("tf", "tfidf", "bm25"):
         found["vectorizer", weighting] = [one(db, "SELECT pgvec.vectorize(%s, 'red cats word3')", weighting)]
-    for view in ("near", "near_rows", "near_keys", "worded", "fused", "pairs", "states", "kept"):
+    found["fuse"] = db.execute("SELECT * FROM fuse('word7')").fetchall()
+    db.execute("REFRESH MATERIALIZED VIEW fused_keys")
+    for view in ("fused_keys", "near", "near_rows", "near_keys", "worded", "fused", "pairs", "states", "kept"):
         found[view] = db.execute(f"TABLE {view}").fetchall()
     return {question: [value for row in rows for value in row] for question, rows in found.items()}

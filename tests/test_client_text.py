@@ -1,5 +1,7 @@
 """Text search, hybrid search and vectorizers through the Python layers, against the same calls in SQL."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from library import QUERY, ROWS, Chunk, filled_session
@@ -32,12 +34,14 @@ def test_hybrid_search(session, db):
     arguments = "'chunks_vec', %s::real[], 'chunks_note_pgvec', 'pear', k => 12, filter => 'tenant = 3', weight => 0.3"
     expected = db.execute(f"SELECT * FROM pgvec.search_hybrid({arguments})", [VECTOR]).fetchall()
     search = hybrid(Chunk.embedding, QUERY, Chunk.note, "pear", weight=0.3).where(Chunk.tenant == 3).limit(12)
-    rows = session.execute(search.add_columns(search.hits.c.vector_rank, search.hits.c.text_rank))
+    rows = session.execute(search.add_columns(*search.hits.c["vector_rank", "text_rank", "distance", "text_score"]))
     assert [(chunk.id, *rest) for chunk, *rest in rows] == expected
-    found = pgvec.search_hybrid(
-        db, "chunks_vec", QUERY, "chunks_note_pgvec", "pear", 12, filter="tenant = 3", weight=0.3
+    found = partial(
+        pgvec.search_hybrid, db, "chunks_vec", QUERY, "chunks_note_pgvec", "pear", filter="tenant = 3", weight=0.3
     )
-    assert found == expected and len(expected) == 12
+    assert found(12, raw=True) == expected and len(expected) == 12
+    assert found(12) == [hit[:4] for hit in expected]
+    assert found(7, after=found(5)[-1], raw=True) == expected[5:]
 
 
 def test_vectorizers_and_projection(session, db):

@@ -279,16 +279,23 @@ def test_objects_and_grants_equal_a_fresh_install(upgraded):
         assert definition(upgraded.cluster, f"old_{name}") == definition(upgraded.cluster, f"new_{name}"), name
 
 
-def test_a_dump_restores(filled, new_cluster):
-    _, record = filled
-    cluster = new_cluster()
+def assert_restores(cluster, dump, record):
     with cluster.connect() as db:
         db.execute(f"CREATE ROLE {OWNER} LOGIN")
         db.execute(f"CREATE DATABASE app OWNER {OWNER}")
-    cluster.run("psql", "-v", "ON_ERROR_STOP=1", "app", input=record.dump)
+    cluster.run("psql", "-v", "ON_ERROR_STOP=1", "app", input=dump)
     with as_owner(cluster) as db:
         assert_same_answers(db, record)
         assert_sound(db)
+
+
+def test_a_dump_restores(filled, new_cluster):
+    _, record = filled
+    assert_restores(new_cluster(), record.dump, record)
+
+
+def test_a_dump_made_after_the_update_restores(upgraded, new_cluster):
+    assert_restores(new_cluster(), upgraded.cluster.run("pg_dump", "app"), upgraded.record)
 
 
 def test_the_examples_print_the_same(release, filled, url):

@@ -245,3 +245,14 @@ def test_a_dump_of_the_coordinator(sites, db):
         dump = cluster.run("pg_dump", sites[0].database).replace("CREATE SCHEMA pgvec;", "")
         cluster.run("psql", "-v", "ON_ERROR_STOP=1", copy.database, input=dump)
         assert_exact(copy.db, QUERY, k=1000)
+
+
+def test_a_stable_result_begins_every_longer_one(db, sites):
+    for shard, first in zip(sites[1:], (1000, 9000), strict=True):
+        shard.db.execute(f"INSERT INTO part SELECT g, g, {RANDOM} FROM generate_series({first}, {first + 5000}) g")
+        call(shard.db, "drop_index", "part(v)")
+        call(shard.db, "create_index", "part", "v", metric="l2", method="hnsw", options={"m": 3})
+    options = {"stable": True, "ef": 1}
+    whole = search(db, QUERY, k=200, options=options)
+    for k in (3, 10, 25, 70):
+        assert search(db, QUERY, k=k, options=options) == whole[:k]

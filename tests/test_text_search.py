@@ -235,12 +235,15 @@ def test_hybrid_fuses_the_two_rankings(db, both, weight, where):
         scores += {key: 2 * share / (60 + rank) for key, rank in side.items()}
     best = sorted(scores, key=lambda key: (-scores[key], key))[:30]
     hits = call(db, "search_hybrid", "vec", both[0], "idx", "unheard w5", k=30, filter=where, weight=weight)
-    assert hits == [(key, pytest.approx(scores[key]), ranks[0].get(key), ranks[1].get(key)) for key in best]
+    assert [hit[:4] for hit in hits] == [
+        (key, pytest.approx(scores[key]), ranks[0].get(key), ranks[1].get(key)) for key in best
+    ]
 
 
 def test_hybrid_goes_on_with_one_side(db, both):
-    assert (1000, 1 / 61, None, 1) in call(db, "search_hybrid", "vec", both[0], "idx", "unheard")
-    assert call(db, "search_hybrid", "vec", None, "idx", "unheard", key_type="text") == [("1000", 1 / 61, None, 1)]
+    text_alone = 1 / 61, None, 1, None, find(db, "unheard")[0][1]
+    assert (1000, *text_alone) in call(db, "search_hybrid", "vec", both[0], "idx", "unheard")
+    assert call(db, "search_hybrid", "vec", None, "idx", "unheard", key_type="text") == [("1000", *text_alone)]
     assert ids(call(db, "search_hybrid", "vec", both[0], "idx", "")) == ids(search(db, both[0], "vec"))
 
 
@@ -262,6 +265,9 @@ def test_wrong_calls_are_refused(db, both):
         ("search_hybrid('vec', '[1]', 'elsewhere', 'a')", "22023", "expected one table"),
         ("search_hybrid('vec', '[1]', 'idx', 'a')", "22000", "expected 8"),
         ("search_hybrid('vec', '[1]', 'idx', 'a', weight => 'NaN')", "22023", "weight is nan"),
+        ("search_hybrid('vec', '[1]', 'idx', 'a', after_id => 1)", "22023", "without after_score"),
+        ("search_hybrid('vec', '[1]', 'idx', 'a', after_score => 'NaN')", "22023", "after_score is NaN"),
+        ("search_hybrid('vec', '[1]', 'idx', 'a', recall => 2)", "22023", "recall is 2"),
         ("create_index('docs', 'v', name => 'new', method => 'bm25')", "42804", "expects text"),
         ("create_index('docs', 'body', name => 'new')", "42804", "has type text"),
         (create + "dims => 3)", "22023", "takes none"),

@@ -16,7 +16,7 @@ KEY_TYPES: dict[type, str] = {int: "bigint", UUID: "uuid", str: "text"}
 ARGUMENT_TYPES = {
     **dict.fromkeys(("index", "text_index", "text", "filter", "source_filter", "asked"), "text"),
     **dict.fromkeys(("column_name", "method", "metric", "name", "weighting"), "text"),
-    **dict.fromkeys(("max_distance", "after_distance", "recall", "weight"), "float8"),
+    **dict.fromkeys(("max_distance", "after_distance", "after_score", "recall", "weight"), "float8"),
     **dict.fromkeys(("build", "if_not_exists", "if_exists", "rebuild", "unique_pairs"), "boolean"),
     **dict.fromkeys(("query", "queries"), "real[]"),
     **dict.fromkeys(("k", "dims"), "integer"),

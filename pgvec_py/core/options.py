@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_K = 1_000_000
+FIRST_BLOCK = 10  # a stable search begins with the rows of an ordinary search for this many
 MAX_EFFORT = 100_000_000
 TEXT_WIDTH = 512
 M, EF_CONSTRUCTION = 16, 48
@@ -22,6 +23,7 @@ OPTIONS: dict[str, Any] = {
     "m": range(2, 65),
     "ef_construction": range(4, 1001),
     "finger": bool,
+    "stable": bool,
     "language": str,
     "k1": float,
     "b": float,

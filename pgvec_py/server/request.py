@@ -5,7 +5,7 @@ from __future__ import annotations
 from pgvec_py.core import jsontext, vectors
 from pgvec_py.core.errors import BAD_PARAMETER, OVER_LIMIT, WRONG_OBJECT_TYPE, WRONG_TYPE, PgvecError
 from pgvec_py.core.methods import METHODS
-from pgvec_py.core.options import MAX_K, check_k, check_options, check_recall
+from pgvec_py.core.options import FIRST_BLOCK, MAX_K, check_k, check_options, check_recall
 from pgvec_py.runtime import keys as key_blocks
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.pending import FAULTY
@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pgvec_py.runtime.segment import Selection
-    from pgvec_py.server.filtering import Hits
+    from pgvec_py.server.filtering import Hits, Key
     from pgvec_py.server.index import Index
     from pgvec_py.server.table import Table
 
 FIRST_IN_RADIUS = 16  # rows looked for at first, where all within a distance are wanted
+# A later page has only the last ranks of its search, which are missed two or three times as often as the mean.
+PAGE_MISSES = 0.25  # the share of the target's misses that such a search may have
 
 
 def check_key_type(table: Table, key_type: str | None) -> None:
@@ -43,9 +45,29 @@ def check_params(filters: tuple[str | None, ...], params: list[Any] | None) -> N
         raise PgvecError(BAD_PARAMETER, f"params has {len(params)} values, but there is no filter")
 
 
+def page_start(table: Table, name: str, measure: float | None, key: str | None) -> Key | None:
+    """Checks the place that a page follows, whose distance or score is the argument `name`, and returns its key."""
+    if measure is not None:
+        _number(name, measure)
+    if key is None:
+        return None
+    if measure is None:
+        raise PgvecError(BAD_PARAMETER, f"after_id is given without {name}; expected both")
+    keys = table.parse_keys([key])
+    if not keys:
+        raise PgvecError(BAD_PARAMETER, f"after_id is {key!r:.80}; expected an integer")
+    return keys[0]
+
+
 class Request:
     def __init__(
-        self, index: Index, k: int | None, max_distance: float | None, recall: float | None, options: str | None
+        self,
+        index: Index,
+        k: int | None,
+        max_distance: float | None,
+        recall: float | None,
+        options: str | None,
+        has_pages: bool = False,
     ) -> None:
         if index.spec.of_text:
             raise PgvecError(WRONG_OBJECT_TYPE, f"{index.entry.name} is not a vector index", "Use pgvec.search_text.")
@@ -58,27 +80,32 @@ class Request:
         if options is not None:
             methods = METHODS.values() if index.spec.method == "auto" else [METHODS[index.spec.method]]
             names = [name for m in methods for name in (m.effort, "finger" * ("finger" in m.options)) if name]
-            check_options(self.options, dict.fromkeys(names))
+            check_options(self.options, dict.fromkeys([*names, "stable"] if has_pages else names))
+        self.first_block = FIRST_BLOCK if self.options.pop("stable", False) else 0  # see `paging`; 0 if not stable
         if recall == 1:
             self.options = {}
         self._after, self._after_block = -INFINITY, b""
+        self._rows_before = 0
         self.plans: list[Plan] = []  # each that was run
         self.scored = self.scans = 0
 
-    def continue_after(self, distance: float | None, key: str | None) -> None:
-        if distance is None and key is not None:
-            raise PgvecError(BAD_PARAMETER, "after_id is given without after_distance; expected both")
-        self._after = -INFINITY if distance is None else _number("after_distance", distance)
-        keys = [] if key is None else self.index.table.parse_keys([key])
-        if key is not None and not keys:
-            raise PgvecError(BAD_PARAMETER, f"after_id is {key!r:.80}; expected an integer")
-        self._after_block = key_blocks.to_block(keys, self.index.table.text_keys)
+    def continue_after(self, distance: float | None, key: Key | None, rows_before: int = 0) -> None:
+        """Leaves out the rows up to this one, which are known to number `rows_before` or more."""
+        self._after = -INFINITY if distance is None else distance
+        self._after_block = key_blocks.to_block([] if key is None else [key], self.index.table.text_keys)
+        self._rows_before = rows_before
+
+    def is_exact(self) -> bool:
+        """Whether every way to search this server's rows gives the same hits."""
+        segments = (selection.segment for selection in self.index.selections)
+        return self.recall == 1 and not self.options or not any(s.search and s.method.effort for s in segments)
 
     def plan(self, selections: list[Selection], want: int) -> Plan:
-        key = id(selections), want, self.recall, self._options_text
+        recall = self.recall if self._after == -INFINITY else 1 - PAGE_MISSES * (1 - self.recall)
+        key = id(selections), want, recall, self._options_text
         plan = self.index.plans.get(key)
         if plan is None:
-            plan = Plan(selections, want, self.recall, self.options)
+            plan = Plan(selections, want, recall, self.options)
             if selections is self.index.selections or any(selections is kept for kept in self.index.matches.values()):
                 remember(self.index.plans, key, plan)  # which keeps the list, and so its id
         return plan
@@ -107,6 +134,9 @@ class Request:
         query.has_after_key = len(self._after_block)
         query.after_key = key_blocks.handles(self._after_block, text_keys)[0] if self._after_block else 0
         want = FIRST_IN_RADIUS if k > MAX_K else k
+        if self._after > -INFINITY:
+            want += self._rows_before or want
+            want += want // 8  # for the rows that earlier pages missed
         try:
             while True:
                 plan = self.plan(selections, want)

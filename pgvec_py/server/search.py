@@ -9,10 +9,10 @@ from pgvec_py.core.errors import WRONG_TYPE, PgvecError
 from pgvec_py.core.vectors import FLOAT8, INT8, unpacked
 from pgvec_py.runtime import keys as key_blocks
 from pgvec_py.runtime.library import library
-from pgvec_py.server import catalog, filtering, results
+from pgvec_py.server import catalog, filtering, paging, results
 from pgvec_py.server.condition import condition_for, scope_key
 from pgvec_py.server.index import open_index, open_root
-from pgvec_py.server.request import Request, check_key_type, check_params
+from pgvec_py.server.request import Request, check_key_type, check_params, page_start
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,10 +28,11 @@ MOST_REPEATED = 1000  # hits of a search that is kept ready
 class Shortcut:
     """Arguments that were checked before, and came down to one plan. The kernel writes straight into the result."""
 
-    def __init__(self, index: Index, plan: Plan, key_type: str | None) -> None:
-        self._table, self._key_type, self._count = index.table, key_type, plan.hits
+    def __init__(self, index: Index, plan: Plan, key_type: str | None, k: int) -> None:
+        self._table, self._key_type, self._count = index.table, key_type, min(k, plan.hits)
         distances, keys = (bytearray(results.packed([0] * plan.hits, element)) for element in (FLOAT8, INT8))
-        self._result = (distances, keys, None) if key_type != "text" and not index.table.text_keys else None
+        as_written = key_type != "text" and not index.table.text_keys and k >= plan.hits
+        self._result = (distances, keys, None) if as_written else None
         self._struct = library("search").Repeat(
             query=index.searcher.reserve(plan.nodes, plan.hits),
             plan=plan.addresses,
@@ -46,6 +47,7 @@ class Shortcut:
             return self._result
         if count < 0:
             return None
+        count = min(count, self._count)
         keys, distances = self._struct.held["keys"][:count], self._struct.held["distances"][:count]
         return results.hits(
             self._table, self._key_type, key_blocks.from_handles(keys, self._table.text_keys), distances
@@ -64,21 +66,23 @@ def search(
     after_id: str | None,
     recall: float | None,
     options: str | None,
+    first_block: int = 0,
 ) -> tuple[Any, ...]:
-    """A pgvec._hits, which the next search may overwrite."""
+    """A pgvec._hits, which the next search may overwrite. A `first_block` makes it stable, as `paging` describes."""
     index = open_index(name, (filter, params))
     plain = max_distance is None and after_distance is None and after_id is None
-    arguments = key_type, k, recall, options, scope_key(filter, params)
+    arguments = key_type, k, recall, options, first_block, scope_key(filter, params)
     shortcut = index.shortcuts.get(arguments) if plain else None
     if shortcut and datum and (result := shortcut.run(datum)):
         return result
 
     check_key_type(index.table, key_type)
-    request = Request(index, k, max_distance, recall, options)
+    request = Request(index, k, max_distance, recall, options, has_pages=True)
+    request.first_block = request.first_block or first_block
     (keys, distances), how = _answer(index, request, datum, filter, params, after_distance, after_id)
     if plain and how in ("none", "kept matches") and not index.unindexed and len(request.plans) == 1:
         if request.plans[0].hits <= MOST_REPEATED:
-            catalog.remember(index.shortcuts, arguments, Shortcut(index, request.plans[0], key_type))
+            catalog.remember(index.shortcuts, arguments, Shortcut(index, request.plans[0], key_type, request.k))
     return results.hits(index.table, key_type, keys, distances)
 
 
@@ -92,7 +96,7 @@ def _answer(
     after_id: str | None,
 ) -> tuple[filtering.Hits, str]:
     check_params((filter,), params)
-    request.continue_after(after_distance, after_id)
+    request.continue_after(after_distance, page_start(index.table, "after_distance", after_distance, after_id))
     if index.shards and datum is not None:
         from pgvec_py.server import shards
 
@@ -100,7 +104,7 @@ def _answer(
     condition = condition_for(index, filter)
     if datum is None or not request.accepts(datum):
         return ([], []), "none"
-    hits, how = filtering.nearest(index, condition, params, request.k, lambda rows, k: request.run(datum, rows, k))
+    hits, how = paging.nearest(request, datum, condition, params)
     request.check_count(len(hits[0]))
     return hits, how
 
@@ -120,7 +124,7 @@ def explain(
     start = perf_counter()
     catalog.find_owned(name)  # the counts would tell others about rows that they cannot see
     index = open_index(name, (filter, params))
-    request = Request(index, k, max_distance, recall, options)
+    request = Request(index, k, max_distance, recall, options, has_pages=True)
     (keys, _), how = _answer(index, request, datum, filter, params, after_distance, after_id)
     plan = request.plans[-1] if request.plans else None
     searched = [(s, part) for s, part in zip(plan.selections, plan.parts, strict=True) if part.search] if plan else []

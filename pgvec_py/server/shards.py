@@ -16,7 +16,8 @@ from typing import Any
 import plpy
 
 from pgvec_py.core.errors import BAD_TABLE, NO_SUCH_OBJECT, NOT_SUPPORTED, PgvecError
-from pgvec_py.server import backend, catalog, filtering, results, spi
+from pgvec_py.core.options import FIRST_BLOCK
+from pgvec_py.server import backend, catalog, filtering, paging, results, spi
 from pgvec_py.server.condition import condition_for, prepared
 from pgvec_py.server.index import Index
 from pgvec_py.server.links import Fanout, Shard
@@ -124,12 +125,13 @@ def _passing(index: Index, filter: str | None, params: list[Any] | None) -> dict
 def nearest(
     request: Request, datum: bytes, filter: str | None, params: list[Any] | None, after: tuple[Any, Any]
 ) -> filtering.Hits:
+    """Merges the servers' hits. Where each server's list is stable, so is the result."""
     index, usable = request.index, request.accepts(datum)
     hits: filtering.Hits = [], []
-    with _ask(request, datum, filter, params, after=after) as fanout:
+    with _ask(request, datum, filter, params, after=after, stable=bool(request.first_block)) as fanout:
         if usable and (index.selections or index.unindexed):
             condition = condition_for(index, index.local_filter)
-            hits = filtering.nearest(index, condition, params, request.k, lambda s, k: request.run(datum, s, k))[0]
+            hits = paging.nearest(request, datum, condition, params)[0]
         for _, rows in fanout.answers():
             hits = filtering.merge(hits, json.loads(rows[1]), request.k)
     request.check_count(len(hits[0]))
@@ -195,8 +197,9 @@ def answer(rel: str, text: str, datum: bytes | None) -> Iterator[str]:
         params = [among]
     if "after" in asked:
         after_distance, after_id = asked["after"]
+        first_block = FIRST_BLOCK if asked.get("stable") else 0
         found = search.search(
-            name, datum, "any", k, filter, params, max_distance, after_distance, after_id, recall, options
+            name, datum, "any", k, filter, params, max_distance, after_distance, after_id, recall, options, first_block
         )
         yield json.dumps(results.read(found))
         return

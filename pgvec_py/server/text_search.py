@@ -1,4 +1,4 @@
-"""search_text and search_hybrid."""
+"""search_text, and the text side of a hybrid search."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pgvec_py.server import catalog, filtering, results
 from pgvec_py.server.condition import condition_for, prepared
 from pgvec_py.server.index import open_index
 from pgvec_py.server.request import check_key_type, check_params
-from pgvec_py.server.search import explanation, search
+from pgvec_py.server.search import explanation
 from pgvec_py.server.texts import words_of
 
 TYPE_CHECKING = False
@@ -21,18 +21,19 @@ if TYPE_CHECKING:
     from pgvec_py.runtime.segment import Selection
     from pgvec_py.server.index import Index
 
-RANK_CONSTANT = 60
-LEAST_DEPTH = 50  # rows that each side of a hybrid search ranks
-
 
 class TextQuery:
     """Statistics come from all the rows that the role can see: no filter changes a score, and no hidden row does."""
 
-    def __init__(self, index: Index, text: str) -> None:
-        self.index, self.datum = index, words_of(index.table.kind.config, text)
+    def __init__(self, index: Index, text: str | None) -> None:
+        self.index = index
         self.ranker: Any = index.searcher
-        self._visible = prepared(index, None).bind(None).matches() if index.guarded else None
         self.layer: list[Selection] = []  # the last that was gathered
+        self._can_match = False
+        if text is not None:
+            self.datum = words_of(index.table.kind.config, text)
+            self._visible = prepared(index, None).bind(None).matches() if index.guarded else None
+            self._can_match = self.load()
 
     def load(self) -> bool:
         """Whether any row can match."""
@@ -53,28 +54,28 @@ class TextQuery:
         keys = key_blocks.from_handles(ranker.keys[:count], self.index.table.text_keys)
         return keys, ranker.distances[:count].tolist()
 
+    def best(self, k: int, filter: str | None, params: list[Any] | None) -> tuple[filtering.Hits, str]:
+        """Returns the hits, and how the filter was applied."""
+        check_params((filter,), params)
+        condition = condition_for(self.index, filter)
+        if not self._can_match:
+            return ([], []), "none"
+        if filter is None and not self.index.unindexed:
+            return self.run(self.layer, k), "none"
+        return filtering.nearest(self.index, condition, params, k, self.run)
 
-def _open(name: str) -> Index:
+    def measure(self, keys: list[filtering.Key]) -> dict[filtering.Key, float]:
+        """Returns the negated score of each of these rows that has a word of the query."""
+        return filtering.measure(self.index, keys, self.run) if keys and self._can_match else {}
+
+
+def open_text_index(name: str) -> Index:
     index = open_index(name)
     if not index.spec.of_text:
         raise PgvecError(
             WRONG_OBJECT_TYPE, f"{index.entry.name} is not a text index", "Make one with method => 'bm25'."
         )
     return index
-
-
-def _best(
-    index: Index, text: str | None, k: int, filter: str | None, params: list[Any] | None
-) -> tuple[filtering.Hits, str]:
-    """The hits, and how the filter was applied."""
-    check_params((filter,), params)
-    condition = condition_for(index, filter)
-    query = None if text is None else TextQuery(index, text)
-    if query is None or not query.load():
-        return ([], []), "none"
-    if filter is None and not index.unindexed:
-        return query.run(query.layer, k), "none"
-    return filtering.nearest(index, condition, params, k, query.run)
 
 
 def explain(
@@ -86,8 +87,8 @@ def explain(
         return None
     if has_vector_arguments:
         raise PgvecError(BAD_PARAMETER, f"{name} is a text index; expected only the arguments k, filter and params")
-    index = _open(name)
-    (keys, _), how = _best(index, text, check_k(k), filter, params)
+    index = open_text_index(name)
+    (keys, _), how = TextQuery(index, text).best(check_k(k), filter, params)
     return explanation(index, start, len(keys), {"strategy": index.spec.method, "filter": how, "exact": True})
 
 
@@ -95,38 +96,7 @@ def search_text(
     name: str, text: str | None, key_type: str | None, k: int | None, filter: str | None, params: list[Any] | None
 ) -> tuple[Any, ...]:
     """The hits' distances are their scores, negated."""
-    index = _open(name)
+    index = open_text_index(name)
     check_key_type(index.table, key_type)
-    return results.hits(index.table, key_type, *_best(index, text, check_k(k), filter, params)[0])
-
-
-def search_hybrid(
-    name: str,
-    datum: bytes | None,
-    text_name: str,
-    text: str | None,
-    key_type: str | None,
-    k: int | None,
-    filter: str | None,
-    params: list[Any] | None,
-    weight: float | None,
-) -> tuple[Any, ...]:
-    """At the default weight of a half, a score is the plain sum of 1 / (60 + rank)."""
-    if weight is None or not 0 <= weight <= 1:
-        raise PgvecError(BAD_PARAMETER, f"weight is {weight}; expected 0 (text alone) to 1 (vectors alone)")
-    index, table, depth = _open(text_name), open_index(name).table, max(check_k(k), LEAST_DEPTH)
-    if table.oid != index.table.oid:
-        raise PgvecError(
-            BAD_PARAMETER, f"index is on {table.name} and text_index on {index.table.name}; expected one table"
-        )
-    check_key_type(table, key_type)
-    keys = results.read(search(name, datum, "any", depth, filter, params, None, None, None, None, None))[0]
-    sides = keys, _best(index, text, depth, filter, params)[0][0]
-    ranks = [{key: rank for rank, key in enumerate(side, 1)} for side in sides]
-    scores: dict[Any, float] = {}
-    for share, side in zip((2 * weight, 2 - 2 * weight), ranks, strict=True):
-        for key, rank in side.items() if share else ():
-            scores[key] = scores.get(key, 0) + share / (RANK_CONSTANT + rank)
-    best = sorted(sorted(scores), key=scores.__getitem__, reverse=True)[:k]
-    found = ([side.get(key) for key in best] for side in ranks)
-    return *results.hits(table, key_type, best, [scores[key] for key in best]), *found
+    hits, _ = TextQuery(index, text).best(check_k(k), filter, params)
+    return results.hits(index.table, key_type, *hits)

@@ -15,13 +15,14 @@ from sqlalchemy.sql.visitors import InternalTraversal
 from sqlalchemy.types import TypeEngine
 
 from pgvec_py.client.calls import ARGUMENT_TYPES
-from pgvec_py.core.options import MAX_K
+from pgvec_py.core.options import FIRST_BLOCK, MAX_K
 from pgvec_py.sqlalchemy.filters import Filters
 from pgvec_py.sqlalchemy.quoting import IndexReference, literal
 from pgvec_py.sqlalchemy.scope import Scope
 from pgvec_py.sqlalchemy.shape import Shape, sorts_as_server
 
 DEFAULT_K = 10
+STABLE = "jsonb_build_object('stable', true)"
 
 
 class SearchCall(FunctionElement[Any]):
@@ -90,6 +91,7 @@ class _CallWriter:
         named |= self._after()
         named |= self._extent()
         named |= self._filters()
+        named |= self._stability(is_filtered="filter" in named)
         for name in self._given:
             if name in ARGUMENT_TYPES and name not in ("query", "text", *named):
                 named[name] = self._argument(name)
@@ -124,7 +126,7 @@ class _CallWriter:
         # No row is nearer than NULL, and every row is nearer than NaN, which least() takes for the greatest number.
         bounds = [self._value(bound, "float8") for bound in self._scope.bounds]
         radii = [f"least(coalesce({bound}, '-Infinity'), 'Infinity')" for bound in bounds]
-        if "max_distance" in self._given:
+        if "max_distance" in self._given and self._call.function != "search_hybrid":  # where it bounds one side only
             radii.append(self._argument("max_distance"))
 
         named = {}
@@ -136,6 +138,25 @@ class _CallWriter:
         if radii:
             named["max_distance"] = f"least({', '.join(radii)})"
         return named
+
+    def _stability(self, is_filtered: bool) -> dict[str, str]:
+        """Render the options under which the pages of an OFFSET, and a short first page, are parts of one list."""
+        if self._call.function != "search":
+            return {}
+
+        def own() -> str:
+            return self._argument("options") if "options" in self._given else "NULL::jsonb"
+
+        def stable() -> str:
+            return f"{STABLE} || coalesce({own()}, jsonb_build_object())" if "options" in self._given else STABLE
+
+        if self._scope.select._offset_clause is not None:
+            return {"options": stable()}
+        limit = self._limit()
+        if limit is None or is_filtered or "k" in self._given:
+            return {}
+        is_short = f"{self._value(limit, 'bigint')} < {FIRST_BLOCK}"
+        return {"options": f"CASE WHEN {is_short} THEN {stable()} ELSE {own()} END"}
 
     def _limit(self) -> ColumnElement[Any] | None:
         select = self._scope.select

@@ -35,7 +35,7 @@ from pgvec_py.sqlalchemy.shape import sorts_as_server
 from pgvec_py.sqlalchemy.types import ANY_VECTOR
 
 TYPES: dict[str, TypeEngine[Any]] = {
-    **dict.fromkeys(("max_distance", "after_distance", "recall", "weight"), Double()),
+    **dict.fromkeys(("max_distance", "after_distance", "after_score", "recall", "weight"), Double()),
     "query": ANY_VECTOR,
     "text": Text(),
     "k": Integer(),
@@ -48,7 +48,13 @@ MEASURES: dict[str, dict[str, TypeEngine[Any]]] = {
     "search": {"distance": Double()},
     "neighbors": {"distance": Double(), "rank": Integer()},
     "search_text": {"score": Double()},
-    "search_hybrid": {"score": Double(), "vector_rank": Integer(), "text_rank": Integer()},
+    "search_hybrid": {
+        "score": Double(),
+        "vector_rank": Integer(),
+        "text_rank": Integer(),
+        "distance": Double(),
+        "text_score": Double(),
+    },
 }
 
 
@@ -128,6 +134,22 @@ class Search(Select[Any]):
         statement._question = question
         return statement
 
+    def _after(self, row: Row[Any] | None, key: Any, measure: str, value: float | None) -> Self:
+        """Start after `row`, or after the row with this `key` whose column `measure` has this `value`."""
+        source = self._source
+        if row is not None:
+            value = row._mapping[self.hits.c[measure]]
+            instance = row._mapping.get(source.entity) if source.attributes else None
+            if instance is not None:
+                key = tuple(getattr(instance, name) for name in source.attributes)
+            else:
+                key = tuple(row._mapping.get(column) for column in source.keys)
+        parts = key if isinstance(key, tuple) else (key,)
+        if value is None or len(parts) != len(source.keys) or any(part is None for part in parts):
+            raise exc.ArgumentError(f"after() needs a row with its primary key and {measure}, or key= and {measure}=")
+        values = {f"after_key_{i}": _value(part, source.keys[i].type) for i, part in enumerate(parts)}
+        return self.where(Arguments(self._question, values))._given(self._question, **{f"after_{measure}": value})
+
     def _keys(self, prefix: str) -> list[ColumnElement[Any]]:
         return [self.hits.c[f"{prefix}_{i}"] for i in range(len(self._source.keys))]
 
@@ -143,29 +165,27 @@ class Nearest(Search):
 
     def after(self, row: Row[Any] | None = None, *, key: Any = None, distance: float | None = None) -> Self:
         """The page that follows `row`, the last of a page; or that follows the row with this `key` and `distance`."""
-        source = self._source
-        if row is not None:
-            distance = row._mapping[self.hits.c.distance]
-            instance = row._mapping.get(source.entity) if source.attributes else None
-            if instance is not None:
-                key = tuple(getattr(instance, name) for name in source.attributes)
-            else:
-                key = tuple(row._mapping.get(column) for column in source.keys)
-        parts = key if isinstance(key, tuple) else (key,)
-        if distance is None or len(parts) != len(source.keys) or any(part is None for part in parts):
-            raise exc.ArgumentError("after() needs a row with its primary key and distance, or key= and distance=")
-        values = {f"after_key_{i}": _value(part, source.keys[i].type) for i, part in enumerate(parts)}
-        return self.where(Arguments(self._question, values))._given(self._question, after_distance=distance)
+        return self._after(row, key, "distance", distance)
 
 
 class Ranked(Search):
-    """What `search_text` and `hybrid` return."""
+    """What `search_text` returns."""
 
     inherit_cache = True
 
     @property
     def score(self) -> ColumnElement[float]:
         return self._measure("score")
+
+
+class Hybrid(Ranked):
+    """What `hybrid` returns."""
+
+    inherit_cache = True
+
+    def after(self, row: Row[Any] | None = None, *, key: Any = None, score: float | None = None) -> Self:
+        """The page that follows `row`, the last of a page; or that follows the row with this `key` and `score`."""
+        return self._after(row, key, "score", score)
 
 
 class Neighbors(Search):
@@ -256,17 +276,22 @@ def hybrid(
     index: str | None = None,
     text_index: str | None = None,
     k: int | None = None,
-) -> Ranked:
+    max_distance: float | None = None,
+    recall: float | None = None,
+) -> Hybrid:
     """Select (row, score), fusing the ranks of a vector search and a text search on one table.
 
-    `hits.c.vector_rank` and `hits.c.text_rank` can be added to the columns.
+    `max_distance` and `recall` are the vector search's. `hits.c` has `vector_rank`, `text_rank`, `distance` and
+    `text_score`, which can be added to the columns.
     """
     vectors, texts = _stored(column), _stored(text_column)
     if vectors.table is not texts.table:
         raise exc.ArgumentError(f"{vectors} and {texts} are not in the same table")
-    statement = _template(Ranked, "search_hybrid", column, index_on(vectors, index), index_on(texts, text_index))
+    statement = _template(Hybrid, "search_hybrid", column, index_on(vectors, index), index_on(texts, text_index))
     question = Question(_required("query", query), _required("text", text))
-    return statement._given(question, query=query, text=text, weight=weight, k=k)
+    return statement._given(
+        question, query=query, text=text, weight=weight, k=k, max_distance=max_distance, recall=recall
+    )
 
 
 def neighbors(

@@ -92,7 +92,7 @@ class Shape:
         # From here on, the search and the statement can disagree about hits that tie.
         if self._fetches("with_ties"):
             return "FETCH with TIES"
-        if "after_distance" in self._scope.arguments:
+        if "after_key_0" in self._scope.arguments:
             return "after() with an ORDER BY that leaves ties open"
         if len(terms) < 2:
             return None
