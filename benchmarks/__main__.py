@@ -5,14 +5,17 @@ python -m benchmarks [PART ...] [--data NAME ...]
 
 import argparse
 
-from benchmarks import datasets, filters, footprint, harness, kernels, queries, survey, writes
+from benchmarks import datasets, filters, footprint, harness, kernels, queries, recall, survey, writes
 
 # Each part, and the data sets that it runs on unless told otherwise.
 PARTS = {
     "build": (queries.builds, "wordnet fashion sift patches"),
     "query": (queries.curves, "wordnet fashion sift patches"),
     "footprint": (footprint.run, "wordnet sift"),
-    "recall": (queries.defaults, "wordnet fashion sift wide patches"),
+    "recall": (
+        recall.run,
+        "chunks chunks_other_topics chunks_other_source groups groups_new items wordnet fashion sift patches",
+    ),
     "throughput": (queries.throughput, "wordnet"),
     "small": (queries.small, "wordnet"),
     "filter": (filters.filtered, "wordnet"),

@@ -14,10 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
-Matrix = NDArray[np.float32]
+from benchmarks import corpora
+from benchmarks.corpora import Matrix
+
 CACHE = user_cache_path("pgvec") / "benchmarks"
 QUERIES = 1000
-TRUTH = 100
+TRUTH = 1000
 PHOTOS = ("mate-backgrounds", "ukui-wallpapers", "plasma-workspace-wallpapers", "opencv-doc")
 
 
@@ -32,27 +34,32 @@ class Dataset:
     def cut(self, count: int) -> "Dataset":
         """The first rows and a few queries, for a quick run."""
         rows, queries = self.rows[:count], self.queries[:50]
-        return Dataset(f"{self.name}_{len(rows)}", self.metric, rows, queries, exact(rows, queries))
+        return Dataset(f"{self.name}_{len(rows)}", self.metric, rows, queries, exact(rows, queries, metric=self.metric))
 
     def distances(self, query: Matrix, ids: NDArray[np.int64]) -> NDArray[np.float64]:
-        """Euclidean distances, which order the cosine sets too: their rows have unit length."""
+        """Distances that order the rows as the metric does. The rows of the cosine sets have unit length."""
+        if self.metric == "ip":
+            return -(self.rows[ids].astype(np.float64) @ query)
         return np.linalg.norm(self.rows[ids].astype(np.float64) - query, axis=1)
 
-    def recall(self, answers: list[list[int]], k: int, truth: NDArray[np.int64] | None = None) -> float:
-        """Mean share of the k nearest that were found; a row that ties with the k-th counts."""
-        found = wanted = 0
+    def recalls(self, answers: list[list[int]], k: int, truth: NDArray[np.int64] | None = None) -> NDArray[np.float64]:
+        """Each query's share of the k nearest that was found; a row that ties with the k-th counts."""
+        shares = []
         for query, ids, best in zip(self.queries, answers, self.truth if truth is None else truth, strict=False):
-            limit = self.distances(query, best[:k]).max() * (1 + 1e-6)
-            found += int((self.distances(query, np.array(ids[:k], dtype=np.int64)) <= limit).sum())
-            wanted += len(best[:k])
-        return found / wanted
+            limit = self.distances(query, best[:k]).max()
+            found = self.distances(query, np.array(ids[:k], dtype=np.int64)) <= limit + 1e-6 * abs(limit)
+            shares.append(found.sum() / len(best[:k]))
+        return np.array(shares)
+
+    def recall(self, answers: list[list[int]], k: int, truth: NDArray[np.int64] | None = None) -> float:
+        return float(self.recalls(answers, k, truth).mean())
 
 
-def exact(rows: Matrix, queries: Matrix, k: int = TRUTH) -> NDArray[np.int64]:
-    """Row numbers of each query's k nearest rows by Euclidean distance, in float64."""
+def exact(rows: Matrix, queries: Matrix, k: int = TRUTH, metric: str = "l2") -> NDArray[np.int64]:
+    """Row numbers of each query's k nearest rows, in float64."""
     k = min(k, len(rows))
     wide = rows.astype(np.float64)
-    half_norms = np.einsum("ij,ij->i", wide, wide) / 2
+    half_norms = 0 if metric == "ip" else np.einsum("ij,ij->i", wide, wide) / 2
     result = []
     for block in np.array_split(queries, max(1, len(queries) // 50)):
         scores = half_norms - block.astype(np.float64) @ wide.T
@@ -99,11 +106,8 @@ def squad(folder: Path) -> tuple[list[dict[str, Any]], ...]:
 
 
 def _wordnet() -> tuple[Matrix, Matrix]:
-    from pgvec_py.embedding import Embedder
-
-    embed = Embedder()
     definitions, examples = wordnet_texts()
-    return embed(definitions), embed(examples)
+    return _embed(definitions), _embed(examples)
 
 
 def _wide() -> tuple[Matrix, Matrix]:
@@ -158,12 +162,41 @@ def _sift() -> tuple[Matrix, Matrix]:
     return _held_out(parts, 1_000_000)
 
 
+def _manual() -> tuple[list[str], list[str], list[str]]:
+    """Chunks of the Python manual, the pages that they are from, and the pages of the PostgreSQL manual."""
+    chunks: list[str] = []
+    stored = []
+    for page in corpora.pages(debian("python3.11-doc")):
+        if len(chunks) < corpora.CHUNKS:
+            chunks += corpora.chunks(page)
+            stored.append(page)
+    return chunks, stored, corpora.pages(debian("postgresql-doc-15"))
+
+
+def _chunks() -> tuple[Matrix, Matrix]:
+    """The queries are sentences of the stored pages."""
+    chunks, stored, _ = _manual()
+    return _embed(chunks), _embed(corpora.sentences(stored, QUERIES))
+
+
+def _embed(texts: list[str]) -> Matrix:
+    from pgvec_py.embedding import Embedder
+
+    return Embedder()(texts)
+
+
 SOURCES: dict[str, tuple[str, Callable[[], tuple[Matrix, Matrix]]]] = {
     "wordnet": ("cosine", _wordnet),
     "fashion": ("l2", _fashion),
     "sift": ("l2", _sift),
     "wide": ("cosine", _wide),
     "patches": ("l2", _patches),
+    "chunks": ("cosine", _chunks),
+    "chunks_other_topics": ("cosine", lambda: (load("chunks").rows, _embed(corpora.sentences(_manual()[2], QUERIES)))),
+    "chunks_other_source": ("cosine", lambda: (load("chunks").rows, _embed(wordnet_texts()[1]))),
+    "groups": ("cosine", lambda: corpora.grouped(20, QUERIES)[:2]),
+    "groups_new": ("cosine", lambda: corpora.grouped(20, QUERIES)[::2]),
+    "items": ("ip", lambda: corpora.items_and_users(QUERIES)),
 }
 
 
@@ -175,7 +208,7 @@ def load(name: str) -> Dataset:
         CACHE.mkdir(parents=True, exist_ok=True)
         rows, queries = source()
         partial = path.with_suffix(".partial.npz")
-        np.savez(partial, rows=rows, queries=queries, truth=exact(rows, queries))
+        np.savez(partial, rows=rows, queries=queries, truth=exact(rows, queries, metric=metric))
         partial.rename(path)
     with np.load(path) as saved:
         return Dataset(name, metric, saved["rows"], saved["queries"], saved["truth"])

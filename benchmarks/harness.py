@@ -20,7 +20,7 @@ from pgvec_py.psycopg import as_vector, copy_vectors
 
 Ask = Callable[[Matrix], Sequence[Any]]  # a query's rows, each with the id first
 RESULTS = CACHE / "results"
-OPERATORS = {"l2": "<->", "cosine": "<=>"}
+OPERATORS = {"l2": "<->", "cosine": "<=>", "ip": "<#>"}
 EFFORTS = (10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320, 448, 640, 1000)
 # The peer's tables and indexes fit in shared buffers, and its builds fit in memory and use every core.
 SETTINGS = {

@@ -1,4 +1,4 @@
-"""HNSW against pgvector's: builds, single queries, the default recall, many clients, and a small table."""
+"""HNSW against pgvector's: builds, single queries, many clients, and a small table."""
 
 import re
 import subprocess
@@ -59,20 +59,6 @@ def curves(url: str, sets: Iterable[Dataset]) -> None:
     header = "data", "recall", "pgvector, µs", *ways
     harness.report("HNSW queries", header, rows)
     harness.plot("HNSW queries", panels)
-
-
-def defaults(url: str, sets: Iterable[Dataset]) -> None:
-    """What asking for a recall delivers, and its time against the least `ef` that reaches that recall."""
-    db, rows = harness.connect(url), []
-    for data in sets:
-        table = harness.ensure_ours(db, data)
-        for k in (1, 10, 100):
-            by_hand, cells = our_curve(db, data, table, 0.99, k), []
-            for recall in (0.9, 0.95, 0.99):
-                asked = measure(data, searcher(db, f"{table}_idx", k, recall=recall), k=k)
-                cells.append(f"{asked.recall:.3f}, {asked.seconds / time_at(by_hand, recall):.2f}x")
-            rows.append((data.name, k, *cells))
-    harness.report("Recall as the setting", ("data", "k", "asked 0.9", "asked 0.95", "asked 0.99"), rows)
 
 
 def throughput(url: str, sets: Iterable[Dataset]) -> None:

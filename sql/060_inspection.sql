@@ -28,6 +28,9 @@ STABLE LANGUAGE plpython3u AS $python$ tuning.measure_recall(index, queries, k) 
 CREATE OR REPLACE FUNCTION pgvec._tune(index text, queries bytea) RETURNS void
 LANGUAGE plpython3u AS $python$ tuning.tune(index, queries) $python$;
 
+CREATE OR REPLACE FUNCTION pgvec._calibrate_stored() RETURNS void
+LANGUAGE plpython3u AS $python$ tuning.calibrate_stored() $python$;
+
 DO $do$
 DECLARE
     queries text;

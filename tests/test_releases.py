@@ -65,11 +65,10 @@ def definitions(db):
 
 
 def storage(cluster):
-    """Returns all that a build, flush or new calibration would change."""
+    """Returns all that a build or a flush would change."""
     questions = {
         "counts": "SELECT name, chosen_method, state, rows, dead_rows, pending, segments, bytes FROM pgvec.indexes",
-        "segments": "SELECT id, md5(header), md5(live) FROM pgvec._segments",
-        "samples": "SELECT id, md5(samples) FROM pgvec._indexes",
+        "segments": "SELECT id, md5((header::jsonb - 'curve' - 'rules')::text), md5(live) FROM pgvec._segments",
     }
     with cluster.connect("app") as db:
         return {name: db.execute(f"{sql} ORDER BY 1").fetchall() for name, sql in questions.items()}
@@ -222,7 +221,6 @@ def test_the_release_stored_every_kind_of_thing(filled):
     for index in ("texts_words", *(f"{table}_idx" for table in released.VECTOR_TABLES)):
         _, state, _, dead_rows, pending, segments, _ = counts[index]
         assert (state, dead_rows > 0, pending > 0, segments) == ("ready", True, True, 2), index
-    assert any(samples for _, samples in record.storage["samples"])
     assert [question for question, values in record.answers.items() if not values and "empty_idx" not in question] == []
 
 
@@ -232,6 +230,15 @@ def test_answers_are_the_same_and_nothing_is_rebuilt(release, upgraded):
         assert_sound(db)
     if scripts.RELEASES[release.version]["segment_format"] == FORMAT:
         assert storage(upgraded.cluster) == upgraded.record.storage
+
+
+def test_segments_are_calibrated_anew_and_a_tuning_is_kept(upgraded):
+    with upgraded.cluster.connect("app") as db:
+        headers = [header for (header,) in db.execute("SELECT header::json FROM pgvec._segments WHERE rows > 0")]
+        tuned = db.execute("SELECT name FROM pgvec._indexes WHERE definition::json ->> 'tuning' IS NOT NULL").fetchall()
+    assert {header["method"] for header in headers if "rules" in header} == {"hnsw", "ivf", "lsh", "annoy"}
+    assert not any("curve" in header for header in headers)
+    assert tuned == [("tuned_idx",)]
 
 
 def test_writes_flushes_and_optimize_work(upgraded):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import built, clustered, distances
 
-from pgvec_py.build.calibrate import Trial
+from pgvec_py.build.trial import Trial
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.workers import Workers
 
@@ -37,7 +37,9 @@ def test_given_queries(tmp_path, metric, make, count, dims):
 def test_stored_vectors_stand_in_without_finding_themselves(tmp_path):
     rows = clustered(15_000, 48)
     trial = Trial([Selection(built(tmp_path, rows, "flat"))], "l2", Workers(), None)
-    true = np.array(nearest("l2", rows, rows[trial.picks], 101))[:, 1:]
-    assert len(trial.deep) < len(trial.picks)
+    vectors, hidden, _ = trial.queries
+    true = np.array(nearest("l2", rows, vectors, 101))
+    true = np.where(hidden[:, None] >= 0, true[:, 1:], true[:, :-1])
+    assert len(trial.deep) < len(trial.everyone) and 0 < (hidden >= 0).sum() < len(hidden)
     np.testing.assert_allclose(trial.truth[:, :10], true[:, :10], rtol=1e-4)
     np.testing.assert_allclose(trial.truth[trial.deep], true[trial.deep], rtol=1e-4)

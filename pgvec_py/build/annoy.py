@@ -41,7 +41,6 @@ def build(draft: Draft) -> None:
     draft.out.add_blocks("members", members, np.int32)
     draft.out.add("cells", cells.rows)
     draft.out.values["trees"] = trees
-    candidates.calibrate(draft, points)
 
 
 def _split(space: Points, order: Ids, ranges: Ids, seed: int, middles: Ids) -> tuple[Any, Any]:

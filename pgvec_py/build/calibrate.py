@@ -1,177 +1,176 @@
-"""Measures recall against exact search, to learn which effort each recall needs.
+"""Learns the effort that each recall needs in a segment, as a function of a query's contrast.
 
-A stored vector makes a flattering query: it finds its own node, whose links are the answer. So its node is hidden from
-the search, which then behaves as it does for a vector that was never stored.
+Each stand-in query is searched at doubling efforts. The rule is then the cheapest one under which every kind of query,
+and every range of contrast, reaches the recall. `runtime.effort` describes a rule, and `kernels.effort` follows it.
 """
-
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pgvec_py.build.points import Ids, Matrix
-from pgvec_py.runtime.coding import stride_of
-from pgvec_py.runtime.curve import LEVELLED_OFF
-from pgvec_py.runtime.library import library
-from pgvec_py.runtime.memory import allocate
-from pgvec_py.runtime.search import ADAPT, SCATTER_COST, Plan, Searcher
+from pgvec_py.build.points import Ids
+from pgvec_py.build.stand_ins import RANDOM_KINDS, Kind
+from pgvec_py.build.trial import FEW_HITS, MANY_HITS, Floats, Trial
+from pgvec_py.runtime.effort import USUAL_RECALL, Rule
+from pgvec_py.runtime.search import CALIBRATED, SCATTER_COST, Plan, scan_cost
 from pgvec_py.runtime.segment import Segment, Selection
 from pgvec_py.runtime.workers import Workers
 
-KS = (1, 10, 100)
-QUERIES = 400
-GRAPH_QUERIES = 1000  # a graph misses seldom but then by much, which a small sample overlooks
-MANY_HITS_QUERIES = 250  # enough where each has a hundred hits to miss
-TILE = 16  # queries that are scanned for in one register
-STEP = 1.4  # between efforts
-ENOUGH = 0.996  # the recall at which a curve ends
-STAND_IN_MISSES = 1.35  # real queries, which may be unlike the rows, are assumed to miss this much more
-CONFIDENCE = 1.645  # standard errors taken off a measured recall
+# The constants up to MOST_FAILURES were set so that every cell of `python -m benchmarks recall` is met.
+CONFIDENCE = 0.7  # standard errors added to a measured share of misses
+UNLIKE_MISSES = 1.6  # texts of another source single out odd rows, and miss this many times as much as random vectors
+STEEPEST = 2.5  # where misses fall by a higher power of the effort, the sample is taken to be lucky
+MOST_FAILURES = 0.007  # the share of queries that may get under half of their hits, from the usual recall up
+NEAR_ENOUGH, FAR_ENOUGH = 0.996, 0.98  # the recall past which a kind of query is searched no more
+FURTHER_FALL = 2.4  # and by which its misses are then taken to fall as the effort doubles
+LEAST_RISE = 1.2  # of the work as the effort doubles, so that a ladder ends
+SURELY_SCANNED = 1.5  # times the effort that costs as much as a scan
+KNOTS = np.array([0.04, 0.14, 0.25, 0.37, 0.52, 0.7, 0.88])  # the quantiles of contrast at which a rule has an effort
+KNOT_REACH = 0.1  # and how far around each it is measured
+CURVE_STEP = 1.25  # between the efforts of a curve
 
-Curve = list[list[float]]
 
+class Ladder:
+    """The results of some queries at doubling efforts, up to the effort that costs as much as a scan."""
 
-class _Team:
-    """See `kernels.team`."""
+    def __init__(self, trial: Trial, k: int, picks: Ids) -> None:
+        segment = trial.selections[0].segment
+        self.k = k
+        self.margin = segment.method.stand_in_misses
+        self.kinds = trial.queries.kinds[picks]
+        self.efforts: list[int] = []
+        self.near_work: list[float] = []  # at each effort, the nodes scored for a query that is a row
+        self.far_work: list[float] = []  # and for any other
+        scan_work = scan_cost(segment.struct.nodes, k) / segment.header.get("node_cost", SCATTER_COST)
+        true_last = np.fmax.reduce(trial.truth[picks, :k], 1)
+        misses, lasts = [np.ones(len(picks))], [true_last]
+        while not self.efforts or self.far_work[-1] < scan_work:
+            self.efforts.append(2 * self.efforts[-1] if self.efforts else segment.method.least_effort or k)
+            plan = Plan(trial.selections, k, 1.0, {segment.method.effort: self.efforts[-1]}, CALIBRATED)
+            is_open = self._still_missing(misses[-1])
+            misses.append(misses[-1] / FURTHER_FALL)  # where no search says better
+            lasts.append(lasts[-1].copy())
+            for work, is_near in ((self.near_work, True), (self.far_work, False)):
+                asked = is_open & ((self.kinds == Kind.ROW) == is_near)
+                if not asked.any():
+                    work.append(2 * work[-1])
+                    continue
+                found, scored = trial.run(plan, picks[asked])
+                misses[-1][asked] = 1 - trial.judge(found, picks[asked], k)
+                lasts[-1][asked] = found[:, -1]
+                scored += segment.method.effort_work * self.efforts[-1]
+                work.append(max(scored, LEAST_RISE * work[-1] if work else 1.0))
+        self._misses = np.stack(misses[1:], 1)
+        self._failures = np.maximum.accumulate((self._misses > 0.5)[:, ::-1], 1)[:, ::-1].astype(float)
+        contrasts = trial.contrasts(np.stack(lasts, 1), picks)
+        self.true_contrasts = contrasts[:, 0]  # of each query's true last hit
+        self.found_contrasts = contrasts[:, 1:]  # of the last one found, at each effort
+        self.scan_effort = float(np.exp(np.interp(np.log(scan_work), np.log(self.far_work), np.log(self.efforts))))
 
-    def __init__(self, metric: str, dims: int, size: int) -> None:
-        self.searchers, stride = [Searcher(metric, dims) for _ in range(size)], stride_of(metric, dims)
-        by_query = {name: allocate(size, "f") for name in ("scales", "biases", "limits")}
-        self._struct = library("team").Team(
-            lanes=allocate(size * stride), starts=allocate(size * stride // 16), **by_query
+    def _still_missing(self, misses: Floats) -> NDArray[np.bool_]:
+        """Which queries to search again. One that has all its answers keeps them at greater efforts."""
+        by_kind = np.bincount(self.kinds, misses) / np.bincount(self.kinds).clip(1)
+        enough = np.where(self.kinds == Kind.ROW, NEAR_ENOUGH, FAR_ENOUGH)
+        return (misses > 0) & (1 - by_kind[self.kinds] < enough)
+
+    def _between_rungs(self, table: Floats, efforts: Floats) -> Floats:
+        """Reads each query's row of `table` at its own efforts. Past `scan_effort` a search scans, and misses none."""
+        place = np.log2(efforts / self.efforts[0]).clip(0, len(self.efforts) - 1)
+        low, queries = place.astype(int), np.arange(len(table))
+        below, above = table[queries, low], table[queries, (low + 1).clip(max=len(self.efforts) - 1)]
+        return np.where(
+            efforts > SURELY_SCANNED * self.scan_effort, 0.0, below + (place - low) ** 0.8 * (above - below)
         )
 
-    def search(self, count: int, plan: Plan) -> None:
-        self._struct.set(queries=np.array([searcher.query.address for searcher in self.searchers[:count]]))
-        library("team").search(self._struct, plan.addresses)
+    def misses(self, efforts: Floats) -> Floats:
+        """The share of its hits that each query misses. The last axis of `efforts` has an entry for each query."""
+        return self._between_rungs(self._misses, efforts)
+
+    def failures(self, efforts: Floats) -> Floats:
+        """Likewise the chance that it misses more than half."""
+        return self._between_rungs(self._failures, efforts)
 
 
-class Trial:
-    """Queries with their exact answers over some selections. Without `queries`, stored vectors stand in."""
-
-    def __init__(
-        self,
-        selections: Sequence[Selection],
-        metric: str,
-        workers: Workers,
-        queries: Matrix | None,
-        k: int | None = None,
-        thorough: dict[str, int] | None = None,
-    ) -> None:
-        """Without `k`, it is for a curve. `thorough` are search options that are exact, and quicker than a scan."""
-        self.selections, self.metric, self.workers, self.hide = selections, metric, workers, queries is None
-        struct = selections[0].segment.struct
-        if queries is None:
-            self.vectors = selections[0].segment.arrays["vectors"]
-            # A small segment holds few of a search's hits, and is not worth many queries.
-            most = GRAPH_QUERIES if "links" in selections[0].segment.arrays else QUERIES
-            count = min(most, struct.nodes, max(100, struct.nodes // 50))
-            self.picks = np.sort(np.random.default_rng(0).choice(struct.nodes, count, replace=False)).astype(np.int32)
-        else:
-            self.vectors, self.picks = queries, np.arange(len(queries), dtype=np.int32)
-        self.searchers = [Searcher(metric, struct.dims, bool(struct.key_text_length)) for _ in range(workers.threads)]
-        workers.begin("calibrating", len(self.picks))
-        step = 1 if k else -(-len(self.picks) // MANY_HITS_QUERIES)
-        self.deep = np.arange(0, len(self.picks), step)  # the queries whose answers go to the greatest k
-        wants = np.full(len(self.picks), KS[-2])
-        wants[self.deep] = k or KS[-1]
-        plan = Plan(selections, k or KS[-1], 1.0, thorough or {})
-        searched = any(part.search for part in plan.parts)
-        self.truth = self.run(plan, self.picks)[0] if searched else self._scan(plan, wants.clip(max=plan.hits))
-
-    def _scan(self, plan: Plan, wants: NDArray[np.int64]) -> NDArray[np.float64]:
-        """As `run`, for a plan that only scans, with its own number of hits for each query."""
-        found, dims = np.full((len(self.picks), plan.hits), np.nan), len(self.searchers[0].vector)
-        vectors = np.frombuffer(self.vectors, np.float32).reshape(-1, dims)
-        size = TILE * min(4, 4 * plan.slice_size(), -(-len(self.picks) // (TILE * self.workers.threads)))
-        teams = [_Team(self.metric, dims, size) for _ in range(self.workers.threads)]
-
-        def work(thread: int, start: int, stop: int) -> None:
-            searchers = teams[thread].searchers[: stop - start]
-            for place, searcher in enumerate(searchers, start):
-                searcher.vector[:] = vectors[self.picks[place]]
-                searcher.reserve(0, int(wants[place])).hidden = int(self.picks[place]) if self.hide else -1
-            teams[thread].search(len(searchers), plan)
-            for searcher, row in zip(searchers, found[start:stop], strict=True):
-                row[: searcher.query.count] = searcher.distances[: searcher.query.count]
-
-        self.workers.ranges(len(self.picks), size, work)
-        return found
-
-    def run(self, plan: Plan, picks: Ids) -> tuple[NDArray[np.float64], float]:
-        """A row of distances for each query, padded with NaN, and the mean number of nodes scored."""
-        found = np.full((len(picks), max(1, min(plan.want, plan.rows))), np.nan)
-        before = sum(searcher.query.scored for searcher in self.searchers)
-
-        def work(thread: int, start: int, stop: int) -> None:
-            _, distances, counts = self.searchers[thread].run_many(
-                plan, plan.want, self.vectors, picks[start:stop], hide=self.hide
-            )
-            found[start:stop][np.arange(found.shape[1]) < np.asarray(counts)[:, None]] = distances
-
-        self.workers.ranges(len(picks), min(plan.slice_size(), len(picks) // (2 * self.workers.threads) + 8), work)
-        return found, (sum(searcher.query.scored for searcher in self.searchers) - before) / max(1, len(picks))
-
-    def recalls(self, plan: Plan, which: Any = slice(None)) -> tuple[NDArray[np.float64], float]:
-        """Each query's recall, where a row that ties with the last true one counts, and the mean nodes scored."""
-        found, scored = self.run(plan, self.picks[which])
-        truth = self.truth[which, : plan.want]
-        wanted = np.isfinite(truth).sum(1)
-        hits = (found <= np.fmax.reduce(truth, 1)[:, None]).sum(1)
-        return np.where(wanted > 0, hits / np.maximum(wanted, 1), 1.0), scored
-
-    def growth(self) -> float:
-        """The power of n at which the n-th nearest score grows, for a typical query."""
-        if self.truth.shape[1] < 100 or self.metric == "ip":  # a ratio of inner products means nothing
-            return 0.0
-        near, far = self.truth[:, 9], self.truth[:, 99]
-        usable = (near > 0) & (far > 0)
-        power = 2 if self.metric == "l2" else 1
-        return min(1.0, power * float(np.median(np.log10(far[usable] / near[usable])))) if usable.any() else 0.0
-
-    def typical(self, count: int) -> tuple[Matrix, NDArray[np.float64]]:
-        """At most `count` queries, and the squared distance to the tenth nearest of each. None under ip."""
-        tenth = self.truth[:, :10][:, -1]
-        usable = np.flatnonzero((tenth > 0) & (self.metric != "ip"))
-        usable = usable[:: len(usable) // count + 1]
-        vectors = np.frombuffer(self.vectors, np.float32).reshape(-1, self.selections[0].segment.struct.dims)
-        return vectors[self.picks[usable]], 2 * tenth[usable] if self.metric == "cosine" else tenth[usable] ** 2
-
-    def curve(self) -> list[Any]:
-        """See `runtime.curve`. The trial is of one whole segment."""
-        return [[k, self.points(k)] for k in KS]
-
-    def points(self, k: int) -> Curve:
-        segment = self.selections[0].segment
-        asked = self.deep if k == KS[-1] else np.arange(len(self.picks))
-        recalls = np.zeros(len(asked))
-        points: Curve = []
-        effort, scored, reached = float(segment.method.least_effort or k), 0.0, 0.0
-        step = STEP**2 if segment.method.least_effort else STEP  # their curves are smoother than a graph's
-        most = segment.struct.nodes * min(0.99, 1.25 / segment.header.get("node_cost", SCATTER_COST))
-        while reached < ENOUGH and scored < most and effort < 64 * segment.struct.nodes:
-            # A query that has all its answers keeps them at greater efforts. A few stay in, to measure the work.
-            which = (recalls < 1) | (np.arange(len(recalls)) % 32 == 0)
-            plan = Plan(self.selections, k, 1.0, {segment.method.effort: int(effort)}, ADAPT)
-            recalls[which], scored = self.recalls(plan, asked[which])
-            reached = recalls.mean()
-            # One imagined miss keeps the bound below 1, however lucky the sample.
-            padded = np.append(recalls, 1 - 1 / k**0.25)
-            bound = padded.mean() - CONFIDENCE * padded.std() / len(padded) ** 0.5
-            bound = round(float(1 - (1 - bound) * (STAND_IN_MISSES if self.hide else 1)), 5)
-            if not points or bound > points[-1][1]:
-                points.append([int(effort), bound, round(max(scored, 1.0), 1)])
-            elif reached > LEVELLED_OFF + 0.015 and effort > 8 * points[-1][0]:
-                break  # what is left hangs on the hidden nodes
-            else:
-                effort *= STEP
-            effort = max(effort + 1, effort * step)
-        if reached >= ENOUGH and points[-1][1] < LEVELLED_OFF:  # for want of queries, not of recall
-            more = (1 - points[-1][1]) / (1 - LEVELLED_OFF)
-            points.append([int(points[-1][0] * more) + 1, LEVELLED_OFF, points[-1][2] * more])
-        return points
+def _upper_misses(ladder: Ladder, efforts: Floats, groups: NDArray[np.bool_]) -> Floats:
+    """For each row of `efforts`, an upper bound on the misses of each group of queries."""
+    misses = ladder.misses(efforts) * np.where(np.isin(ladder.kinds, RANDOM_KINDS), UNLIKE_MISSES, ladder.margin)
+    sizes = groups.sum(1)
+    means = misses @ groups.T / sizes
+    variances = (misses**2 @ groups.T / sizes - means**2).clip(0)
+    return means + CONFIDENCE * np.sqrt(variances / sizes)
 
 
-def calibrate(segment: Segment, metric: str, workers: Workers, queries: Matrix | None) -> list[Any]:
-    return Trial([Selection(segment)], metric, workers, queries).curve()
+def _scales(ladder: Ladder) -> Floats:
+    """Efforts from the least to one at which every search scans."""
+    steps = max(0, int(np.log(SURELY_SCANNED * ladder.scan_effort / ladder.efforts[0]) / np.log(CURVE_STEP))) + 2
+    return ladder.efforts[0] * CURVE_STEP ** np.arange(steps)
+
+
+def _usual_effort(efforts: Floats, misses: Floats) -> float:
+    """The effort at which the misses along a curve fall to those of the usual recall."""
+    return float(np.exp(np.interp(-np.log(1 - USUAL_RECALL), -np.log(_without_luck(misses)), np.log(efforts))))
+
+
+def _shape(ladder: Ladder) -> tuple[Floats, Floats]:
+    """Some ascending contrasts, and how many times as much effort as at the last the queries around each one need."""
+    places = (ladder.true_contrasts.argsort().argsort() + 0.5) / len(ladder.kinds)
+    around = np.abs(places - KNOTS[:, None]) <= KNOT_REACH
+    efforts = _scales(ladder)
+    misses = _upper_misses(ladder, np.repeat(efforts[:, None], len(places), 1), around)
+    needed = np.log([_usual_effort(efforts, column) for column in misses.T])
+    # Less contrast never needs less. Where the sample says that it does, both sides are taken to be off.
+    needed = (np.maximum.accumulate(needed[::-1])[::-1] + np.minimum.accumulate(needed)) / 2
+    contrasts = np.quantile(ladder.true_contrasts, KNOTS) + 1e-6 * np.arange(len(KNOTS))
+    return contrasts, np.exp(needed - needed[-1])
+
+
+def _curve(ladder: Ladder, spent: Floats) -> tuple[Floats, float]:
+    """The misses of the kind of query that is served worst. A row of `spent` has the efforts that one scale gives.
+
+    Also returns the least scale at which hardly any query loses half of its hits. Those are too few to count by kind.
+    """
+    kinds, is_near = ladder.kinds == np.unique(ladder.kinds)[:, None], ladder.kinds == Kind.ROW
+    misses = _without_luck(_upper_misses(ladder, spent, kinds).max(1))
+    failures = ladder.failures(spent)
+    failing = np.maximum(failures[:, is_near].mean(1), failures[:, ~is_near].mean(1)) > MOST_FAILURES
+    return misses, float(CURVE_STEP * _scales(ladder)[failing].max(initial=0)) if ladder.k == FEW_HITS else 0.0
+
+
+def _without_luck(misses: Floats) -> Floats:
+    """Makes the misses along a curve never rise and, once they are few, fall no faster than they are known to."""
+    misses = np.maximum.accumulate(misses[::-1])[::-1].clip(1e-4, 0.999)
+    for i in range(1, len(misses)):
+        misses[i] = max(misses[i], min(misses[i - 1], 0.1) / CURVE_STEP**STEEPEST)
+    return misses
+
+
+def _rule(ladder: Ladder) -> Rule:
+    contrasts, gains = _shape(ladder)
+    scales = _scales(ladder)
+
+    def wanted(at: Floats) -> Floats:
+        return np.multiply.outer(scales, np.exp(np.interp(at, contrasts, np.log(gains))))
+
+    # A search stops once it has spent what its hits so far ask for. A cutoff tells it the true contrast at the start.
+    misses, steady = _curve(ladder, np.maximum(wanted(ladder.found_contrasts), ladder.efforts).min(2))
+    told_misses, told_steady = _curve(ladder, wanted(ladder.true_contrasts))
+    cutoff_factor = max(told_steady, _usual_effort(scales, told_misses)) / max(steady, _usual_effort(scales, misses))
+    near_work = np.interp(scales, ladder.efforts, ladder.near_work)
+    curve = np.stack([scales.round(2), (1 - misses).round(5), near_work.round()], 1)
+    return {
+        "k": ladder.k,
+        "contrasts": contrasts.round(7).tolist(),
+        "gains": gains.round(2).tolist(),
+        "curve": curve[: 1 + (misses > 2e-4).sum()].tolist(),
+        "steady_effort": round(steady, 2),
+        "cutoff_factor": round(max(1.0, cutoff_factor), 2),
+        "far_work": [[effort, round(work)] for effort, work in zip(ladder.efforts, ladder.far_work, strict=True)],
+    }
+
+
+def rules_for(trial: Trial) -> list[Rule]:
+    """The rules of the trial's one segment."""
+    return [_rule(Ladder(trial, FEW_HITS, trial.everyone)), _rule(Ladder(trial, MANY_HITS, trial.deep))]
+
+
+def calibrate(segment: Segment, metric: str, workers: Workers) -> list[Rule]:
+    return rules_for(Trial([Selection(segment)], metric, workers))

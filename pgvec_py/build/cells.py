@@ -83,13 +83,13 @@ def measure_pruning(draft: Draft, points: Points) -> None:
     """Stores how many nodes a typical search of the finished tree scores, which tells a plan when to scan instead."""
     draft.out.header["scored"] = 0
     plan = Plan([Selection(draft.out.segment())], 10, 1.0, {})
-    queries = points.vectors if draft.samples is None else draft.samples
+    queries = points.vectors
     picks = draft.rng.choice(len(queries), min(TRIALS, len(queries)), replace=False).astype(np.int32)
     searchers = [Searcher(draft.spec.metric, points.dims, draft.text_keys) for _ in range(draft.workers.threads)]
     draft.workers.begin("calibrating", len(picks))
     draft.workers.ranges(
         len(picks),
         max(1, SLICE // (points.count * points.dims)),
-        lambda t, i, j: searchers[t].run_many(plan, 10, queries, picks[i:j], hide=draft.samples is None),
+        lambda t, i, j: searchers[t].run_many(plan, 10, queries, picks[i:j], hidden=picks[i:j]),
     )
     draft.out.header["scored"] = max(1, sum(searcher.query.scored for searcher in searchers) // len(picks))

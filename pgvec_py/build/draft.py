@@ -34,7 +34,6 @@ class Draft(ExitStack):
         self._spooling = self.enter_context(ExitStack())
         self.rng = np.random.default_rng(0)
         self.rows = 0
-        self.samples: Matrix | None = None  # the user's own queries, to calibrate on
         self._keys = bytearray()
 
     def add_datums(self, keys: Sequence[Any], datums: Sequence[bytes]) -> int | None:
@@ -73,17 +72,14 @@ class Draft(ExitStack):
         self.options = {name: value for name, value in self.spec.options.items() if name in METHODS[method].options}
         self.out.header["method"] = method
         import_module(f"pgvec_py.build.{method}").build(self)
-        if METHODS[self.out.header["method"]].effort and "curve" not in self.out.header:
-            self.out.header["curve"] = calibrate(self.out.segment(), self.spec.metric, self.workers, self.samples)
+        if METHODS[self.out.header["method"]].effort and "rules" not in self.out.header:
+            self.out.header["rules"] = calibrate(self.out.segment(), self.spec.metric, self.workers)
         return self.out.finish()
 
     def _distinct(self, vectors: Matrix) -> Matrix:
-        twins, slots = np.empty(self.rows, np.int32), np.zeros(2 * self.rows, np.int32)
-        salts = self.rng.integers(1 << 32, size=self.spec.dims, dtype=np.uint32) | 1
+        twins, slots = np.empty(self.rows, np.int32), np.zeros(3 * self.rows // 2 + 2, np.int32)
         for start in range(0, self.rows, 32768):
-            library("arrange").find_twins(
-                vectors, self.spec.dims, salts, slots, twins, start, min(self.rows, start + 32768)
-            )
+            library("twins").find_twins(vectors, self.spec.dims, slots, twins, start, min(self.rows, start + 32768))
             self.workers.tick()
         first = twins == np.arange(self.rows)
         count, self._extra_rows = int(first.sum()), np.flatnonzero(~first)
@@ -96,6 +92,7 @@ class Draft(ExitStack):
         self._first_rows, places = np.arange(count), np.arange(self.rows, dtype=np.int32)
         self._first_rows[gaps], places[moved] = moved, gaps
         self._extra_points = places[twins[self._extra_rows]]
+        self._point_slots = np.append(0, places + 1).astype(np.int32)[slots]
         return vectors[:count]
 
     def collected_keys(self) -> tuple[Any, bytes]:
@@ -128,6 +125,9 @@ class Draft(ExitStack):
         order = np.arange(len(self.vectors), dtype=np.int32) if order is None else order
         node_of = np.empty_like(order)
         node_of[order] = np.arange(len(order))
+        if METHODS[self.out.header["method"]].effort:
+            self.out.add("vector_slots", np.append(0, node_of + 1).astype(np.int32)[self._point_slots])
+        del self._point_slots
         extra_nodes = node_of[self._extra_points]
         by_node = extra_nodes.argsort(kind="stable")
         self.out.add("extra_nodes", extra_nodes[by_node])

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from pgvec_py.build.calibrate import Trial
 from pgvec_py.build.draft import Draft
 from pgvec_py.build.points import Ids, Matrix, Points
-from pgvec_py.runtime.curve import effort_for
+from pgvec_py.build.stand_ins import Kind
+from pgvec_py.build.trial import FEW_HITS, Trial
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.search import NO_FINGER, Plan
 
@@ -18,6 +18,7 @@ CAUTION = 0.5  # deviations of the estimate's error added to every cosine: an er
 WORTH_KEEPING = 0.8  # of the plain kernel's time: nibbles would save about as much
 UNSCREENED = 130  # nodes scored on the way down, while the beam fills, and to re-rank
 LEAST_GAIN = 16  # at 8 to 10, FINGER was level with the plain graph; at 33, it was 1.7 times as fast
+TESTED_RECALL = 0.98  # about what queries that are like the rows get by default
 NODE_COST = 5.0  # see `runtime.search.Plan`: each node scored stands for edge records too
 
 
@@ -28,8 +29,8 @@ def could_pay(points: Points, links: Ids, effort: int, scored: float) -> bool:
 
 
 def add(draft: Draft, points: Points, links: Ids, trial: Trial, *, always: bool) -> bool:
-    """Stores FINGER for the trial's graph, unless it does not pay. The graph's curve then holds without it too."""
-    out, graph, recall = draft.out, trial.selections[0].segment.own, min(draft.spec.recall, 0.99)
+    """Stores FINGER for the trial's graph, unless it does not pay. The graph's rules then hold without it too."""
+    out, graph, recall = draft.out, trial.selections[0].segment.own, TESTED_RECALL
     if (links[:, 1] >= 0).sum() < 32:
         return False
     plain, before = None if always else _effort(trial, recall), out.hold()
@@ -46,8 +47,12 @@ def add(draft: Draft, points: Points, links: Ids, trial: Trial, *, always: bool)
 
 
 def _effort(trial: Trial, recall: float) -> int | None:
-    found = effort_for([[10, trial.points(10)]], 10, recall)
-    return found[0] if found else None
+    """The least fixed effort at which queries that are like the rows reach a recall, if one does."""
+    rows = trial.of_kind(Kind.ROW, trial.everyone)
+    for effort in (int(FEW_HITS * 1.4**step) for step in range(15)):
+        if trial.recalls(Plan(trial.selections, FEW_HITS, 1.0, {"ef": effort}), rows)[0].mean() >= recall:
+            return effort
+    return None
 
 
 def _pays(trial: Trial, plain: int | None, screened: int | None) -> bool:
@@ -58,7 +63,7 @@ def _pays(trial: Trial, plain: int | None, screened: int | None) -> bool:
     for _ in range(2):
         for plan, taken in zip(plans, times, strict=True):
             start = time.process_time()
-            trial.run(plan, trial.picks)
+            trial.run(plan, trial.of_kind(Kind.ROW, trial.everyone))
             taken.append(time.process_time() - start)
     return min(times[0]) < WORTH_KEEPING * min(times[1])
 

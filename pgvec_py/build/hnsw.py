@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from pgvec_py.build import finger, nibbles
-from pgvec_py.build.calibrate import Trial
+from pgvec_py.build.calibrate import rules_for
 from pgvec_py.build.draft import Draft
 from pgvec_py.build.leaves import GROUP_WIDTH, Leaves
 from pgvec_py.build.output import BLOCK_BYTES
 from pgvec_py.build.points import Ids, Points
+from pgvec_py.build.stand_ins import Kind
+from pgvec_py.build.trial import Trial
 from pgvec_py.core.options import M, graph_candidates
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import bitmap
@@ -70,14 +72,14 @@ def _link(draft: Draft, points: Points) -> dict[str, Any]:
 
 
 def _calibrate(draft: Draft, points: Points, links: Ids) -> None:
-    """Adds FINGER or nibbles where they make searches quicker, and stores the curve."""
+    """Adds FINGER or nibbles where they make searches quicker, and stores the rules."""
     segment, wanted, stride = draft.out.segment(), draft.options.get("finger"), points.values["stride"]
-    trial = Trial([Selection(segment)], draft.spec.metric, draft.workers, draft.samples)
-    segment.own.growth = draft.out.values["growth"] = trial.growth()
+    trial = Trial([Selection(segment)], draft.spec.metric, draft.workers)
+    segment.own.growth = draft.out.values["growth"] = _growth(trial)
 
     def probe() -> tuple[float, float]:
         plan = Plan(trial.selections, 10, 1.0, {"ef": PROBE})
-        recalls, scored = trial.recalls(plan, np.arange(0, len(trial.picks), 2))
+        recalls, scored = trial.recalls(plan, trial.of_kind(Kind.ROW, trial.everyone))
         return 1 - float(recalls.mean()), scored
 
     if wanted and stride:
@@ -87,7 +89,17 @@ def _calibrate(draft: Draft, points: Points, links: Ids) -> None:
         hopeful = wanted is None and finger.could_pay(points, links, PROBE, scored)
         if not (hopeful and finger.add(draft, points, links, trial, always=False)):
             nibbles.add(draft.out, points, segment.struct, misses, lambda: probe()[0])
-    draft.out.header["curve"] = trial.curve()
+    draft.out.header["rules"] = rules_for(trial)
+
+
+def _growth(trial: Trial) -> float:
+    """The power of n at which the n-th nearest score grows, around a typical row."""
+    if trial.truth.shape[1] < 100 or trial.metric == "ip":  # a ratio of inner products means nothing
+        return 0.0
+    tenth, hundredth = trial.truth[trial.of_kind(Kind.ROW, trial.deep)][:, [9, 99]].T
+    usable = (tenth > 0) & (hundredth > 0)
+    power = 2 if trial.metric == "l2" else 1
+    return min(1.0, power * float(np.median(np.log10(hundredth[usable] / tenth[usable])))) if usable.any() else 0.0
 
 
 def _usual_degree(links: Ids) -> int:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from pgvec_py.build.calibrate import Trial
+from pgvec_py.build.calibrate import rules_for
 from pgvec_py.build.draft import Draft
 from pgvec_py.build.kmeans import centroid_planes, cluster, group
-from pgvec_py.build.planes import decode
 from pgvec_py.build.points import Matrix, Points
+from pgvec_py.build.trial import Trial
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.segment import Selection
 
@@ -39,21 +39,9 @@ def build(draft: Draft) -> None:
     if points.values["stride"]:
         _add_signs(draft, points, centroids, starts)
 
-    segment = draft.out.segment()
     every_list = {"nprobe": len(centroids)}
-    trial = Trial([Selection(segment)], draft.spec.metric, draft.workers, draft.samples, thorough=every_list)
-    segment.own.set(gaps=draft.out.add("gaps", _gaps(trial, points, arrays)))
-    draft.out.header["curve"] = trial.curve()
-
-
-def _gaps(trial: Trial, points: Points, arrays: dict[str, Any]) -> Any:
-    """See `kernels.ivf.Lists`."""
-    queries, scores = trial.typical(max(8, min(100, 2**20 // len(arrays["plane_terms"]))))
-    if not len(scores):
-        return np.empty(0)
-    values = (queries - points.centre.astype(np.float64)) @ decode(points, arrays).T + arrays["plane_terms"][:, 1]
-    values.sort()
-    return np.median((values - values[:, :1]) / scores[:, None], 0)
+    trial = Trial([Selection(draft.out.segment())], draft.spec.metric, draft.workers, thorough=every_list)
+    draft.out.header["rules"] = rules_for(trial)
 
 
 def _add_signs(draft: Draft, points: Points, centroids: Matrix, starts: Any) -> None:

@@ -53,7 +53,6 @@ def build(draft: Draft) -> None:
     )
     out.add_blocks("directory", directory, np.int64)
     out.values |= {"tables": tables, "key_bits": bits, "shift": shift}
-    candidates.calibrate(draft, points)
 
 
 def _normals(count: int, dims: int, rng: np.random.Generator) -> Any:

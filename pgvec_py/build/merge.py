@@ -10,8 +10,6 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from pgvec_py.build.draft import new_draft
 from pgvec_py.core.options import Spec
 from pgvec_py.runtime.files import CacheFile
@@ -30,8 +28,6 @@ def merge(folder: Path) -> None:
         os.stat("postmaster.pid")
 
     with new_draft(spec, job["text_keys"], str(folder), Workers(still_wanted)) as draft:
-        if (folder / "samples").exists():
-            draft.samples = np.fromfile(folder / "samples", np.float32).reshape(-1, spec.dims)
         for header, rows in job["sources"]:
             data = CacheFile(job["cache"], header).open()
             if data is None:

@@ -67,7 +67,7 @@ class Points:
         tenth = self.workers.ranges(
             len(picks),
             1,
-            lambda t, i, j: self.searchers[t].run_many(plan, 10, self.vectors, picks[i:j], hide=True)[1][-1],
+            lambda t, i, j: self.searchers[t].run_many(plan, 10, self.vectors, picks[i:j], hidden=picks[i:j])[1][-1],
         )
         if np.quantile(np.array(tenth) / (self.arrays["errors"][picks] + 1e-30), 0.2) < 5:
             self.arrays, self.values["stride"] = {"vectors": self.vectors}, 0

@@ -16,6 +16,8 @@ class Method:
         options: tuple[str, ...] = (),
         effort: str | None = None,
         least_effort: int = 0,
+        effort_work: float = 0,
+        stand_in_misses: float = 1.35,
         row_bytes: int,
     ) -> None:
         self.metrics = metrics
@@ -23,6 +25,8 @@ class Method:
         self.options = options  # to build
         self.effort = effort  # the search option that sets the effort; None for an exact method
         self.least_effort = least_effort  # where calibration starts; 0 for k
+        self.effort_work = effort_work  # what each unit of effort costs besides the nodes scored, in scored nodes
+        self.stand_in_misses = stand_in_misses  # real queries miss up to this many times as much as calibration's
         self.row_bytes = row_bytes  # private memory that a build needs for each row
 
 
@@ -30,7 +34,13 @@ TEXT_METHODS = {"bm25": Method((), kernel=("postings", "Postings"), options=("la
 METHODS = {
     "flat": Method(METRICS, kernel=None, row_bytes=100),
     "hnsw": Method(
-        METRICS, kernel=("hnsw", "Graph"), options=("m", "ef_construction", "finger"), effort="ef", row_bytes=350
+        METRICS,
+        kernel=("hnsw", "Graph"),
+        options=("m", "ef_construction", "finger"),
+        effort="ef",
+        effort_work=10,
+        stand_in_misses=1.1,
+        row_bytes=350,
     ),
     "ivf": Method(METRICS, kernel=("ivf", "Lists"), options=("lists",), effort="nprobe", least_effort=1, row_bytes=110),
     "lsh": Method(
@@ -38,6 +48,7 @@ METHODS = {
         kernel=("lsh", "Tables"),
         options=("bits", "tables", "center"),
         effort="probes",
+        effort_work=16,
         least_effort=1,
         row_bytes=140,
     ),

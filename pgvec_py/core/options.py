@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from collections.abc import Collection
     from typing import Any
 
+Tuning = list[list["Any"]]  # what `tune` learned: a curve for `runtime.curve`, in `runtime.effort.TUNING_UNIT`
+
 MAX_K = 1_000_000
 FIRST_BLOCK = 10  # a stable search begins with the rows of an ordinary search for this many
 MAX_EFFORT = 100_000_000
@@ -46,8 +48,11 @@ def graph_candidates(options: dict[str, Any]) -> int:
 class Spec:
     """An index's settings. `dims` is 0 until the first vector fixes it."""
 
-    def __init__(self, method: str, metric: str, dims: int, recall: float, options: dict[str, Any]) -> None:
+    def __init__(
+        self, method: str, metric: str, dims: int, recall: float, options: dict[str, Any], tuning: Tuning | None = None
+    ) -> None:
         self.method, self.metric, self.dims, self.recall, self.options = method, metric, dims, recall, options
+        self.tuning = tuning
 
     def but(self, **changes: Any) -> Spec:
         return Spec(**vars(self) | changes)

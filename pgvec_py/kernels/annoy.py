@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from pgvec_py.kernels.abi import F32, F64, I32, Struct, inline, jit, kernel, struct_at
-from pgvec_py.kernels.candidates import Candidates, gather, next_goal, settle
+from pgvec_py.kernels.candidates import GIVE_UP, Candidates, gather, next_goal, settle
 from pgvec_py.kernels.codes import FINEST, aim, estimate_all, pack, unpack
 from pgvec_py.kernels.distance import score
 from pgvec_py.kernels.heap import pop, push
@@ -36,7 +36,7 @@ forest_at = struct_at(Forest)
 
 @kernel
 def search(q: Query, part: Part) -> int:
-    """`part.effort` is the number of candidates to gather, counting repeats."""
+    """The effort is the number of candidates to gather, counting repeats."""
     forest, segment = forest_at(part.method), part.segment
     gain, cells, trees, members = face(q, segment, True), forest.cells, forest.trees, forest.candidates.members
     if gain == 0:
@@ -47,11 +47,11 @@ def search(q: Query, part: Part) -> int:
     size, goal = trees, 0.0
     listed = found = met = seen = 0
     while size:
-        if met >= goal * part.effort and found >= part.want:
+        if met >= goal and found >= part.want:
             listed = consider(q, part, listed, q.touched[listed:found])
-            goal = next_goal(q, part, forest.candidates, listed, met / part.effort)
-            if goal <= met / part.effort:
-                break
+            goal = next_goal(q, part, listed, float(met))
+            if goal <= met:
+                return settle(q, part, listed, found, goal != GIVE_UP)
         if size + 1 >= len(heap) or seen - met > 8 * part.eligible + 4096:  # a scan is then the cheaper
             return settle(q, part, listed, found, False)
         entry = pop(heap, size)

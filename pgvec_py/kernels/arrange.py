@@ -1,37 +1,14 @@
-"""The steps that every build shares: finding duplicates, coding, and putting near nodes next to each other."""
+"""The steps that every build shares: coding, and putting near nodes next to each other."""
 
 import math
 
 import numpy as np
 
-from pgvec_py.kernels.abi import F32, I32, U8, U32, address_of, array_at, inline, kernel
+from pgvec_py.kernels.abi import F32, I32, U8, inline, kernel
 from pgvec_py.kernels.codes import MIDDLE, NIBBLE_MIDDLE, aim_at_node, estimate_all, pack, quantise, subtract
 from pgvec_py.kernels.distance import dot
 from pgvec_py.kernels.layout import Query, Segment
-from pgvec_py.kernels.rows import mix
 from pgvec_py.kernels.simd import convert, load, maximum, minimum, reinterpret, splat, store, total
-
-
-@kernel
-def find_twins(vectors: F32, dims: int, salts: U32, slots: I32, twins: I32, start: int, stop: int) -> int:
-    """Sets twins[i] to the first row with the same vector. `slots` is a zeroed table, larger than `twins`."""
-    words = array_at(address_of(vectors), len(vectors), np.uint32)
-    for row in range(start, stop):
-        state, own = 0, words[row * dims : (row + 1) * dims]
-        for i in range(dims):
-            state += int(np.int64(own[i]) * np.int64(salts[i]))
-        slot = ((mix(mix(state, 0), 0) & 0x7FFFFFFF) * len(slots)) >> 31
-        twins[row] = row
-        while slots[slot]:
-            other, i = slots[slot] - 1, 0
-            while i < dims and own[i] == words[other * dims + i]:
-                i += 1
-            if i == dims:
-                twins[row] = other
-                break
-            slot = (slot + 1) % len(slots)
-        slots[slot] = twins[row] + 1
-    return 0
 
 
 @kernel

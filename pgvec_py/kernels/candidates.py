@@ -6,19 +6,17 @@ They go to q.touched, and from there to the shortlist, which has the first `node
 import numpy as np
 
 from pgvec_py.kernels.abi import I32, Struct, inline, jit
-from pgvec_py.kernels.distance import score
+from pgvec_py.kernels.effort import note_effort, should_scan, wanted_effort
 from pgvec_py.kernels.hits import allowed
-from pgvec_py.kernels.layout import L2, Part, Query
-from pgvec_py.kernels.shortlist import ADAPT, conclude, consider, squared_reach
+from pgvec_py.kernels.layout import Part, Query
+from pgvec_py.kernels.shortlist import conclude, consider, last_listed
 
-LEAST, MOST = 0.5, 16.0  # times the effort; a large k lowers the contrast too, and needs the room
+GIVE_UP = -1.0
+CHECK_STEP = 1.5  # a search reconsiders its effort whenever it has spent this many times as much
 
 
 class Candidates(Struct):
     members: I32  # every node, once for each table or tree
-    # A query's contrast is its mean squared distance to all nodes over that to its tenth nearest.
-    spread: float  # the nodes' mean squared distance from the centre
-    contrast: float  # of a typical query; 0 if unknown
 
 
 @inline
@@ -40,18 +38,14 @@ def gather(q: Query, part: Part, members: I32, start: int, stop: int, count: int
 
 
 @jit
-def next_goal(q: Query, part: Part, candidates: Candidates, size: int, work: float) -> float:
-    """How many times its effort a search should have spent before it asks again; at most `work` once it may stop.
-
-    A query of low contrast, as one that is unlike the rows has, gets more.
-    """
-    if not part.flags & ADAPT or candidates.contrast == 0:
-        return 1.0
-    if work < LEAST:
-        return LEAST
-    typical = candidates.spread + score(L2, q.vector, 0, part.segment.centre, 0, len(q.vector))
-    need = (candidates.contrast * squared_reach(q, part, size) / typical) ** 5
-    return need if need < min(MOST, 2 * work) else min(MOST, 2 * work)
+def next_goal(q: Query, part: Part, size: int, spent: float) -> float:
+    """The effort at which to ask again, with `size` nodes listed. At most `spent` ends the search; so does GIVE_UP."""
+    wanted = wanted_effort(q, part, last_listed(q, part, size))
+    if should_scan(part, wanted, spent):
+        return GIVE_UP
+    if wanted <= spent:
+        note_effort(q, wanted)
+    return min(wanted, CHECK_STEP * spent) if len(part.contrasts) else wanted
 
 
 @jit

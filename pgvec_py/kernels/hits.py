@@ -66,6 +66,8 @@ def _sink(q: Query, size: int, distance: float, key: int) -> None:
 def begin(q: Query) -> None:
     q.count = 0
     q.skipped = 0
+    q.twin = -1
+    q.effort = 0
     q.cutoff = to_cutoff(q.metric, q.max_distance)
 
 
@@ -94,7 +96,7 @@ def offer_row(q: Query, distance: float, key: int) -> None:
 @jit
 def offer(q: Query, part: Part, node: int, value: float) -> None:
     """Offers the eligible rows of a node whose exact `distance.score` is `value`. Offer a node at most once."""
-    if value > q.cutoff:
+    if value > q.cutoff or node == q.twin:
         return
     segment, distance = part.segment, to_distance(q.metric, value)
     if len(part.rows) == 0 or has_bit(part.rows, node):

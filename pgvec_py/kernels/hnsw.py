@@ -10,6 +10,7 @@ import numpy as np
 
 from pgvec_py.kernels.abi import I32, I64, Struct, inline, jit, kernel, struct_at
 from pgvec_py.kernels.codes import estimate, estimate_all, insert_sorted, pack, rerank, unpack
+from pgvec_py.kernels.effort import note_effort, should_scan, wanted_effort
 from pgvec_py.kernels.finger import EDGES, Finger, fetch_edges, screen, tabulate
 from pgvec_py.kernels.hits import allowed, set_bit
 from pgvec_py.kernels.layout import IP, NIBBLES, Part, Query
@@ -19,6 +20,8 @@ from pgvec_py.kernels.simd import lowest_bit, prefetch
 EXPANDED, BARRED = 1, 2
 NO_FINGER, NO_CODES = 1, 2  # Part.flags
 FAR = 3e38
+MOST_WIDENING = 4  # times the effort, for a query with many nodes at about the same distance
+NARROWING = 0.95  # the beam is narrowed once the effort that is wanted has fallen to this share
 SETTLED = 3  # expanded nodes at the front of the beam
 
 
@@ -64,33 +67,75 @@ def _expand(beam: I64, size: int, cursor: int) -> int:
     return cursor
 
 
-@jit
-def walk(
-    q: Query,
-    part: Part,
-    links: I32,
-    degree: int,
-    names: I32,
-    entry: int,
-    width: int,
-    room: int,
-    stretch: float,
-    inner_stretch: float,
-    ceiling: float,
-    floor: int,
-    finger: Finger,
-    screened: bool,
-) -> int:
-    """Best-first search of one level from `entry`. Returns the size of the beam, at most `room`, or 0 on giving up.
+@inline
+def _reach(want: int, effort: float, growth: float) -> tuple[int, float, float]:
+    """What an effort means for a walk: its width, its stretch and its inner stretch.
 
-    It expands every node within `stretch` times the score of the `width`-th allowed node, or within `inner_stretch`
-    times that of the node a quarter as far down the beam. Past the first `floor` nodes it also stops at `ceiling`.
-    `names` turns an upper level's ids into nodes.
+    The walk expands every node within `stretch` times the score of the `width`-th allowed node, or within the inner
+    stretch times that of the node a quarter as far down the beam. So the effort is the beam of a typical query, and one
+    with many nodes at about the same distance gets more.
+    """
+    width = max(want, int(math.sqrt(want * effort) if growth else effort))
+    stretch = (effort / width) ** growth
+    return width, stretch, stretch * 3**growth
+
+
+@inline
+def _bound(beam: I64, edge: int, stretch: float, inner_stretch: float) -> float:
+    return max(unpack(beam[edge]) * stretch, unpack(beam[edge >> 2]) * inner_stretch)
+
+
+@inline
+def _room(part: Part, effort: float, thinning: float) -> int:
+    """The most entries that a beam may hold."""
+    return min(int((MOST_WIDENING * effort + 16) * thinning), part.segment.nodes)
+
+
+@inline
+def _allowed_entries(beam: I64, size: int, most: int) -> tuple[int, int]:
+    """The number of the beam's entries that may be returned, up to `most`, and the place of the last of those."""
+    count = last = 0
+    for i in range(size):
+        if not beam[i] & BARRED:
+            count, last = count + 1, i
+            if count == most:
+                break
+    return count, last
+
+
+@inline
+def _last_hit(beam: I64, size: int, want: int, masked: bool) -> float:
+    """The score of the `want`-th entry that may be returned; infinite if there are fewer."""
+    count, place = _allowed_entries(beam, size, want) if masked else (min(size, want), want - 1)
+    return np.float64(unpack(beam[place])) if count == want else np.inf
+
+
+@jit
+def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, graph: Graph, width: int) -> int:
+    """Best-first search of one level from `entry`. Returns the size of the beam, or 0 on giving up.
+
+    `names` turns an upper level's ids into nodes. The beam has this `width`, or with 0 the one that the part's effort
+    gives, which narrows as the hits improve.
     """
     segment, beam, visited, touched, estimates = part.segment, q.beam, q.visited, q.touched, q.estimates
+    finger = graph.finger
     places = touched[len(touched) - 256 :]
-    masked = len(names) == 0 and len(part.nodes) != 0
+    is_search = width == 0
+    masked = is_search and len(part.nodes) != 0
+    paced = is_search and len(part.contrasts) != 0
+    screened = is_search and q.quantised != 0 and finger.bits != 0 and not part.flags & NO_FINGER
     step, low = tabulate(q, segment, finger) if screened else (0.0, 0.0)
+
+    want, growth = (part.want, graph.growth) if is_search else (width, 0.0)
+    thinning = segment.nodes / part.eligible if masked else 1.0
+    wanted = wanted_effort(q, part, np.inf) if is_search else float(width)
+    effort = max(min(wanted, part.effort), want) if is_search else wanted
+    width, stretch, inner_stretch = _reach(want, effort, growth)
+    room = _room(part, effort, thinning)
+    # A fixed effort is shared among parts: past the first `floor` nodes, the hits of earlier ones set a ceiling.
+    ceiling = q.cutoff * max(4, effort / want) ** growth if growth and q.count == q.k and not paced else np.inf
+    floor = max(12, int(effort * thinning * part.share))
+
     set_bit(visited, entry)
     touched[0], count = entry, 1
     if q.hidden >= 0 and len(names) == 0:
@@ -102,8 +147,27 @@ def walk(
     size, cursor, bound = 1, 0, np.inf
     live = int(not barred)  # allowed entries, counted up to `width`
     edge = 0  # the place of the last of those
+    last_hit, steps, next_check = np.inf, 0, 1
 
     while cursor < size:
+        steps += 1
+        if paced and steps >= next_check:
+            next_check = steps + 1 + want // 16
+            hit = _last_hit(beam, size, want, masked)
+            if hit < last_hit:
+                last_hit, wanted = hit, wanted_effort(q, part, hit)
+            if should_scan(part, wanted, steps / thinning):
+                break
+            if max(wanted, want) < NARROWING * effort:
+                effort = max(wanted, want)
+                width, stretch, inner_stretch = _reach(want, effort, growth)
+                live, edge = _allowed_entries(beam, size, width)
+                bound = min(bound, _bound(beam, edge, stretch, inner_stretch)) if live == width else bound
+                room = max(_room(part, effort, thinning), 2 * edge + 16) if live == width else room
+                if size > room:
+                    size, bound = room, min(bound, unpack(beam[room - 1]))
+                if cursor >= size:
+                    break
         current, at = id_of(beam[cursor]), np.float64(unpack(beam[cursor]))
         if at > bound:
             break
@@ -156,7 +220,7 @@ def walk(
                     while beam[edge] & BARRED:
                         edge -= 1
             if live == width:
-                bound = min(bound, max(unpack(beam[edge]) * stretch, unpack(beam[edge >> 2]) * inner_stretch))
+                bound = min(bound, _bound(beam, edge, stretch, inner_stretch))
             if size >= floor:
                 bound = min(bound, max(ceiling, unpack(beam[floor - 1])))
             if size > room:
@@ -170,6 +234,9 @@ def walk(
 
     for i in range(count):
         visited[touched[i] >> 6] = 0
+    if paced and wanted > part.effort and wanted_effort(q, part, _last_hit(beam, size, want, masked)) > part.effort:
+        return 0
+    q.last_effort = effort
     return size
 
 
@@ -179,9 +246,7 @@ def descend(q: Query, part: Part, graph: Graph) -> int:
     entry = 0
     for start in graph.upper_starts:
         links = graph.upper_links[start * graph.upper_degree :]
-        walk(
-            q, part, links, graph.upper_degree, graph.upper_nodes, entry, 1, 1, 1.0, 1.0, np.inf, 1, graph.finger, False
-        )
+        walk(q, part, links, graph.upper_degree, graph.upper_nodes, entry, graph, 1)
         entry = id_of(q.beam[0])
     return entry
 
@@ -193,7 +258,9 @@ def _refine(q: Query, part: Part, found: int) -> int:
     last = np.float64(unpack(beam[min(found, part.want) - 1])) if found else 0.0
     apart = q.length if q.metric == IP else 2 * math.sqrt(max(last, 0.0))
     # More effort asks for a higher recall, and so for more deviations of the error.
-    doubt = (2.5 + 0.5 * math.log(1 + part.effort / part.want)) * apart * segment.nibble_error / math.sqrt(segment.dims)
+    doubt = (
+        (2.5 + 0.5 * math.log(1 + q.last_effort / part.want)) * apart * segment.nibble_error / math.sqrt(segment.dims)
+    )
     count = 0
     for i in range(found):
         node = beam[i] & 0xFFFFFFFF
@@ -209,41 +276,14 @@ def _refine(q: Query, part: Part, found: int) -> int:
 
 @kernel
 def search(q: Query, part: Part) -> int:
-    """`part.effort` is the beam that a typical query gets. One with many nodes at about the same distance gets more."""
+    """The effort is the beam that a typical query gets."""
     graph, segment, beam = graph_at(part.method), part.segment, q.beam
-    screened = q.quantised != 0 and graph.finger.bits != 0 and not part.flags & NO_FINGER
     if part.flags & NO_CODES:
         q.quantised = 0
     narrow = q.quantised != 0 and len(segment.nibbles) != 0
     q.quantised = NIBBLES if narrow else q.quantised
-    effort = max(part.effort, part.want)
-    width = max(part.want, int(math.sqrt(part.want * effort)) if graph.growth else effort)
-    stretch = (effort / width) ** graph.growth
-    inner_stretch = stretch * 3**graph.growth
-    # Hits from earlier parts tell how far this one need look.
-    ceiling = q.cutoff * max(4, effort / part.want) ** graph.growth if q.count == q.k and graph.growth else np.inf
-    thinning = segment.nodes / part.eligible
-    floor = max(12, int(effort * thinning * part.share))
-    room = min(int((4 * effort + 16) * thinning), segment.nodes)
-
-    entry = graph.upper_nodes[descend(q, part, graph)]
-    names = graph.upper_nodes[:0]
-    size = walk(
-        q,
-        part,
-        graph.links,
-        graph.degree,
-        names,
-        entry,
-        width,
-        room,
-        stretch,
-        inner_stretch,
-        ceiling,
-        floor,
-        graph.finger,
-        screened,
-    )
+    entry = q.twin if q.twin >= 0 else graph.upper_nodes[descend(q, part, graph)]
+    size = walk(q, part, graph.links, graph.degree, graph.upper_nodes[:0], entry, graph, 0)
     q.quantised = min(q.quantised, 1)
     found = 0
     for i in range(size):
@@ -252,6 +292,7 @@ def search(q: Query, part: Part) -> int:
             found += 1
     if size == 0 or (found < part.want and q.count < q.k):
         return 0
+    note_effort(q, q.last_effort)
     if narrow:
         found = _refine(q, part, found)
     rerank(q, part, beam, found)

@@ -158,7 +158,7 @@ def connect(q: Query, level: Level, graph: Graph, reached: I64, stack: I32, star
         aim_at_node(q, part.segment, lost)
         entry = graph.upper_nodes[descend(q, part, graph)]
         entry = entry if has_bit(reached, entry) else graph.upper_nodes[0]
-        size = walk(q, part, links, room, level.names, entry, HOSTS, HOSTS, 1.0, 1.0, np.inf, 1, graph.finger, False)
+        size = walk(q, part, links, room, level.names, entry, graph, HOSTS)
         host = id_of(q.beam[0])
         for i in range(min(size, 8) - 1, -1, -1):
             if links[id_of(q.beam[i]) * room + last] < 0:

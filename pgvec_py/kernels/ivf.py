@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from pgvec_py.kernels.abi import F64, I64, Struct, inline, jit, kernel, struct_at
+from pgvec_py.kernels.abi import I64, Struct, inline, jit, kernel, struct_at
 from pgvec_py.kernels.codes import pack, unpack
+from pgvec_py.kernels.effort import note_effort, should_scan, wanted_effort
 from pgvec_py.kernels.heap import push, select, sort_complements
-from pgvec_py.kernels.layout import IP, Part, Query
+from pgvec_py.kernels.layout import CALIBRATED, IP, Part, Query
 from pgvec_py.kernels.planes import Planes, face, value
-from pgvec_py.kernels.shortlist import ADAPT, conclude, consider, squared_reach, worst_wanted
+from pgvec_py.kernels.shortlist import conclude, consider, last_listed, worst_wanted
 from pgvec_py.kernels.signs import DEVIATION, NODES, Signs, screen, tabulate
 from pgvec_py.kernels.simd import lowest_bit, popcount, prefetch
 
@@ -17,7 +18,6 @@ PENDING = 32  # survivors of the signs that wait for their codes to arrive
 # Deviations by which a node's estimate may miss and still be looked at. They rise with the share of lists probed, so
 # that the signs lose fewer neighbours than the unprobed lists do.
 LEAST_DOUBT, MOST_DOUBT = 1.9, 5.0
-LEAST, MOST = 0.25, 6.0  # times the effort, for an adaptive search
 TABLE_NOISE = 0.03  # the rounding of the tables, as a share of the query's length
 
 
@@ -25,7 +25,6 @@ class Lists(Struct):
     list_starts: I64  # list i holds the nodes from list_starts[i] to list_starts[i + 1]
     planes: Planes  # each centroid's score, but for a term that is the same for all
     signs: Signs  # where the segment has codes
-    gaps: F64  # for a typical query, how far its n-th centroid's score exceeds its first, over its 10th best score
 
 
 lists_at = struct_at(Lists)
@@ -42,13 +41,9 @@ def _allowed_in(q: Query, part: Part, block: int, start: int, stop: int) -> int:
 
 
 @inline
-def _done_enough(work: float, gap: float, usual: float) -> bool:
-    """Whether to stop at a list whose centroid is `gap` behind the first, after `work` times the effort.
-
-    The gap opens slowly for a query that is unlike the rows, which so gets more lists. The fourth power is about the
-    highest that costs no more than a fixed number of lists does at equal recall.
-    """
-    return work >= MOST or (work >= LEAST and math.sqrt(math.sqrt(work)) * gap >= usual)
+def _doubt(probed: float) -> float:
+    """The doubt of a search that probes this share of the lists."""
+    return LEAST_DOUBT + (MOST_DOUBT - LEAST_DOUBT) * min(1.0, probed) ** 0.7
 
 
 @jit
@@ -66,8 +61,11 @@ def _rank_more(order: I64, ranked: int, more: int) -> int:
 
 @kernel
 def search(q: Query, part: Part) -> int:
-    """`part.effort` is the number of lists to probe. A filter gets as many allowed nodes as those have nodes."""
-    lists, segment, effort, touched = lists_at(part.method), part.segment, part.effort, q.touched
+    """The effort is a number of lists. A filter gets as many allowed nodes as those have nodes.
+
+    A user's effort counts the lists themselves, and a calibrated one lists of the average size.
+    """
+    lists, segment, touched = lists_at(part.method), part.segment, q.touched
     starts, stride, gain = lists.list_starts, segment.stride, face(q, segment, False)
     if gain == 0:
         return 0
@@ -77,17 +75,23 @@ def search(q: Query, part: Part) -> int:
         order[i] = pack(value(q, segment, lists.planes, i, gain), i)
 
     step, low = tabulate(q, lists.signs, stride) if stride else (0.0, 0.0)
-    doubt = LEAST_DOUBT + (MOST_DOUBT - LEAST_DOUBT) * min(1.0, effort / count) ** 0.7
-    adaptive = part.flags & ADAPT != 0 and effort < len(lists.gaps)
     scored, bound = q.scored, q.cutoff
+    last_hit, effort = np.inf, wanted_effort(q, part, np.inf)
+    doubt = _doubt(effort / count)
     ranked = size = pending = met = quota = 0
     for i in range(count):
         if i + 1 >= ranked and ranked < count:
-            ranked = _rank_more(order, ranked, ranked + min(effort, count) * 3 // 2 + 2)
+            ranked = _rank_more(order, ranked, ranked + int(min(effort, count, 4 * i + 16)) * 3 // 2 + 2)
         start, stop = starts[order[i] & 0xFFFFFFFF], starts[(order[i] & 0xFFFFFFFF) + 1]
-        if adaptive:
-            work, gap = met * count / (effort * segment.nodes), unpack(order[i]) - unpack(order[0])
-            if met >= part.want and _done_enough(work, gap, lists.gaps[effort] * squared_reach(q, part, size)):
+        if part.flags & CALIBRATED:
+            if last_listed(q, part, size) < last_hit:
+                last_hit = last_listed(q, part, size)
+                effort = wanted_effort(q, part, last_hit)
+                doubt = _doubt(effort / count)
+            spent = met * count / segment.nodes
+            if should_scan(part, effort, spent):
+                return 0
+            if spent >= effort and met >= part.want:
                 break
         elif i < effort:
             quota += stop - start - (start <= q.hidden < stop)
@@ -116,4 +120,5 @@ def search(q: Query, part: Part) -> int:
     size = consider(q, part, size, touched[:pending])
     conclude(q, part, size)
     q.scored = scored + met
+    note_effort(q, effort)
     return 1

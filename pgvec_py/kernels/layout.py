@@ -4,6 +4,7 @@ from pgvec_py.kernels.abi import F32, F64, I8, I32, I64, U8, Struct, struct_at
 
 L2, COSINE, IP, L1 = range(4)  # the order of core.methods.METRICS
 NIBBLES = 2
+CALIBRATED = 4  # Part.flags: the effort comes from a calibration or serves one, and not from the user
 
 
 class Segment(Struct):
@@ -17,6 +18,7 @@ class Segment(Struct):
     keys: I64  # by row: the key, or with text keys where it starts in key_text
     key_text: U8  # each key ends in a zero byte
     key_slots: I32  # open-addressed table of row + 1
+    vector_slots: I32  # open-addressed table of node + 1, by vector; see `twins`
     stride: int  # bytes of a code; 0 where the segment has none
     codes: U8  # nodes x stride: 64 + (vector - centre) / scale, in 1..127
     factors: F32  # nodes x 2: the scale, and the squared length of the decoded code
@@ -40,7 +42,10 @@ class Part(Struct):
     nodes: I64  # a bit for each node that has such a row
     eligible: int  # the number of those nodes
     want: int  # how many of the nearest to look for
-    effort: int
+    effort: int  # the effort to spend; with `contrasts`, the most, since a scan is quicker than more
+    contrasts: F64  # ascending; empty for a fixed effort. See `effort`
+    log_efforts: F64  # the logarithm of the effort at each
+    cutoff_factor: float  # on the effort, where the cutoff gives the contrast
     share: float  # of its effort, which it spends even where the hits of other parts lie nearer
     flags: int  # the method's own switches
 
@@ -63,6 +68,11 @@ class Query(Struct):
     error: float
     length: float
 
+    # What is known of the segment being searched.
+    twin: int  # the node that has the query's own vector, which was offered first; else -1
+    mean_score: float
+    contrast_unit: float
+
     # A max-heap of the k best rows. With text keys, a key is the address of its text.
     k: int
     count: int
@@ -79,6 +89,8 @@ class Query(Struct):
     has_own_key: int
 
     scored: int  # distances computed, estimated or exact
+    last_effort: float  # of the walk that has just ended
+    effort: int  # that the first part's search settled on
     scans: int  # parts that were scanned in full
 
     # Scratch. The first three have room for every node of the largest segment, and `visited` is all zero between uses.

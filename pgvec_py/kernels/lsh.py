@@ -6,7 +6,7 @@ flipped plane, counted from the one that lies nearest to the query.
 """
 
 from pgvec_py.kernels.abi import I64, Struct, inline, jit, kernel, struct_at
-from pgvec_py.kernels.candidates import Candidates, gather, next_goal, settle
+from pgvec_py.kernels.candidates import GIVE_UP, Candidates, gather, next_goal, settle
 from pgvec_py.kernels.codes import insert_sorted, pack, unpack
 from pgvec_py.kernels.heap import pop, push
 from pgvec_py.kernels.layout import Part, Query
@@ -64,7 +64,7 @@ def _next_bucket(heap: I64, size: int, bits: int, homes: I64, margins: I64) -> t
 
 @kernel
 def search(q: Query, part: Part) -> int:
-    """`part.effort` is the number of buckets to probe for each table, the query's own included."""
+    """The effort is the number of buckets to probe for each table, the query's own included."""
     tables = tables_at(part.method)
     bits, count, buckets, members = tables.key_bits, tables.tables, tables.buckets, tables.candidates.members
     gain, room, reserved = face(q, part.segment, True), q.beam[part.segment.nodes :], AHEAD + count * (bits + 1)
@@ -79,15 +79,15 @@ def search(q: Query, part: Part) -> int:
     listed = found = met = seen = probed = 0
     while size:
         # Under a filter, a probe counts for the share of its members that are allowed.
-        work = probed / (part.effort * count) * ((met + 1) / (seen + 1) if len(part.nodes) else 1.0)
-        if work >= goal and found >= part.want:
+        spent = probed / count * ((met + 1) / (seen + 1) if len(part.nodes) else 1.0)
+        if spent >= goal and found >= part.want:
             listed = consider(q, part, listed, q.touched[listed:found])
-            goal = next_goal(q, part, tables.candidates, listed, work)
-            if goal <= work:
-                break
+            goal = next_goal(q, part, listed, spent)
+            if goal <= spent:
+                return settle(q, part, listed, found, goal != GIVE_UP)
         if size + AHEAD > len(heap) or seen - met > 8 * part.eligible + 4096:  # a scan is then the cheaper
             return settle(q, part, listed, found, False)
-        taken, left = 0, part.effort * count - probed
+        taken, left = 0, int(max(goal, 1.0) * count) - probed
         while size and taken < min(AHEAD, left if left > 0 else 1 - left // 4):
             batch[taken], size = _next_bucket(heap, size, bits, homes, margins)
             prefetch(tables.directory, batch[taken] >> tables.shift)

@@ -1,12 +1,23 @@
 """Runs a query, or many, over the parts of a plan."""
 
-from pgvec_py.kernels.abi import F32, F64, I32, I64, U8, Struct, call, kernel
-from pgvec_py.kernels.codes import FINEST, aim
-from pgvec_py.kernels.hits import begin, finish
-from pgvec_py.kernels.layout import Query, part_at
+from pgvec_py.kernels.abi import F32, F64, I32, I64, U8, Struct, call, jit, kernel
+from pgvec_py.kernels.codes import FINEST, aim, exact
+from pgvec_py.kernels.effort import sample_scores
+from pgvec_py.kernels.hits import allowed, begin, finish, offer
+from pgvec_py.kernels.layout import Part, Query, part_at
 from pgvec_py.kernels.rows import VALID, decode
 from pgvec_py.kernels.scan import scan
 from pgvec_py.kernels.simd import move
+from pgvec_py.kernels.twins import node_with
+
+
+@jit
+def _offer_twin(q: Query, part: Part) -> None:
+    """Offers the node that has the query's own vector, which an approximate search could miss."""
+    node = node_with(part.segment, q.vector)
+    if node >= 0 and allowed(q, part, node):
+        offer(q, part, node, exact(q, part.segment, node))
+        q.twin = node
 
 
 @kernel
@@ -16,6 +27,11 @@ def run(q: Query, plan: I64) -> int:
     for address in plan:
         part = part_at(address)
         aim(q, part.segment, FINEST)
+        q.twin = -1
+        if part.search != 0:
+            _offer_twin(q, part)
+        if len(part.contrasts):
+            sample_scores(q, part.segment)
         if part.search == 0 or call(part.search, q, part) == 0:
             scan(q, part, 0, part.segment.nodes)
             q.scans += part.search != 0
@@ -64,17 +80,17 @@ def spread(sources: I64, counts: I32, repeated: I64, ranks: I64) -> int:
 
 @kernel
 def run_many(
-    q: Query, plan: I64, vectors: F32, picks: I32, own_keys: I64, hide: int, keys: I64, distances: F64, counts: I32
+    q: Query, plan: I64, vectors: F32, picks: I32, own_keys: I64, hidden: I32, keys: I64, distances: F64, counts: I32
 ) -> int:
     """Searches for each of the stored-form `vectors` that `picks` names, and writes the hits end to end.
 
-    Each query leaves out its entry of `own_keys`, if there are any; with `hide` it treats its own node as absent.
+    Each query leaves out its entry of `own_keys`, if there are any; and treats its entry of `hidden` as absent.
     """
     dims, written = len(q.vector), 0
     q.has_own_key = len(own_keys)
     for i in range(len(picks)):
         move(q.vector, 0, vectors, picks[i] * dims, dims)
-        q.hidden = picks[i] if hide else -1
+        q.hidden = hidden[i] if len(hidden) else -1
         q.own_key = own_keys[i] if len(own_keys) else 0
         counts[i] = run(q, plan)
         move(keys, written, q.keys, 0, q.count)

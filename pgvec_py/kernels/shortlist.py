@@ -8,10 +8,8 @@ import numpy as np
 from pgvec_py.kernels.abi import I32, inline, jit
 from pgvec_py.kernels.codes import estimate_all, pack, reach, rerank, unpack, usual_caution
 from pgvec_py.kernels.heap import push, replace, sort_complements
-from pgvec_py.kernels.layout import L1, Part, Query
+from pgvec_py.kernels.layout import Part, Query
 from pgvec_py.kernels.scan import BLOCK
-
-ADAPT = 4  # Part.flags: the effort is what a typical query gets, and this one gets what it needs
 
 
 @jit
@@ -32,16 +30,15 @@ def consider(q: Query, part: Part, size: int, nodes: I32) -> int:
 
 
 @inline
-def worst_wanted(q: Query, part: Part, size: int) -> float:
-    """About the score that a further candidate has to beat."""
-    return min(q.cutoff, np.float64(unpack(~q.beam[0]))) if size >= part.want else q.cutoff
+def last_listed(q: Query, part: Part, size: int) -> float:
+    """The estimate of the last of the best, or infinity if there are too few."""
+    return np.float64(unpack(~q.beam[0])) if size >= part.want else np.inf
 
 
 @inline
-def squared_reach(q: Query, part: Part, size: int) -> float:
-    """`worst_wanted` as a squared length, for any metric but ip."""
-    bound = worst_wanted(q, part, size)
-    return bound * bound if q.metric == L1 else bound
+def worst_wanted(q: Query, part: Part, size: int) -> float:
+    """About the score that a further candidate has to beat."""
+    return min(q.cutoff, last_listed(q, part, size))
 
 
 @jit

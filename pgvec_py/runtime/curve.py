@@ -20,7 +20,8 @@ def _between(low: tuple[float, ...], high: tuple[float, ...], share: float) -> t
     return tuple(a * (b / a) ** share for a, b in zip(low, high, strict=True))
 
 
-def _read(points: list[list[float]], recall: float) -> tuple[float, ...] | None:
+def read_curve(points: list[list[float]], recall: float) -> tuple[float, ...] | None:
+    """The effort, and the nodes that it scores; None where only a scan reaches the recall."""
     miss = 1 - recall
     for i, (effort, reached, scored) in enumerate(points):
         if reached >= recall:
@@ -42,7 +43,7 @@ def effort_for(curve: list[Any], k: int, recall: float) -> tuple[int, float] | N
     """The effort, and the nodes that it scores; None where only a scan reaches the recall."""
     low_k, low_points = ([entry for entry in curve if entry[0] <= k] or curve[:1])[-1]
     high_k, high_points = ([entry for entry in curve if entry[0] >= k] or curve[-1:])[0]
-    low, high = _read(low_points, recall), _read(high_points, recall)
+    low, high = read_curve(low_points, recall), read_curve(high_points, recall)
     if low is None or high is None:
         return None
     if low_k == high_k:

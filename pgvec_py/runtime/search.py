@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pgvec_py.core.methods import METRICS
 from pgvec_py.runtime.curve import effort_for
+from pgvec_py.runtime.effort import TUNING_UNIT, USUAL_RECALL, Efforts
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate, locate, numbers
 
@@ -12,30 +13,61 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
+    from pgvec_py.core.options import Tuning
     from pgvec_py.runtime.segment import Selection
 
 INFINITY = float("inf")
 SCATTER_COST = 2.5  # of a node that a method scores, against one that a scan does
-NO_FINGER, NO_CODES, ADAPT = 1, 2, 4  # Part.flags
+NO_FINGER, NO_CODES, CALIBRATED = 1, 2, 4  # Part.flags
+HIT_COST = 100  # of each hit that a scan keeps, most of which it replaces several times
 SHARED_EFFORT = 0.7  # finding a few of the hits takes about this much of the effort of finding them all
 SLACK = 1024  # scratch entries beyond one for each node
 
 
-def _effort(segment: Any, want: int, recall: float) -> tuple[int, float, int]:
-    """The effort, the nodes that it scores, and how many rows to look for. The segment keeps the last."""
-    if segment.last_effort[0] != (want, recall):
-        # Few hits make a noisy curve, and a search that finds ten finds the first as often.
-        curve = segment.header["curve"]
-        choices = [(*(effort_for(curve, k, recall) or (0, INFINITY)), k) for k in {want, max(want, 10)}]
-        segment.last_effort = (want, recall), min(choices, key=lambda choice: choice[1])
-    return segment.last_effort[1]
+def scan_cost(nodes: int, want: int) -> int:
+    """The cost of scanning for the nearest of some nodes, in scanned nodes."""
+    return nodes + min(nodes, HIT_COST * want)
+
+
+def _efforts(segment: Any, want: int, recall: float, tuning: Tuning | None) -> Efforts:
+    """The segment keeps the last, since each write makes a new plan."""
+    if segment.last_efforts[0] != (want, recall, tuning):
+        tuned = effort_for(tuning, min(want, tuning[-1][0]), recall) if tuning else None
+        settings = (USUAL_RECALL, tuned[0] / TUNING_UNIT) if tuned else (recall, 1.0)
+        efforts = Efforts(segment.header["rules"], want, *settings)
+        segment.last_efforts = (want, recall, tuning), efforts
+    return segment.last_efforts[1]
+
+
+def _method_search(
+    segment: Any, eligible: int, want: int, recall: float, options: dict[str, Any], tuning: Tuning | None
+) -> tuple[float, dict[str, Any]]:
+    """The typical cost of searching a segment by its method, in scanned nodes, and the fields of the part that does."""
+    thinning = segment.struct.nodes / eligible
+    node_cost = segment.header.get("node_cost", SCATTER_COST) * thinning
+    if not segment.method.effort:
+        return segment.header["scored"] * node_cost, {}
+    if effort := options.get(segment.method.effort):
+        # A user's own effort is followed unless a filter makes it plainly dearer than a scan.
+        return 0 if thinning < 2 else 20 * effort * thinning, {"effort": effort}
+    if recall == 1 or "rules" not in segment.header:
+        return INFINITY, {}
+    efforts = _efforts(segment, want, recall, tuning)
+    limit = max(efforts.least, min(efforts.most, efforts.within(scan_cost(eligible, want) / node_cost)))
+    return efforts.least_work * node_cost, efforts.fields | {"flags": CALIBRATED, "effort": int(limit) + 1}
 
 
 class Plan:
     """How to search each selection for the `want` nearest rows: with its method, or by a scan where that is cheaper."""
 
     def __init__(
-        self, selections: Sequence[Selection], want: int, recall: float, options: dict[str, Any], flags: int = 0
+        self,
+        selections: Sequence[Selection],
+        want: int,
+        recall: float,
+        options: dict[str, Any],
+        flags: int = 0,
+        tuning: Tuning | None = None,
     ) -> None:
         self.source = selections
         selections = sorted((s for s in selections if s.count), key=lambda s: -s.count)
@@ -56,28 +88,17 @@ class Plan:
             )
             if nodes is not None:
                 part.set(rows=selection.rows, nodes=nodes)
-            cost = eligible
+            cost: float = eligible
             if segment.search and want < eligible:
-                thinning, effort = segment.struct.nodes / eligible, options.get(segment.method.effort)
-                node_cost = segment.header.get("node_cost", SCATTER_COST)
-                if not segment.method.effort:
-                    searched = segment.header["scored"] * thinning * node_cost
-                elif effort:
-                    searched = min(effort * thinning * 20, eligible - (thinning < 2))  # the expert's word stands
-                elif recall == 1:
-                    searched = INFINITY
-                else:
-                    effort, scored, part.want = _effort(segment, want, recall)
-                    part.flags |= ADAPT
-                    searched = scored * thinning * node_cost
-                if searched < eligible:
-                    part.set(method=segment.own.address, search=segment.search, effort=effort or 0)
+                searched, settings = _method_search(segment, eligible, want, recall, options, tuning)
+                if searched < scan_cost(eligible, want):
+                    part.set(method=segment.own.address, search=segment.search, **settings)
+                    part.flags |= flags  # beside those of the settings
                     self.exact &= not segment.method.effort
                     cost = searched
             self.cost += cost
             self.parts.append(part)
         self.addresses = numbers([part.address for part in self.parts]).obj
-        self.size = len(self.parts)
 
     def slice_size(self) -> int:
         """How many queries take some tens of milliseconds, with results that fit a few megabytes."""
@@ -121,7 +142,7 @@ class Searcher:
         return self.query
 
     def run_many(
-        self, plan: Plan, k: int, vectors: Any, picks: Any, own_keys: Any = b"", hide: bool = False
+        self, plan: Plan, k: int, vectors: Any, picks: Any, own_keys: Any = b"", hidden: Any = b""
     ) -> tuple[Any, Any, Any]:
         """The key handles and distances of the hits, end to end, and the number for each query."""
         k = max(1, min(k, plan.rows))
@@ -129,7 +150,7 @@ class Searcher:
         counts = allocate(len(picks), "i")
         query = self.reserve(plan.nodes, k)
         total = library("search").run_many(
-            query, plan.addresses, vectors, picks, own_keys, hide, keys, distances, counts
+            query, plan.addresses, vectors, picks, own_keys, hidden, keys, distances, counts
         )
         return keys[:total], distances[:total], counts
 

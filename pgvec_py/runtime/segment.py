@@ -33,7 +33,7 @@ class Segment:
         self.struct = self.fill(library("layout").Segment)
         self.own: Any = None
         self.search = 0
-        self.last_effort: tuple[Any, Any] = None, None  # see `search.Plan`
+        self.last_efforts: tuple[Any, Any] = None, None  # see `search.Plan`
         if self.method.kernel:
             module, struct = self.method.kernel
             self.own, self.search = self.fill(getattr(library(module), struct)), library(module).search.address

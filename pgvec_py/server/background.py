@@ -49,13 +49,11 @@ def cancel(entry: Entry) -> None:
     shutil.rmtree(Path(entry.folder, "merges"), ignore_errors=True)
 
 
-def start(entry: Entry, sources: list[Selection], samples: bytes | None) -> None:
+def start(entry: Entry, sources: list[Selection]) -> None:
     folder = Path(entry.folder, "merges", os.urandom(8).hex())
     folder.mkdir(0o700, parents=True)
     for source in sources:
         (folder / f"{source.segment.id}.live").write_bytes(source.bits())
-    if samples:
-        (folder / "samples").write_bytes(samples)
     job = {
         "spec": vars(entry.spec),
         "text_keys": entry.table.text_keys,

@@ -18,8 +18,6 @@ from pgvec_py.server.catalog import Entry
 from pgvec_py.server.progress import Progress
 
 with signals_blocked():  # NumPy's linear algebra starts threads as it loads
-    import numpy as np
-
     from pgvec_py.build.choose import is_small
     from pgvec_py.build.draft import Draft, new_draft
 
@@ -32,10 +30,6 @@ def part_rows(spec: Spec) -> int:
     row_bytes = method_named("ivf" if spec.method == "auto" else spec.method).row_bytes
     row_bytes += 5 * max(0, graph_candidates(spec.options) - EF_CONSTRUCTION)
     return max(LEAST_PART, min(MOST_PART, backend.maintenance_memory() // row_bytes))
-
-
-def samples(entry: Entry) -> bytes | None:
-    return spi.value(spi.read("SELECT samples FROM pgvec._indexes WHERE id = $1", "int8", entry.root))
 
 
 @contextmanager
@@ -106,8 +100,6 @@ class Builder:
         if draft is None:
             return
         if draft.rows:
-            if given := samples(self.entry):
-                draft.samples = np.frombuffer(given, np.float32).reshape(-1, self.spec.dims)
             header = draft.finish(backend.maintenance_memory())
             self._workers.begin("storing", header["size"])
             while self._stored < header["size"]:

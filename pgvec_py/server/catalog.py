@@ -85,7 +85,7 @@ class Entry:
     @property
     def spec(self) -> Spec:
         given = jsontext.loads(self.definition)
-        return Spec(given["method"], given["metric"], self.dims, given["recall"], given["options"])
+        return Spec(given["method"], given["metric"], self.dims, given["recall"], given["options"], given.get("tuning"))
 
     @property
     def folder(self) -> str:

@@ -13,6 +13,7 @@ from pgvec_py.core.errors import (
     DUPLICATE_OBJECT,
     NO_SUCH_COLUMN,
     NO_SUCH_OBJECT,
+    NOT_READY,
     NOT_SUPPORTED,
     NULL_NOT_ALLOWED,
     PgvecError,
@@ -171,6 +172,24 @@ def _key_of_partitions(rel: int, column: str, spec: Spec) -> list[int]:
     sql = """SELECT attnum FROM unnest($2) WITH ORDINALITY u (name, place)
         JOIN pg_attribute ON attrelid = $1 AND attname = name ORDER BY place"""
     return [row["attnum"] for row in spi.read(sql, "oid name[]", rel, key or [])]
+
+
+def redefine(root: Entry, **changes: object) -> None:
+    """Changes settings that need no build, in the triggers too, so that a dump carries them. Writers wait meanwhile."""
+    definition = json.dumps(json.loads(root.definition) | changes)
+    family = _family(root.rel)
+    with backend.as_owner(root.table.owner):
+        plpy.execute(f"LOCK TABLE {root.table.name} IN SHARE ROW EXCLUSIVE MODE")
+    group = triggers.read([root.rel]).get(root.id, [])
+    if any(trigger.enabled == "D" for trigger in group):
+        raise PgvecError(NOT_READY, f"index {root.name} is stale", "Enable its triggers first.")
+    with reconcile.own_ddl():
+        for trigger in group:
+            trigger.redefine(definition)
+    sql = "UPDATE pgvec._indexes SET definition = $2, version = gen_random_uuid() WHERE root = $1"
+    spi.write(sql, "int8 text", root.id, definition)
+    reconcile.reconcile(family)
+    old_snapshots.require_current(family)
 
 
 def drop_index(name: str | None, if_exists: bool | None) -> None:

@@ -17,8 +17,7 @@ from pgvec_py.server.catalog import remember
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+    from typing import Any, Protocol
 
     from pgvec_py.runtime.segment import Selection
     from pgvec_py.server.condition import BoundCondition, Condition, Params
@@ -26,11 +25,17 @@ if TYPE_CHECKING:
 
     Key = Any  # an int or a str, and the same for all of a table's rows
     Hits = tuple[list[Key], list[float]]  # keys and distances, best first
-    Run = Callable[[list[Selection], int], Hits]
+
+    class Run(Protocol):
+        """Finds the k best rows of some selections, and with `skips_nearest` takes more care over the last of them."""
+
+        def __call__(self, selections: list[Selection], k: int, skips_nearest: bool = False) -> Hits: ...
+
 
 CANDIDATE_SECONDS, MATCH_SECONDS = 3e-6, 5e-7  # to find and check one, and to list one, until those have been timed
 FIXED_CANDIDATES, FIXED_MATCHES = 30, 200  # as many as take the time that either way costs with none
 FIRST_SHARE = 0.5  # of candidates that are expected to pass, until some have been checked
+FEW_REJECTED, SKIPPED_SHARE = 4, 0.3  # a filter that starts by rejecting more is taken to go against the query
 RETRY_AFTER = 50  # the slower way is tried again once the quicker has taken this many times as long in all
 MAX_MASK_BITS = 1 << 27  # that a backend keeps for an index
 
@@ -157,14 +162,26 @@ def _at(places: list[int], hits: Hits) -> Hits:
     return [keys[place - 1] for place in places], [distances[place - 1] for place in places]
 
 
+def _check_candidates(index: Index, bound: BoundCondition, k: int, run: Run, count: int) -> tuple[Hits, list[int]]:
+    """Searches for `count` rows, and returns them with the places of the first k that pass.
+
+    A filter that rejects the query's neighbourhood leaves only the last ranks, where most of a search's misses are.
+    """
+    hits = run(index.selections, count)
+    places = bound.passing(hits[0], k)
+    if len(places) == k and places[0] > FEW_REJECTED + SKIPPED_SHARE * places[-1]:
+        hits = run(index.selections, count, skips_nearest=True)
+        places = bound.passing(hits[0], k)
+    return hits, places
+
+
 def _by_candidates(index: Index, bound: BoundCondition, k: int, run: Run, habit: Habit, rows: int) -> Hits | None:
     """None once listing the matches looks quicker."""
     enough = _enough(k)
     count = int(enough / habit.share) + 1
     while True:
         start = perf_counter()
-        keys, distances = run(index.selections, count)
-        places = bound.passing(keys, k)
+        (keys, distances), places = _check_candidates(index, bound, k, run, count)
         if len(places) == k or len(keys) < count:
             if places:
                 habit.share = 1 / (0.8 / habit.share + 0.2 * places[-1] / len(places))
@@ -215,8 +232,7 @@ class Steady:
             count = max(2 * count, int(_enough(k) / self._share) + 1)
             if count * CANDIDATE_SECONDS > self._share * rows * MATCH_SECONDS:
                 return None
-            hits = self._run(self._index.selections, count)
-            places = bound.passing(hits[0], k)
+            hits, places = _check_candidates(self._index, bound, k, self._run, count)
             if len(places) == k:
                 self._share = k / places[-1]
             if len(places) == k or len(hits[0]) < count:

@@ -99,7 +99,7 @@ def _distances_of(index: Index, datum: bytes | None, keys: list[Key]) -> dict[Ke
     request = Request(index, max(1, len(keys)), None, 1, None)
     if not keys or datum is None or not request.accepts(datum):
         return {}
-    return filtering.measure(index, keys, lambda selections, k: request.run(datum, selections, k))
+    return filtering.measure(index, keys, request.runner(datum))
 
 
 def search_hybrid(

@@ -10,7 +10,6 @@ from pgvec_py.server import filtering
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pgvec_py.runtime.segment import Selection
     from pgvec_py.server.condition import Condition
     from pgvec_py.server.filtering import Hits
     from pgvec_py.server.request import Request
@@ -21,8 +20,7 @@ GROWTH = 4  # a block makes the list this many times as long, so all earlier blo
 def nearest(request: Request, datum: bytes, condition: Condition | None, params: list[str] | None) -> tuple[Hits, str]:
     """Returns the hits among this server's rows, and how the filter was applied."""
 
-    def run(selections: list[Selection], k: int) -> Hits:
-        return request.run(datum, selections, k)
+    run = request.runner(datum)
 
     if not request.first_block or request.is_exact():
         return filtering.nearest(request.index, condition, params, request.k, run)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pgvec_py.runtime.segment import Selection
-    from pgvec_py.server.filtering import Hits, Key
+    from pgvec_py.server.filtering import Hits, Key, Run
     from pgvec_py.server.index import Index
     from pgvec_py.server.table import Table
 
@@ -88,6 +88,8 @@ class Request:
         self._rows_before = 0
         self.plans: list[Plan] = []  # each that was run
         self.scored = self.scans = 0
+        self.effort = 0  # that the last search settled on
+        self.skips_nearest = False  # whether a filter takes only the last ranks of the search now running
 
     def continue_after(self, distance: float | None, key: Key | None, rows_before: int = 0) -> None:
         """Leaves out the rows up to this one, which are known to number `rows_before` or more."""
@@ -101,11 +103,12 @@ class Request:
         return self.recall == 1 and not self.options or not any(s.search and s.method.effort for s in segments)
 
     def plan(self, selections: list[Selection], want: int) -> Plan:
-        recall = self.recall if self._after == -INFINITY else 1 - PAGE_MISSES * (1 - self.recall)
+        only_last_ranks = self.skips_nearest or self._after > -INFINITY
+        recall = 1 - PAGE_MISSES * (1 - self.recall) if only_last_ranks else self.recall
         key = id(selections), want, recall, self._options_text
         plan = self.index.plans.get(key)
         if plan is None:
-            plan = Plan(selections, want, recall, self.options)
+            plan = Plan(selections, want, recall, self.options, tuning=self.index.spec.tuning)
             if selections is self.index.selections or any(selections is kept for kept in self.index.matches.values()):
                 remember(self.index.plans, key, plan)  # which keeps the list, and so its id
         return plan
@@ -119,13 +122,20 @@ class Request:
             vectors.check(datum, self.index.spec.dims, "the query")
         return not status
 
-    def run(self, datum: bytes, selections: list[Selection], k: int) -> Hits:
-        searcher = self.index.searcher
-        library("search").load_query(searcher.query, datum)
-        hits = self.run_loaded(searcher, selections, k)
-        self.scored += searcher.query.scored
-        self.scans += searcher.query.scans
-        return hits
+    def runner(self, datum: bytes) -> Run:
+        """The function that searches some selections for this query."""
+
+        def run(selections: list[Selection], k: int, skips_nearest: bool = False) -> Hits:
+            searcher = self.index.searcher
+            self.skips_nearest = skips_nearest
+            library("search").load_query(searcher.query, datum)
+            hits = self.run_loaded(searcher, selections, k)
+            self.scored += searcher.query.scored
+            self.scans += searcher.query.scans
+            self.effort = searcher.query.effort
+            return hits
+
+        return run
 
     def run_loaded(self, searcher: Searcher, selections: list[Selection], k: int) -> Hits:
         """A method finds the `want` nearest rows, so `want` grows until it covers earlier pages, or the radius."""

@@ -134,7 +134,7 @@ def explain(
         "filter": how,
         "metric": index.spec.metric,
         "exact": plan is None or plan.exact or not walked,
-        "effort": searched[0][1].effort if searched else None,
+        "effort": request.effort or None,
         "finger": walked and "records" in searched[0][0].segment.arrays and request.options.get("finger", True),
         "scored": request.scored,
     }

@@ -99,6 +99,13 @@ def retire(segment_id: str, budget: int) -> None:
         spi.write("UPDATE pgvec._segments SET rows = 0, live = NULL WHERE id = $1 AND rows > 0", "uuid", segment_id)
 
 
+def lacks_rules(index_id: int) -> bool:
+    """Whether a segment still has the calibration of version 0.1.0, which searches cannot follow."""
+    return bool(
+        len(spi.read("SELECT FROM pgvec._segments WHERE index_id = $1 AND header::jsonb ? 'curve'", "int8", index_id))
+    )
+
+
 def segment_ids(index_id: int) -> list[str]:
     return [row["id"] for row in spi.read("SELECT id::text FROM pgvec._segments WHERE index_id = $1", "int8", index_id)]
 

@@ -46,7 +46,8 @@ class TextQuery:
         ranker.loaded = self.datum
         return ranker.gathered
 
-    def run(self, selections: list[Selection], k: int) -> filtering.Hits:
+    def run(self, selections: list[Selection], k: int, skips_nearest: bool = False) -> filtering.Hits:
+        """It is exact, so `skips_nearest` changes nothing."""
         ranker = self.ranker
         if ranker.loaded is not self.datum:  # the filter searched this index too
             self.load()

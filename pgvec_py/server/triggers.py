@@ -50,6 +50,7 @@ def _create(table: str, owner: int, definition: str, name: str, event: str, rest
 
 
 class Trigger:
+    oid: int
     name: str  # quoted
     table: str
     rel: int
@@ -85,6 +86,13 @@ class Trigger:
     def drop(self) -> None:
         self.alter("DROP TRIGGER IF EXISTS {trigger} ON {table}")
 
+    def redefine(self, definition: str) -> None:
+        """Gives the trigger another argument. It then fires as a new one does, until `reconcile` has seen to that."""
+        text = spi.value(spi.read("SELECT pg_get_triggerdef($1)", "oid", self.oid))
+        head = text[len("CREATE ") : text.rindex(" EXECUTE FUNCTION pgvec._upkeep('{")]
+        with backend.as_owner(self.owner):
+            plpy.execute(f"CREATE OR REPLACE {head} EXECUTE FUNCTION pgvec._upkeep({plpy.quote_literal(definition)})")
+
     def add_truncate(self) -> None:
         """Statement triggers are not cloned to partitions. The name is new, since a restore brings the old one too."""
         _create(self.table, self.owner, self.definition, f"{self.tag}_{os.urandom(3).hex()}_truncate", "truncate", "")
@@ -93,7 +101,7 @@ class Trigger:
 def read(rels: list[int]) -> dict[int, list[Trigger]]:
     """By index id."""
     sql = """
-        SELECT quote_ident(t.tgname) AS name, c.oid::regclass::text AS table, c.oid::int8 AS rel,
+        SELECT t.oid, quote_ident(t.tgname) AS name, c.oid::regclass::text AS table, c.oid::int8 AS rel,
             c.relowner::int8 AS owner, c.relkind AS kind, t.tgenabled AS enabled, t.tgparentid <> 0 AS cloned,
             t.tgtype AS type,
             convert_from(rtrim(t.tgargs, decode('00', 'hex')), getdatabaseencoding()) AS definition,

@@ -137,7 +137,7 @@ def flush(entry: Entry) -> None:
 
     sources = _due([s for s in selections if s.segment.id not in claimed], 0, part)
     if sources and len(jobs) < background.MAX_JOBS:
-        background.start(entry, sources, building.samples(entry))
+        background.start(entry, sources)
     publish(entry, unread, "ready")
 
 
@@ -249,6 +249,7 @@ def optimize(name: str, force: bool | None) -> None:
             or entry.state != "ready"
             or found["worn"]
             or scattered
+            or store.lacks_rules(entry.id)
             or changelog.count(entry.id, entry.unread, 1)[0]
         ):
             rebuild(entry, strict=True)

@@ -1,0 +1,42 @@
+"""Learns how much effort a user's own queries need, as a multiple of what the segments' rules give them.
+
+A multiple holds for the segments of later merges too, and is small enough to be part of the index's definition.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pgvec_py.build.points import Ids, Matrix
+from pgvec_py.build.trial import FEW_HITS, MANY_HITS, Trial
+from pgvec_py.core.options import Tuning
+from pgvec_py.runtime.effort import TUNING_UNIT, USUAL_RECALL
+from pgvec_py.runtime.search import Plan
+from pgvec_py.runtime.segment import Selection
+from pgvec_py.runtime.workers import Workers
+
+MULTIPLES = 1.5 ** np.arange(-3, 12)  # less than the first would not be safe once the table has changed
+CONFIDENCE = 1.645  # standard errors taken off a measured recall
+ENOUGH = 0.998  # the recall at which a curve ends
+
+
+def learn(selections: Sequence[Selection], metric: str, workers: Workers, queries: Matrix) -> Tuning | None:
+    """None if every search of these selections is exact, and so there is nothing to learn from."""
+    if Plan(selections, FEW_HITS, USUAL_RECALL, {}).exact:
+        return None
+    trial = Trial(selections, metric, workers, queries)
+    return [[k, _curve(trial, k, picks)] for k, picks in ((FEW_HITS, trial.everyone), (MANY_HITS, trial.deep))]
+
+
+def _curve(trial: Trial, k: int, picks: Ids) -> list[list[float]]:
+    points: list[list[float]] = []
+    for units in (TUNING_UNIT * MULTIPLES).round().tolist():
+        plan = Plan(trial.selections, k, USUAL_RECALL, {}, tuning=[[k, [[units, 1.0, 1.0]]]])
+        recalls = trial.recalls(plan, picks)[0]
+        padded = np.append(recalls, 0.5)  # one imagined miss keeps the bound below 1, however lucky the sample
+        bound = round(float(padded.mean() - CONFIDENCE * padded.std() / len(padded) ** 0.5), 4)
+        if not points or bound > points[-1][1]:
+            points.append([units, bound, 1.0])
+        if recalls.mean() >= ENOUGH:
+            break
+    return points
