@@ -94,7 +94,10 @@ BEGIN
     SELECT r.id, r.dims, r.writer INTO top
     FROM pgvec._indexes i JOIN pgvec._indexes r ON r.id = i.root WHERE i.id = index_id;
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        top.dims := pgvec._latest_length(index_id);
+        IF top.dims <> pgvec._latest_length(index_id) THEN  -- this snapshot's searches could not hold the new row
+            RAISE serialization_failure USING MESSAGE = 'pgvec: the index took a new length after this transaction began';
+        END IF;
+        top.dims := coalesce(top.dims, pgvec._latest_length(index_id));
     END IF;
     IF top.dims IS NULL THEN  -- a restore has not made all the triggers yet
         RETURN given;

@@ -6,7 +6,7 @@ BEGIN
     THEN
         PERFORM pgvec._calibrate_stored();
     END IF;
-EXCEPTION WHEN object_not_in_prerequisite_state OR data_corrupted THEN
+EXCEPTION WHEN data_corrupted THEN
     RAISE WARNING 'pgvec: the indexes could not be calibrated anew, so their searches are exact and slow'
-        USING DETAIL = SQLERRM, HINT = 'Reconnect, and run pgvec.optimize on each.';
+        USING DETAIL = SQLERRM, HINT = 'Run pgvec.optimize on each.';
 END $$;

@@ -66,7 +66,7 @@ def test_a_writer_cannot_bring_the_old_length_back(db, connect):
     assert status(db)["dims"] == 2
     old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
     db.execute("TRUNCATE items; INSERT INTO items VALUES (3, '{1,2,3}')")
-    with refused("22000", "expected 3"):
+    with refused("40001"):
         old.execute("INSERT INTO items VALUES (4, '{2,2}')")
     old.execute("ROLLBACK")
 
@@ -76,3 +76,13 @@ def test_rows_that_no_trigger_saw_are_found(db):
     call(db, "create_index", "items", "v", name="idx", metric="l2")
     db.execute("ALTER TABLE items DISABLE TRIGGER ALL; INSERT INTO items VALUES (1, '{3,4}')")
     assert search(db, "[0,0]") == [(1, 5)]
+
+
+def test_a_snapshot_from_before_the_first_vector_cannot_write(db, connect):
+    db.execute(PLAIN)
+    call(db, "create_index", "items", "v", name="idx", metric="l2")
+    old = connect()
+    old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+    db.execute("INSERT INTO items VALUES (1, '{3,4}')")
+    with refused("40001"):
+        old.execute("INSERT INTO items VALUES (2, '{3,4}')")

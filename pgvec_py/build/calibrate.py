@@ -16,7 +16,7 @@ from pgvec_py.runtime.segment import Segment, Selection
 from pgvec_py.runtime.workers import Workers
 
 # The constants up to MOST_FAILURES were set so that every cell of `python -m benchmarks recall` is met.
-CONFIDENCE = 0.7  # standard errors added to a measured share of misses
+CONFIDENCE = 1.65  # standard errors added to a measured share of misses
 UNLIKE_MISSES = 1.6  # texts of another source single out odd rows, and miss this many times as much as random vectors
 STEEPEST = 2.5  # where misses fall by a higher power of the effort, the sample is taken to be lucky
 MOST_FAILURES = 0.007  # the share of queries that may get under half of their hits, from the usual recall up

@@ -17,7 +17,7 @@ class Method:
         effort: str | None = None,
         least_effort: int = 0,
         effort_work: float = 0,
-        stand_in_misses: float = 1.35,
+        stand_in_misses: float = 1.55,
         row_bytes: int,
     ) -> None:
         self.metrics = metrics
@@ -39,7 +39,7 @@ METHODS = {
         options=("m", "ef_construction", "finger"),
         effort="ef",
         effort_work=10,
-        stand_in_misses=1.1,
+        stand_in_misses=1.2,
         row_bytes=350,
     ),
     "ivf": Method(METRICS, kernel=("ivf", "Lists"), options=("lists",), effort="nprobe", least_effort=1, row_bytes=110),

@@ -44,10 +44,13 @@ if "call" not in SD:
     import ctypes as _ctypes, sys as _sys
     _lib = (_ctypes.c_char * 1024).in_dll(_ctypes.CDLL(None), "pkglib_path").value
     _home = _lib.decode(_sys.getfilesystemencoding(), "surrogateescape") + "/pgvec/{version}"
-    if _home not in _sys.path:
+    if _sys.path[:1] != [_home]:
         _sys.path.insert(0, _home)
+    if getattr(_sys.modules.get("pgvec_py"), "__version__", "{version}") != "{version}":  # the extension was updated
+        for _name in [_name for _name in _sys.modules if _name.partition(".")[0] == "pgvec_py"]:
+            del _sys.modules[_name]
     from pgvec_py.server import entry as _entry
-    SD["call"] = _entry("{name}", "{version}")
+    SD["call"] = _entry("{name}")
 return SD["call"]({arguments})
 $python$"""
 

@@ -1,23 +1,29 @@
 """Sets the effort of each search from the contrast of its hits.
 
 A hit's contrast is how far its score lies below the mean of a segment's scores for that query, as a fraction of that
-mean. An inner product has no zero to measure from, so there the unit is the scores' standard deviation. Rows that stand
-out are easy to find: whatever the method, the effort that a recall needs falls about exponentially with the contrast of
-the last hit, and `build.calibrate` measures how. A search's hits only ever improve, so the effort that it asks for only
-ever falls, and it stops once it has spent that much.
+mean. An inner product has no zero to measure from, so its unit is the query's length times a distance between nodes.
+Rows that stand out are easy to find: whatever the method, the effort that a recall needs falls steeply with the
+contrast of the last hit, and `build.calibrate` measures how. A search's hits only ever improve, so the effort that it
+asks for only ever falls, and it stops once it has spent that much.
 """
 
 import math
 
-import numpy as np
-
 from pgvec_py.kernels.abi import F32, F64, inline, jit, kernel
 from pgvec_py.kernels.codes import FINEST, aim, estimate_all
-from pgvec_py.kernels.layout import IP, NIBBLES, Part, Query, Segment
+from pgvec_py.kernels.distance import score
+from pgvec_py.kernels.layout import IP, L2, NIBBLES, Part, Query, Segment
 from pgvec_py.kernels.simd import move
 
-SAMPLE = 64  # nodes from which the scores' mean and deviation are estimated
+SAMPLE = 64  # nodes from which the mean score is estimated
 PATIENCE = 4  # a search that still wants more than its limit gives up after one part in this many of the limit
+
+
+@inline
+def _product_unit(q: Query, segment: Segment) -> float:
+    dims, vectors = segment.dims, segment.vectors
+    across = score(L2, vectors, 0, vectors, (segment.nodes - 1) * dims, dims)
+    return math.sqrt(-score(IP, q.vector, 0, q.vector, 0, dims)) * math.sqrt(across)
 
 
 @jit
@@ -30,20 +36,17 @@ def sample_scores(q: Query, segment: Segment) -> None:
     q.quantised = NIBBLES if quantised and len(segment.nibbles) else quantised
     estimate_all(q, segment, q.touched, 0, count)
     q.quantised, q.scored = quantised, scored
-    total = squares = 0.0
+    total = 0.0
     for i in range(count):
-        shifted = np.float64(q.estimates[i]) - q.estimates[0]
-        total += shifted
-        squares += shifted * shifted
-    q.mean_score = q.estimates[0] + total / count
-    deviation = math.sqrt(max(squares / count - (total / count) ** 2, 0.0))
-    q.contrast_unit = max(deviation if q.metric == IP else q.mean_score, 1e-100)
+        total += q.estimates[i]
+    q.mean_score = total / count
+    q.contrast_unit = max(_product_unit(q, segment) if q.metric == IP else q.mean_score, 1e-100)
 
 
 @jit
-def _effort_at(q: Query, part: Part, score: float) -> float:
+def _effort_at(q: Query, part: Part, hit: float) -> float:
     contrasts, efforts = part.contrasts, part.log_efforts
-    contrast = (q.mean_score - score) / q.contrast_unit
+    contrast = (q.mean_score - hit) / q.contrast_unit
     if not contrast > contrasts[0]:
         return math.exp(efforts[0])
     for i in range(1, len(contrasts)):

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 
-from pgvec_py import __version__
-from pgvec_py.core.errors import NOT_READY, PgvecError
 from pgvec_py.server import failures
 
 TYPE_CHECKING = False
@@ -17,17 +15,10 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or NumPy's idle threads
 GENERATOR = 0x20  # of a code object's flags
 
 
-def entry(path: str, version: str) -> Callable[..., Any]:
+def entry(path: str) -> Callable[..., Any]:
     """The function `module.name` of this package, with its failures turned into PostgreSQL errors."""
-
-    def refuse(*args: object) -> None:
-        message = f"this session loaded version {__version__}; the extension is {version}"
-        raise PgvecError(NOT_READY, message, "Reconnect.")
-
     module, _, name = path.rpartition(".")
-    function: Callable[..., Any] = refuse
-    if version == __version__:
-        function = getattr(__import__(f"{__name__}.{module}", fromlist=[name]), name)
+    function = getattr(__import__(f"{__name__}.{module}", fromlist=[name]), name)
 
     def call(*args: Any) -> Any:
         try:
