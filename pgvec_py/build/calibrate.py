@@ -24,6 +24,10 @@ NEAR_ENOUGH, FAR_ENOUGH = 0.996, 0.98  # the recall past which a kind of query i
 FURTHER_FALL = 2.4  # and by which its misses are then taken to fall as the effort doubles
 LEAST_RISE = 1.2  # of the work as the effort doubles, so that a ladder ends
 SURELY_SCANNED = 1.5  # times the effort that costs as much as a scan
+FEWEST_MISSES = 1e-4  # that a curve tells of
+TILTS = (1.0, 1.25, 1.6)  # powers of a measured shape that are tried
+STEP_UP = 2.0
+FAR_WEIGHT = 0.7  # of the other queries' efforts in choosing a shape, beside those of queries that are like the rows
 KNOTS = np.array([0.04, 0.14, 0.25, 0.37, 0.52, 0.7, 0.88])  # the quantiles of contrast at which a rule has an effort
 KNOT_REACH = 0.1  # and how far around each it is measured
 CURVE_STEP = 1.25  # between the efforts of a curve
@@ -35,8 +39,9 @@ class Ladder:
     def __init__(self, trial: Trial, k: int, picks: Ids) -> None:
         segment = trial.selections[0].segment
         self.k = k
-        self.margin = segment.method.stand_in_misses
         self.kinds = trial.queries.kinds[picks]
+        self.margins = np.where(np.isin(self.kinds, RANDOM_KINDS), UNLIKE_MISSES, segment.method.stand_in_misses)
+        self.margins[self.kinds == Kind.BETWEEN] = 1  # these are the very queries that they stand for
         self.efforts: list[int] = []
         self.near_work: list[float] = []  # at each effort, the nodes scored for a query that is a row
         self.far_work: list[float] = []  # and for any other
@@ -92,7 +97,7 @@ class Ladder:
 
 def _upper_misses(ladder: Ladder, efforts: Floats, groups: NDArray[np.bool_]) -> Floats:
     """For each row of `efforts`, an upper bound on the misses of each group of queries."""
-    misses = ladder.misses(efforts) * np.where(np.isin(ladder.kinds, RANDOM_KINDS), UNLIKE_MISSES, ladder.margin)
+    misses = ladder.misses(efforts) * ladder.margins
     sizes = groups.sum(1)
     means = misses @ groups.T / sizes
     variances = (misses**2 @ groups.T / sizes - means**2).clip(0)
@@ -115,7 +120,7 @@ def _shape(ladder: Ladder) -> tuple[Floats, Floats]:
     places = (ladder.true_contrasts.argsort().argsort() + 0.5) / len(ladder.kinds)
     around = np.abs(places - KNOTS[:, None]) <= KNOT_REACH
     efforts = _scales(ladder)
-    misses = _upper_misses(ladder, np.repeat(efforts[:, None], len(places), 1), around)
+    misses = (ladder.misses(efforts[:, None]) * ladder.margins) @ around.T / around.sum(1)
     needed = np.log([_usual_effort(efforts, column) for column in misses.T])
     # Less contrast never needs less. Where the sample says that it does, both sides are taken to be off.
     needed = (np.maximum.accumulate(needed[::-1])[::-1] + np.minimum.accumulate(needed)) / 2
@@ -137,34 +142,59 @@ def _curve(ladder: Ladder, spent: Floats) -> tuple[Floats, float]:
 
 def _without_luck(misses: Floats) -> Floats:
     """Makes the misses along a curve never rise and, once they are few, fall no faster than they are known to."""
-    misses = np.maximum.accumulate(misses[::-1])[::-1].clip(1e-4, 0.999)
+    misses = np.maximum.accumulate(misses[::-1])[::-1].clip(FEWEST_MISSES, 0.999)
     for i in range(1, len(misses)):
         misses[i] = max(misses[i], min(misses[i - 1], 0.1) / CURVE_STEP**STEEPEST)
     return misses
 
 
+class Candidate:
+    """One way for a rule's effort to fall with the contrast, and the recall that it reaches at each scale."""
+
+    def __init__(self, ladder: Ladder, contrasts: Floats, gains: Floats) -> None:
+        self.ladder = ladder
+        self.contrasts = contrasts
+        self.gains = gains
+        self.scales = _scales(ladder)
+        # A search stops once it has spent what its hits so far ask for.
+        spent = np.maximum(self._wanted(ladder.found_contrasts), ladder.efforts).min(2)
+        self.misses, self.steady_effort = _curve(ladder, spent)
+        self.usual_effort = max(self.steady_effort, _usual_effort(self.scales, self.misses))
+        step = min(len(self.scales) - 1, int(self.scales.searchsorted(self.usual_effort)))
+        log_efforts = np.log(spent[step] * self.usual_effort / self.scales[step])
+        is_near = ladder.kinds == Kind.ROW
+        self.cost = float(log_efforts[is_near].mean() + FAR_WEIGHT * log_efforts[~is_near].mean())
+
+    def _wanted(self, contrasts: Floats) -> Floats:
+        return np.multiply.outer(self.scales, np.exp(np.interp(contrasts, self.contrasts, np.log(self.gains))))
+
+    def rule(self) -> Rule:
+        ladder = self.ladder
+        # A cutoff tells a search its true contrast at the start.
+        told_misses, told_steady_effort = _curve(ladder, self._wanted(ladder.true_contrasts))
+        told_effort = max(told_steady_effort, _usual_effort(self.scales, told_misses))
+        near_work = np.interp(self.scales, ladder.efforts, ladder.near_work)
+        curve = np.stack([self.scales.round(2), (1 - self.misses).round(5), near_work.round()], 1)
+        return {
+            "k": ladder.k,
+            "contrasts": self.contrasts.round(7).tolist(),
+            "gains": self.gains.round(2).tolist(),
+            "curve": curve[: 1 + (self.misses > 2 * FEWEST_MISSES).sum()].tolist(),
+            "steady_effort": round(self.steady_effort, 2),
+            "cutoff_factor": round(max(1.0, told_effort / self.usual_effort), 2),
+            "far_work": [[effort, round(work)] for effort, work in zip(ladder.efforts, ladder.far_work, strict=True)],
+        }
+
+
 def _rule(ladder: Ladder) -> Rule:
+    """A hard kind of query that shares its contrasts with easy ones needs more there than their mean, and only there.
+
+    So steeper shapes are tried too, and shapes that are raised below some contrast.
+    """
     contrasts, gains = _shape(ladder)
-    scales = _scales(ladder)
-
-    def wanted(at: Floats) -> Floats:
-        return np.multiply.outer(scales, np.exp(np.interp(at, contrasts, np.log(gains))))
-
-    # A search stops once it has spent what its hits so far ask for. A cutoff tells it the true contrast at the start.
-    misses, steady = _curve(ladder, np.maximum(wanted(ladder.found_contrasts), ladder.efforts).min(2))
-    told_misses, told_steady = _curve(ladder, wanted(ladder.true_contrasts))
-    cutoff_factor = max(told_steady, _usual_effort(scales, told_misses)) / max(steady, _usual_effort(scales, misses))
-    near_work = np.interp(scales, ladder.efforts, ladder.near_work)
-    curve = np.stack([scales.round(2), (1 - misses).round(5), near_work.round()], 1)
-    return {
-        "k": ladder.k,
-        "contrasts": contrasts.round(7).tolist(),
-        "gains": gains.round(2).tolist(),
-        "curve": curve[: 1 + (misses > 2e-4).sum()].tolist(),
-        "steady_effort": round(steady, 2),
-        "cutoff_factor": round(max(1.0, cutoff_factor), 2),
-        "far_work": [[effort, round(work)] for effort, work in zip(ladder.efforts, ladder.far_work, strict=True)],
-    }
+    below = np.arange(len(gains)) < np.arange(len(gains))[:, None]
+    shapes = [gains**tilt for tilt in TILTS] + [gains * np.where(row, STEP_UP, 1) for row in below[1:]]
+    return min((Candidate(ladder, contrasts, shape) for shape in shapes), key=lambda shape: shape.cost).rule()
 
 
 def rules_for(trial: Trial) -> list[Rule]:

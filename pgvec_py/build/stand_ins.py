@@ -16,6 +16,7 @@ from pgvec_py.build.points import Ids, Matrix
 LEAST, MOST = 32, 56
 NODES_FOR_EACH = 500
 NEAR_FOR_EACH = 3  # times as many of the first two kinds, whose searches are quick
+OUTSIDE = 2  # times the distance of a row from the centre
 BLENDED_ROWS = 6  # enough for a sum that resembles none of them
 
 
@@ -24,11 +25,11 @@ class Kind(IntEnum):
     BETWEEN = 1  # between two rows, as the mean of a user's items is
     BLEND = 2  # spread as the rows are, but in none of their groups: a new topic
     RANDOM = 3  # in any direction from the rows' centre: another source
-    BLEND_AT_ORIGIN = 4  # these two are centred elsewhere than the rows are: users against items
-    RANDOM_AT_ORIGIN = 5
+    REMOTE_BLEND = 4  # these two are not centred as the rows are: users against items
+    REMOTE_RANDOM = 5
 
 
-RANDOM_KINDS = (Kind.RANDOM, Kind.RANDOM_AT_ORIGIN)
+RANDOM_KINDS = (Kind.RANDOM, Kind.REMOTE_RANDOM)
 
 
 class Queries(NamedTuple):
@@ -58,14 +59,18 @@ def stand_ins(rows: Matrix, metric: str) -> Queries:
         lengths = np.linalg.norm(random_rows(), axis=1, keepdims=True)
         return rng.standard_normal((count, len(centre)), np.float32) * (lengths / len(centre) ** 0.5)
 
+    def remote(offsets: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Around the origin where directions count, and well outside the rows where distances do."""
+        return offsets if metric in ("cosine", "ip") else centre + OUTSIDE * offsets
+
     near = NEAR_FOR_EACH * count
     hidden = np.sort(rng.choice(len(rows), min(near, len(rows)), replace=False)).astype(np.int32)
     made = {
         Kind.BETWEEN: centre + (random_rows(near) + random_rows(near)) / 2,
         Kind.BLEND: centre + blend() * rng.uniform(BLENDED_ROWS**-0.5, 1, (count, 1)),  # from their mean outwards
         Kind.RANDOM: centre + noise(),
-        Kind.BLEND_AT_ORIGIN: blend(),
-        Kind.RANDOM_AT_ORIGIN: noise(),
+        Kind.REMOTE_BLEND: remote(blend()),
+        Kind.REMOTE_RANDOM: remote(noise()),
     }
     vectors = np.concatenate([rows[hidden], *(_stored_form(part, metric) for part in made.values())])
     kinds = np.repeat(np.array([Kind.ROW, *made], np.int8), [len(hidden), *map(len, made.values())])
