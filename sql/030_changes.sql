@@ -36,7 +36,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION pgvec._refuse_key(rel oid, tag integer, key bytea) RETURNS void
-STRICT LANGUAGE plpython3u AS $python$ key_rules.refuse_written(rel, tag, key) $python$;
+STRICT LANGUAGE plpython3u AS $python$ catalog.key_rules.refuse_written(rel, tag, key) $python$;
 
 -- Logs a key. Now and then it returns true, which queues `_upkeep` for the end of the statement.
 -- It names every schema, because a SET clause would cost each write more than its checks do.
@@ -77,7 +77,7 @@ RETURN nullif(split_part(
 ), '')::integer;
 
 CREATE OR REPLACE FUNCTION pgvec._latest_length(index_id bigint) RETURNS integer
-STABLE STRICT LANGUAGE plpython3u AS $python$ old_snapshots.latest_length(index_id) $python$;
+STABLE STRICT LANGUAGE plpython3u AS $python$ catalog.old_snapshots.latest_length(index_id) $python$;
 
 -- The length of an index that was made with none. The first vector that its table is given fixes it.
 CREATE OR REPLACE FUNCTION pgvec._length(rel oid, tag integer, given integer) RETURNS integer
@@ -118,7 +118,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION pgvec._refuse(rel oid, tag integer, key text, vector bytea, dims integer) RETURNS void
-STABLE STRICT LANGUAGE plpython3u AS $python$ triggers.refuse(rel, tag, key, vector, dims) $python$;
+STABLE STRICT LANGUAGE plpython3u AS $python$ catalog.triggers.refuse(rel, tag, key, vector, dims) $python$;
 
 -- `limit #> x` and `limit #<= x` compare the bits of a real with a signed and an unsigned integer. Against the bits of
 -- the two infinities, that finds those and NaN in a third of the time that comparing floats takes.
@@ -165,7 +165,7 @@ BEGIN
 END $do$;
 
 CREATE OR REPLACE FUNCTION pgvec._maintain(rel oid, definition text, truncated boolean) RETURNS void
-STRICT LANGUAGE plpython3u AS $python$ upkeep.maintain(rel, definition, truncated) $python$;
+STRICT LANGUAGE plpython3u AS $python$ maintenance.upkeep.maintain(rel, definition, truncated) $python$;
 
 -- Its argument is the index's definition, which is how a dump carries the index.
 CREATE OR REPLACE FUNCTION pgvec._upkeep() RETURNS trigger

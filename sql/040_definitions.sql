@@ -3,23 +3,23 @@ CREATE OR REPLACE FUNCTION pgvec.create_index(
     name text DEFAULT NULL, dims integer DEFAULT NULL, recall float8 DEFAULT 0.95, options jsonb DEFAULT NULL,
     build boolean DEFAULT true, if_not_exists boolean DEFAULT false
 ) RETURNS text LANGUAGE plpython3u AS $python$
-    definitions.create_index(table_name, column_name, method, metric, name, dims, recall, options, build, if_not_exists)
+    ddl.definitions.create_index(table_name, column_name, method, metric, name, dims, recall, options, build, if_not_exists)
 $python$;
 COMMENT ON FUNCTION pgvec.create_index IS 'Indexes a column, and returns the index''s name';
 
 CREATE OR REPLACE FUNCTION pgvec.drop_index(index text, if_exists boolean DEFAULT false) RETURNS void
-LANGUAGE plpython3u AS $python$ definitions.drop_index(index, if_exists) $python$;
+LANGUAGE plpython3u AS $python$ ddl.definitions.drop_index(index, if_exists) $python$;
 COMMENT ON FUNCTION pgvec.drop_index IS 'Removes an index';
 
 CREATE OR REPLACE FUNCTION pgvec.optimize(index text, rebuild boolean DEFAULT false) RETURNS void
-LANGUAGE plpython3u AS $python$ upkeep.optimize(index, rebuild) $python$;
+LANGUAGE plpython3u AS $python$ maintenance.upkeep.optimize(index, rebuild) $python$;
 COMMENT ON FUNCTION pgvec.optimize IS 'Builds an index, or merges it whole; blocks neither readers nor writers';
 
 CREATE OR REPLACE FUNCTION pgvec._reconcile(tables oid[], event text) RETURNS void
-STRICT LANGUAGE plpython3u AS $python$ reconcile.after_ddl(tables, event) $python$;
+STRICT LANGUAGE plpython3u AS $python$ ddl.reconcile.after_ddl(tables, event) $python$;
 
 CREATE OR REPLACE FUNCTION pgvec._require_current_snapshot(tables oid[]) RETURNS void
-STABLE LANGUAGE plpython3u AS $python$ old_snapshots.compare(tables) $python$;
+STABLE LANGUAGE plpython3u AS $python$ catalog.old_snapshots.compare(tables) $python$;
 
 -- Those tables, their parents and their partitions, if any has to do with an index. Most DDL stops here, short of Python.
 CREATE OR REPLACE FUNCTION pgvec._concerned(tables oid[]) RETURNS oid[]

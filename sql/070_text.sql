@@ -39,14 +39,14 @@ $$;
 CREATE OR REPLACE FUNCTION pgvec._search_text(
     index text, query text, key_type text, k integer, filter text, params text[]
 ) RETURNS pgvec._hits STABLE LANGUAGE plpython3u AS $python$
-    text_search.search_text(index, query, key_type, k, filter, params)
+    query.text_search.search_text(index, query, key_type, k, filter, params)
 $python$;
 
 CREATE OR REPLACE FUNCTION pgvec._search_hybrid(
     index text, query bytea, text_index text, words text, key_type text, k integer, filter text, params text[],
     weight float8, max_distance float8, after_score float8, after_id text, recall float8
 ) RETURNS pgvec._fused STABLE LANGUAGE plpython3u AS $python$
-    hybrid.search_hybrid(
+    query.hybrid.search_hybrid(
         index, query, text_index, words, key_type, k, filter, params, weight, max_distance, after_score, after_id, recall
     )
 $python$;

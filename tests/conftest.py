@@ -2,32 +2,23 @@
 
 import gc
 import shutil
-import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import psycopg
 import pytest
 
 from pgvec_py.deploy import host
-from pgvec_py.deploy.cluster import Cluster
 from pgvec_py.deploy.install import install
 from pgvec_py.deploy.installation import Installation, fetch
 from pgvec_py.deploy.scripts import PACKAGE
 from pgvec_py.testing.plugin import fresh_database, with_database
+from tests.helpers.clusters import running
 
-pytest_plugins = ["operating"]
+pytest_plugins = ["tests.helpers.sites"]
 
 DEBIAN_PG_CONFIG = "/usr/lib/postgresql/15/bin/pg_config"
 CLIENT_TESTS = ("test_psycopg", "test_sqlalchemy", "test_langchain")
-SETTINGS = {
-    "fsync": "off",
-    "full_page_writes": "off",
-    "shared_buffers": "256MB",
-    "maintenance_work_mem": "256MB",
-    "max_prepared_transactions": 20,
-    "wal_level": "logical",
-}
 
 
 def pytest_addoption(parser):
@@ -49,26 +40,6 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
-
-
-@contextmanager
-def open_folder():
-    """A temporary folder that the server's account can enter, which under root `tmp_path` is not."""
-    with tempfile.TemporaryDirectory(prefix="pgvec-test-") as name:
-        Path(name).chmod(0o755)
-        yield Path(name)
-
-
-@contextmanager
-def running(installation, standby_of=None, **settings):
-    with open_folder() as folder:
-        cluster = Cluster(installation, folder / "data", {**SETTINGS, **settings})
-        cluster.create(standby_of=standby_of)
-        try:
-            cluster.start()
-            yield cluster
-        finally:
-            cluster.stop("immediate")
 
 
 @pytest.fixture(scope="session")

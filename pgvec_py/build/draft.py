@@ -13,7 +13,7 @@ from pgvec_py.build.output import Output, in_blocks
 from pgvec_py.build.points import Ids, Matrix, Points
 from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import Spec
-from pgvec_py.runtime import keys as key_blocks
+from pgvec_py.runtime.keys import KeyKind, text_starts
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.pending import FAULTY, decode
 from pgvec_py.runtime.segment import Selection
@@ -26,9 +26,9 @@ class Draft(ExitStack):
     A builder calls `arrange` once, and then adds what its struct names to `out.values` and with `out.add`.
     """
 
-    def __init__(self, spec: Spec, text_keys: bool, folder: str, workers: Workers) -> None:
+    def __init__(self, spec: Spec, key_kind: KeyKind, folder: str, workers: Workers) -> None:
         super().__init__()
-        self.spec, self.text_keys, self.workers = spec, text_keys, workers
+        self.spec, self.key_kind, self.workers = spec, key_kind, workers
         self.out = self.enter_context(Output(folder, workers))
         self.scratch = self.enter_context(Output(folder, workers, scratch=True))
         self._spooling = self.enter_context(ExitStack())
@@ -48,18 +48,18 @@ class Draft(ExitStack):
     def add_selection(self, selection: Selection) -> None:
         vectors = np.frombuffer(selection.segment.arrays["vectors"], np.float32).reshape(-1, self.spec.dims)
         for keys, nodes in selection.blocks(1024):
-            self._add(key_blocks.from_handles(keys, self.text_keys), vectors[nodes])
+            self._add(self.key_kind.from_handles(keys), vectors[nodes])
             self.workers.tick()
 
     def _add(self, keys: Sequence[Any], vectors: Matrix) -> None:
-        self._keys += key_blocks.to_block(keys, self.text_keys)
+        self._keys += self.key_kind.to_block(keys)
         self._spool(vectors)
         self.rows += len(keys)
 
     def _spool(self, array: Any) -> None:
         """Appends to the scratch file, while the caller reads on."""
         self._spooling.close()
-        self._spooling.enter_context(self.workers.beside(map(self.scratch.append, [array])))
+        self._spooling.enter_context(self.workers.in_background(map(self.scratch.append, [array])))
 
     def _spooled(self) -> memoryview:
         self._spooling.close()
@@ -71,7 +71,7 @@ class Draft(ExitStack):
         method, self.out.header["reason"] = choose(self.spec, len(self.vectors), memory)
         self.options = {name: value for name, value in self.spec.options.items() if name in METHODS[method].options}
         self.out.header["method"] = method
-        import_module(f"pgvec_py.build.{method}").build(self)
+        import_module(f"pgvec_py.methods.{method}.builder").build(self)
         if METHODS[self.out.header["method"]].effort and "rules" not in self.out.header:
             self.out.header["rules"] = calibrate(self.out.segment(), self.spec.metric, self.workers)
         return self.out.finish()
@@ -97,8 +97,8 @@ class Draft(ExitStack):
 
     def collected_keys(self) -> tuple[Any, bytes]:
         """The keys in the order in which they came, as `Output.add_keys` takes them."""
-        text = bytes(self._keys) if self.text_keys else b""
-        return np.frombuffer(key_blocks.starts(text) if self.text_keys else self._keys, np.int64), text
+        text = bytes(self._keys) if self.key_kind.is_text else b""
+        return np.frombuffer(text_starts(text) if self.key_kind.is_text else self._keys, np.int64), text
 
     def points(self, *, coded: bool = True) -> Points:
         return Points(self.vectors, "l1" if self.spec.metric == "l1" else "l2", self.scratch, coded=coded)
@@ -117,7 +117,7 @@ class Draft(ExitStack):
         self.out.add("centre", points.centre)
         self.out.values |= points.values
         self._add_keys(order)
-        with self.workers.beside(steps):
+        with self.workers.in_background(steps):
             yield
         points.vectors = points.arrays["vectors"] = self.out.stored("vectors", np.float32).reshape(points.count, -1)
 
@@ -135,7 +135,7 @@ class Draft(ExitStack):
         self.out.add_keys(keys[np.concatenate([self._first_rows[order], self._extra_rows[by_node]])], text)
 
 
-def new_draft(spec: Spec, text_keys: bool, folder: str, workers: Workers) -> Draft:
+def new_draft(spec: Spec, key_kind: KeyKind, folder: str, workers: Workers) -> Draft:
     """A text method collects other rows than vectors, so its module has a class of draft in place of `build`."""
-    kind = import_module(f"pgvec_py.build.{spec.method}").TextDraft if spec.of_text else Draft
-    return kind(spec, text_keys, folder, workers)
+    kind = import_module(f"pgvec_py.methods.{spec.method}.builder").TextDraft if spec.of_text else Draft
+    return kind(spec, key_kind, folder, workers)

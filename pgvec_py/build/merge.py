@@ -13,6 +13,7 @@ from pathlib import Path
 from pgvec_py.build.draft import new_draft
 from pgvec_py.core.options import Spec
 from pgvec_py.runtime.files import CacheFile
+from pgvec_py.runtime.keys import key_kind_of
 from pgvec_py.runtime.segment import Segment, Selection
 from pgvec_py.runtime.workers import Workers
 
@@ -27,7 +28,7 @@ def merge(folder: Path) -> None:
         os.stat(folder / "job.json")
         os.stat("postmaster.pid")
 
-    with new_draft(spec, job["text_keys"], str(folder), Workers(still_wanted)) as draft:
+    with new_draft(spec, key_kind_of(job["text_keys"]), str(folder), Workers(still_wanted)) as draft:
         for header, rows in job["sources"]:
             data = CacheFile(job["cache"], header).open()
             if data is None:

@@ -96,6 +96,6 @@ class Output(FileWriter):
 
     def finish(self) -> dict[str, Any]:
         self.header |= {"size": self.size, "checksum": self.checksum}
-        with self.workers.beside(map(self.publish, [CacheFile(self.folder, self.header)])):
+        with self.workers.in_background(map(self.publish, [CacheFile(self.folder, self.header)])):
             pass  # the caller's ticks go on while the disk is waited for
         return self.header

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pgvec_py.build.points import Ids, Matrix
 from pgvec_py.build.stand_ins import Queries, stand_ins
 from pgvec_py.runtime.coding import stride_of
+from pgvec_py.runtime.keys import key_kind_of
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate
 from pgvec_py.runtime.search import Plan, Searcher
@@ -65,8 +66,8 @@ class Trial:
             self.queries = Queries.given(queries)
         self.everyone = np.arange(len(self.queries.vectors), dtype=np.int32)
         self.deep = self.everyone[:: 1 if k else MANY_HITS_STEP]  # the queries whose answers go to the greatest k
-        text_keys = bool(segment.struct.key_text_length)
-        self.searchers = [Searcher(metric, segment.struct.dims, text_keys) for _ in range(workers.threads)]
+        key_kind = key_kind_of(segment.struct.key_text_length > 0)
+        self.searchers = [Searcher(metric, segment.struct.dims, key_kind) for _ in range(workers.threads)]
         workers.begin("calibrating", len(self.everyone))
         plan = Plan(selections, k or MANY_HITS, 1.0, thorough or {})
         is_searched = any(part.search for part in plan.parts)

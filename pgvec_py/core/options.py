@@ -54,7 +54,7 @@ class Spec:
         self.method, self.metric, self.dims, self.recall, self.options = method, metric, dims, recall, options
         self.tuning = tuning
 
-    def but(self, **changes: Any) -> Spec:
+    def replace(self, **changes: Any) -> Spec:
         return Spec(**vars(self) | changes)
 
     @property

@@ -40,7 +40,7 @@ def install(installation: Installation, report: Report = silent) -> None:
 
 
 def _add_kernels(dest: Path, linker: str | None) -> None:
-    from pgvec_py.kernels.compile import build_kernels
+    from pgvec_py.kernels.toolchain.compile import build_kernels
 
     build_kernels(
         dest,

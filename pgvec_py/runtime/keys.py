@@ -1,4 +1,8 @@
-"""Keys travel in blocks of bytes: int64 values, or UTF-8 texts that each end in a zero byte."""
+"""The two kinds of primary key, integer and text, and the forms in which keys travel.
+
+A block is many keys as bytes: int64 values, or UTF-8 texts that each end in a zero byte. A handle is one key as a
+kernel holds it: the integer itself, or the address of the text inside a block, which must outlive the handle.
+"""
 
 from __future__ import annotations
 
@@ -13,21 +17,61 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def to_block(keys: Collection[Any], text: bool) -> bytes:
-    return "".join([key + "\0" for key in keys]).encode() if text else numbers(keys).obj
+class KeyKind:
+    """Converts the keys of one table between Python values, blocks and handles."""
+
+    is_text: bool
+
+    def to_block(self, keys: Collection[Any]) -> bytes:
+        raise NotImplementedError
+
+    def handles(self, block: bytes) -> memoryview:
+        raise NotImplementedError
+
+    def from_handles(self, handles: Any) -> list[Any]:
+        raise NotImplementedError
 
 
-def starts(block: bytes, origin: int = 0) -> Any:
-    """Where each text of a block starts, counted from `origin`."""
-    result = allocate(block.count(0), "q")
-    library("rows").split_keys(block, origin, result)
-    return result
+class IntegerKeys(KeyKind):
+    """The keys of a table whose primary key is one integer column."""
+
+    is_text = False
+
+    def to_block(self, keys: Collection[Any]) -> bytes:
+        return numbers(keys).obj
+
+    def handles(self, block: bytes) -> memoryview:
+        return memoryview(block).cast("q")
+
+    def from_handles(self, handles: Any) -> list[Any]:
+        return handles.tolist()
 
 
-def handles(block: bytes, text: bool) -> Any:
-    """The keys as kernels hold them: an int64 each, which for a text is its address inside `block`."""
-    return starts(block, locate(block)[0]) if text else memoryview(block).cast("q")
+class TextKeys(KeyKind):
+    """The keys of any other table, each in its text form."""
+
+    is_text = True
+
+    def to_block(self, keys: Collection[Any]) -> bytes:
+        return "".join([key + "\0" for key in keys]).encode()
+
+    def handles(self, block: bytes) -> memoryview:
+        return text_starts(block, locate(block)[0])
+
+    def from_handles(self, handles: Any) -> list[Any]:
+        return [string_at(address).decode() for address in handles.tolist()]
 
 
-def from_handles(values: Any, text: bool) -> list[Any]:
-    return [string_at(address).decode() for address in values.tolist()] if text else values.tolist()
+INTEGER_KEYS = IntegerKeys()
+TEXT_KEYS = TextKeys()
+
+
+def key_kind_of(is_text: bool) -> KeyKind:
+    return TEXT_KEYS if is_text else INTEGER_KEYS
+
+
+def text_starts(block: bytes, origin: int = 0) -> memoryview:
+    """Finds where each text of a block starts, counted from `origin`."""
+    starts = allocate(block.count(0), "q")
+    library("rows").split_keys(block, origin, starts)
+    return starts

@@ -75,7 +75,7 @@ class Library:
     def __init__(self, name: str) -> None:
         self._name, self._path = name, os.path.join(FOLDER, name)
         if not os.path.exists(f"{self._path}.json"):  # only an installation into a server compiles ahead
-            from pgvec_py.kernels.compile import for_this_machine
+            from pgvec_py.kernels.toolchain.compile import for_this_machine
 
             self._path = str(for_this_machine(name) / name)
         with open(f"{self._path}.json", "rb") as file:

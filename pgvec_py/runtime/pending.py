@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pgvec_py.core.methods import METRICS
-from pgvec_py.runtime import keys as key_blocks
+from pgvec_py.runtime.keys import KeyKind, text_starts
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate, bitmap, numbers
 from pgvec_py.runtime.segment import Selection
@@ -37,8 +37,8 @@ class Scanned:
 
 
 class Pending:
-    def __init__(self, spec: Spec, text_keys: bool) -> None:
-        self.spec, self.text_keys, self.row_bytes = spec, text_keys, 4 * spec.width
+    def __init__(self, spec: Spec, key_kind: KeyKind) -> None:
+        self.spec, self.key_kind, self.row_bytes = spec, key_kind, 4 * spec.width
         self.struct = library("layout").Segment(dims=spec.dims)
         self.arrays: dict[str, Any] = {"vectors": b"", "keys": b"", "key_text": b""}
         self._room = self._text_size = 0
@@ -82,13 +82,13 @@ class Pending:
             struct.set(key_slots=allocate(2 * self._room, "i"))
             indexed = 0
         kept = self._store(keys, datums)
-        block = key_blocks.to_block(kept, self.text_keys)
-        if self.text_keys:
+        block = self.key_kind.to_block(kept)
+        if self.key_kind.is_text:
             end = self._text_size + len(block)
             if end > len(self.arrays["key_text"]):
                 self._grow("key_text", 2 * end)
             self.arrays["key_text"][self._text_size : end] = block
-            block, self._text_size = key_blocks.starts(block, self._text_size).tobytes(), end
+            block, self._text_size = text_starts(block, self._text_size).tobytes(), end
         self.arrays["keys"][8 * first : 8 * first + len(block)] = block
         struct.rows = struct.nodes = first + len(kept)
         library("rows").index_keys(struct, indexed)

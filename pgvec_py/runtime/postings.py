@@ -6,6 +6,7 @@ from array import array
 
 from pgvec_py.core.errors import OVER_LIMIT, PgvecError
 from pgvec_py.core.options import BM25_DEFAULTS
+from pgvec_py.runtime.keys import KeyKind
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate
 from pgvec_py.runtime.pending import Pending
@@ -72,8 +73,8 @@ class Terms:
 
 
 class PendingTexts(Pending):
-    def __init__(self, spec: Spec, text_keys: bool) -> None:
-        super().__init__(spec, text_keys)
+    def __init__(self, spec: Spec, key_kind: KeyKind) -> None:
+        super().__init__(spec, key_kind)
         self._terms, self._triples = Terms(), bytearray()
 
     def _store(self, keys: Sequence[Any], datums: Sequence[bytes]) -> Sequence[Any]:
@@ -84,7 +85,7 @@ class PendingTexts(Pending):
         selection, terms, starts = super().selection(), self._terms.struct, self._terms.starts()
         postings = allocate(2 * starts[-1], "i")
         library("inverting").invert(self._triples, 0, terms.term_count, bytearray(starts), 0, postings)
-        selection.segment.own = library("postings").Postings(
+        selection.segment.method_struct = library("postings").Postings(
             term_count=terms.term_count, starts=starts, postings=postings, **terms.held
         )
         return selection
@@ -103,10 +104,10 @@ def _share(selection: Selection) -> Any:
     if selection.share is None:
         segment = selection.segment
         share = library("postings").Share(
-            segment=segment.struct, postings=segment.own, documents=selection.count, words=-1
+            segment=segment.struct, postings=segment.method_struct, documents=selection.count, words=-1
         )
         if selection.count < segment.struct.rows:
-            share.set(rows=selection.rows, frequencies=allocate(segment.own.term_count, "i"))
+            share.set(rows=selection.rows, frequencies=allocate(segment.method_struct.term_count, "i"))
         selection.share = share
     return selection.share
 
@@ -114,8 +115,8 @@ def _share(selection: Selection) -> Any:
 class Ranker(Searcher):
     """Load a query, gather statistics, then search."""
 
-    def __init__(self, spec: Spec, text_keys: bool) -> None:
-        super().__init__("ip", 0, text_keys)  # whose distances are used as they are
+    def __init__(self, spec: Spec, key_kind: KeyKind) -> None:
+        super().__init__("ip", 0, key_kind)  # whose distances are used as they are
         kernels, settings = library("postings"), BM25_DEFAULTS | spec.options
         self._records, self._room = Records(), 0
         self._ranking = kernels.Ranking(

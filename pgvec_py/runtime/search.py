@@ -5,6 +5,7 @@ from __future__ import annotations
 from pgvec_py.core.methods import METRICS
 from pgvec_py.runtime.curve import effort_for
 from pgvec_py.runtime.effort import TUNING_UNIT, USUAL_RECALL, Efforts
+from pgvec_py.runtime.keys import INTEGER_KEYS, KeyKind
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate, locate, numbers
 
@@ -92,7 +93,7 @@ class Plan:
             if segment.search and want < eligible:
                 searched, settings = _method_search(segment, eligible, want, recall, options, tuning)
                 if searched < scan_cost(eligible, want):
-                    part.set(method=segment.own.address, search=segment.search, **settings)
+                    part.set(method=segment.method_struct.address, search=segment.search, **settings)
                     part.flags |= flags  # beside those of the settings
                     self.exact &= not segment.method.effort
                     cost = searched
@@ -109,7 +110,7 @@ class Plan:
 class Searcher:
     """One thread's query and scratch space."""
 
-    def __init__(self, metric: str, dims: int, text_keys: bool = False) -> None:
+    def __init__(self, metric: str, dims: int, key_kind: KeyKind = INTEGER_KEYS) -> None:
         padded = (dims + 63) // 64 * 64
         self.vector = allocate(dims, "f")
         self.query = library("layout").Query(
@@ -118,7 +119,7 @@ class Searcher:
             hidden=-1,
             centred=_aligned(4 * padded),
             code=_aligned(padded),
-            text_keys=text_keys,
+            text_keys=key_kind.is_text,
             max_distance=INFINITY,
             after_distance=-INFINITY,
             estimates=allocate(SLACK, "f"),

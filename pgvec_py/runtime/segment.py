@@ -31,12 +31,15 @@ class Segment:
         self.header, self.method = header, method_named(header["method"])
         self.arrays = {name: data[start : start + size] for name, (start, size) in header["arrays"].items()}
         self.struct = self.fill(library("layout").Segment)
-        self.own: Any = None
+        self.method_struct: Any = None
         self.search = 0
         self.last_efforts: tuple[Any, Any] = None, None  # see `search.Plan`
         if self.method.kernel:
             module, struct = self.method.kernel
-            self.own, self.search = self.fill(getattr(library(module), struct)), library(module).search.address
+            self.method_struct, self.search = (
+                self.fill(getattr(library(module), struct)),
+                library(module).search.address,
+            )
 
     def fill(self, struct: Any) -> Any:
         known = self.header["values"] | self.arrays

@@ -58,7 +58,7 @@ class Workers:
 
         threads = min(self.threads, len(items))
         if threads > 1:
-            with self.beside(*map(steps, range(threads))):
+            with self.in_background(*map(steps, range(threads))):
                 pass
         else:
             self.tick()
@@ -72,7 +72,7 @@ class Workers:
             yield from self.each(items[i : i + 2 * self.threads], work)
 
     @contextmanager
-    def beside(self, *tasks: Iterable[object]) -> Iterator[None]:
+    def in_background(self, *tasks: Iterable[object]) -> Iterator[None]:
         """Has a thread go through the steps of each task while the block runs. This one then ticks until they end."""
         failures: list[BaseException] = []
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pgvec_py.server import failures
+from pgvec_py.server.pg import failures
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

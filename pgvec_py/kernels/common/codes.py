@@ -1,0 +1,314 @@
+"""Distances estimated from byte codes, the bounds on their error, and re-ranking in float32.
+
+Under l2 and cosine an estimate is the squared distance between the decoded query and the decoded node, so by the
+triangle inequality its root is off by no more than the two coding errors together.
+"""
+
+import math
+
+import numpy as np
+
+from pgvec_py.kernels.common.distance import ZERO, dot, score
+from pgvec_py.kernels.common.hits import offer
+from pgvec_py.kernels.common.layout import IP, NIBBLES, Part, Query, Segment
+from pgvec_py.kernels.toolchain.abi import F32, I8, I32, I64, U8, inline, jit
+from pgvec_py.kernels.toolchain.simd import (
+    BYTES,
+    LANES,
+    absolute,
+    bits_as,
+    convert,
+    dot_bytes,
+    dot_pairs,
+    largest,
+    load,
+    maximum,
+    move,
+    prefetch,
+    reinterpret,
+    splat,
+    store,
+    total,
+    totals,
+    unzip,
+    widen,
+)
+
+MIDDLE, NIBBLE_MIDDLE = 64, 8  # the code of zero
+FINEST = 127  # the greatest value in the code of a query
+ROUNDING = 2e-3  # share of a vector's length added to its coding error, to cover float32 rounding in an estimate
+
+
+@inline
+def code_dot(codes: U8, start: int, query: I8, stride: int) -> int:
+    sums = splat(np.int32(0), LANES)
+    done = 0
+    while done < stride:
+        for i in range(0, 64, BYTES):
+            sums = dot_bytes(sums, load(codes, start + done + i, BYTES), load(query, done + i, BYTES))
+        done += 64
+    return total(sums)
+
+
+@jit
+def quantise(values: F32, stride: int, top: int, code: I8) -> tuple[float, int, float, float]:
+    """Rounds `values` to -top..top. Returns the scale, the code's sum, its decoded squared length, and the error."""
+    peaks = splat(ZERO, LANES)
+    for i in range(0, stride, LANES):
+        peaks = maximum(peaks, absolute(load(values, i, LANES)))
+    scale = np.float32(max(largest(peaks) / top, 1e-30))
+    sums = squares = splat(np.int32(0), LANES)
+    errors = splat(ZERO, LANES)
+    for i in range(0, stride, LANES):
+        given = load(values, i, LANES)
+        whole = convert(given * (1 / scale), np.int32)
+        store(code, i, convert(whole, np.int8))
+        missed = given - convert(whole, np.float32) * scale
+        sums += whole
+        squares += whole * whole
+        errors += missed * missed
+    squared = np.float64(scale) * scale * total(squares)
+    return float(np.float64(scale)), total(sums), squared, math.sqrt(total(errors)) + ROUNDING * math.sqrt(squared)
+
+
+@jit
+def subtract(a: F32, start: int, b: F32, weight: float, out: F32) -> None:
+    """out = a[start:] - weight * b, over the length of b."""
+    whole = len(b) - len(b) % LANES
+    for i in range(0, whole, LANES):
+        store(out, i, load(a, start + i, LANES) - load(b, i, LANES) * weight)
+    for i in range(whole, len(b)):
+        out[i] = a[start + i] - weight * b[i]
+
+
+@jit
+def aim(q: Query, segment: Segment, top: int) -> None:
+    """Codes the query for a segment, in -top..top. One that float32 arithmetic could not estimate stays as it is."""
+    q.quantised = 0
+    if segment.stride == 0:
+        return
+    q.weight = 0.0 if q.metric == IP else 1.0
+    subtract(q.vector, 0, segment.centre, q.weight, q.centred)
+    squared = dot(q.centred, 0, q.centred, 0, segment.dims)
+    if not 1e-24 < squared < 1e30:
+        return
+    scale, summed, decoded, q.error = quantise(q.centred, segment.stride, top, q.code)
+    q.quantised, q.offset, q.length = 1, MIDDLE * summed, math.sqrt(squared)
+    if q.metric == IP:
+        q.scale, q.bias = scale, score(IP, q.vector, 0, segment.centre, 0, segment.dims)
+    else:
+        q.scale, q.bias = 2 * scale, decoded
+
+
+@jit
+def aim_at_node(q: Query, segment: Segment, node: int) -> None:
+    """Makes a stored node the query, for estimates under l2 or l1 alone."""
+    q.quantised = segment.stride
+    if segment.stride == 0:
+        move(q.vector, 0, segment.vectors, node * segment.dims, segment.dims)
+        return
+    codes, code = segment.codes, q.code
+    sums, ones = splat(np.int32(0), LANES), splat(np.int8(1), BYTES)
+    for i in range(0, segment.stride, BYTES):
+        stored = load(codes, node * segment.stride + i, BYTES)
+        store(code, i, reinterpret(stored - MIDDLE, np.int8))
+        sums = dot_bytes(sums, stored, ones)
+    q.offset = MIDDLE * (total(sums) - MIDDLE * segment.stride)
+    q.scale, q.bias, q.weight = 2 * segment.factors[2 * node], segment.factors[2 * node + 1], 1.0
+
+
+@inline
+def exact(q: Query, segment: Segment, node: int) -> float:
+    return score(q.metric, q.vector, 0, segment.vectors, node * segment.dims, segment.dims)
+
+
+@inline
+def estimate(q: Query, segment: Segment, node: int) -> float:
+    """The node's `distance.score`: from its byte code if the query is quantised, else exact. Always fits a float32."""
+    if not q.quantised:
+        return max(min(exact(q, segment, node), 3e38), -3e38)
+    product = code_dot(segment.codes, node * segment.stride, q.code, segment.stride) - q.offset
+    return q.bias + q.weight * segment.factors[2 * node + 1] - q.scale * segment.factors[2 * node] * product
+
+
+@inline
+def fetch_vector(segment: Segment, node: int) -> None:
+    for i in range(0, min(segment.dims, 512), 16):
+        prefetch(segment.vectors, node * segment.dims + i)
+
+
+@inline
+def _fetch_code(codes: U8, factors: F32, stride: int, node: int) -> None:
+    prefetch(factors, 2 * node)
+    prefetch(codes, node * stride)
+    i = 64
+    while i < stride:
+        prefetch(codes, node * stride + i)
+        i += 64
+    if stride & 32:
+        prefetch(codes, node * stride + stride - 1)
+
+
+@inline
+def fetch_node(segment: Segment, node: int) -> None:
+    if segment.stride:
+        _fetch_code(segment.codes, segment.factors, segment.stride, node)
+    else:
+        fetch_vector(segment, node)
+
+
+@inline
+def _four(nodes: I32, start: int, last: int) -> tuple[int, int, int, int]:
+    a, b = np.int64(nodes[np.uint64(start)]), np.int64(nodes[np.uint64(min(start + 1, last))])
+    c, d = np.int64(nodes[np.uint64(min(start + 2, last))]), np.int64(nodes[np.uint64(min(start + 3, last))])
+    return int(a), int(b), int(c), int(d)
+
+
+@inline
+def _from_products(q: Query, factors: F32, a: int, b: int, c: int, d: int, products: I32) -> F32:
+    scales, squares = unzip(
+        load(factors, 2 * a, 2), load(factors, 2 * b, 2), load(factors, 2 * c, 2), load(factors, 2 * d, 2)
+    )
+    return squares * q.weight + q.bias - scales * q.scale * convert(products, np.float32)
+
+
+@inline
+def estimate_four(q: Query, segment: Segment, nodes: I32, start: int, last: int) -> F32:
+    """A vector of the estimates of nodes[start : start + 4], with nodes[last] in place of any after it.
+
+    Four at a time share the query's loads and the summing of lanes.
+    """
+    a, b, c, d = _four(nodes, start, last)
+    codes, stride, code = segment.codes, segment.stride, q.code
+    first = second = third = fourth = splat(np.int32(0), LANES)
+    j = 0
+    while j < stride:
+        part = load(code, j, BYTES)
+        first = dot_bytes(first, load(codes, a * stride + j, BYTES), part)
+        second = dot_bytes(second, load(codes, b * stride + j, BYTES), part)
+        third = dot_bytes(third, load(codes, c * stride + j, BYTES), part)
+        fourth = dot_bytes(fourth, load(codes, d * stride + j, BYTES), part)
+        j += BYTES
+    return _from_products(q, segment.factors, a, b, c, d, totals(first, second, third, fourth) - q.offset)
+
+
+@inline
+def _dot_nibbles(nibbles: U8, start: int, low: I8, high: I8) -> I32:
+    both = load(nibbles, start, 32)
+    return widen(dot_pairs(dot_pairs(splat(np.int16(0), 16), both & 15, low), both >> 4, high))
+
+
+@inline
+def _four_from_nibbles(q: Query, segment: Segment, nodes: I32, start: int, last: int) -> F32:
+    a, b, c, d = _four(nodes, start, last)
+    nibbles, size, code = segment.nibbles, segment.stride >> 1, q.code
+    first = second = third = fourth = splat(np.int32(0), 8)
+    j = 0
+    while j < size:
+        low, high = load(code, 2 * j, 32), load(code, 2 * j + 32, 32)
+        first += _dot_nibbles(nibbles, a * size + j, low, high)
+        second += _dot_nibbles(nibbles, b * size + j, low, high)
+        third += _dot_nibbles(nibbles, c * size + j, low, high)
+        fourth += _dot_nibbles(nibbles, d * size + j, low, high)
+        j += 32
+    products = totals(first, second, third, fourth) - q.offset // (MIDDLE // NIBBLE_MIDDLE)
+    return _from_products(q, segment.nibble_factors, a, b, c, d, products)
+
+
+@jit
+def estimate_all(q: Query, segment: Segment, nodes: I32, start: int, count: int) -> None:
+    """Estimates nodes[start : start + count] into q.estimates, fetching ahead since they lie anywhere in memory."""
+    q.scored += count
+    if not q.quantised:
+        ahead, fetched = 2 if segment.dims > 128 else 12, 0
+        for i in range(count):
+            while fetched < min(count, i + ahead + 1):
+                fetch_vector(segment, nodes[start + fetched])
+                fetched += 1
+            q.estimates[i] = estimate(q, segment, nodes[start + i])
+        return
+    narrow = q.quantised == NIBBLES
+    codes, factors = (segment.nibbles, segment.nibble_factors) if narrow else (segment.codes, segment.factors)
+    size = segment.stride >> narrow
+    ahead, fetched = 32 if size <= 128 else 16 if size <= 256 else 8, 0
+    for i in range(0, count, 4):
+        while fetched < min(count, i + ahead):
+            _fetch_code(codes, factors, size, nodes[np.uint64(start + fetched)])
+            fetched += 1
+        if narrow:
+            store(q.estimates, i, _four_from_nibbles(q, segment, nodes, start + i, start + count - 1))
+        else:
+            store(q.estimates, i, estimate_four(q, segment, nodes, start + i, start + count - 1))
+
+
+@inline
+def reach(q: Query, error: float, length: float, caution: float) -> float:
+    """The greatest estimate of a node, with this coding error and decoded length, that could still be a hit.
+
+    That is certain with `caution` 1; `usual_caution` relies on the errors pointing in no special direction.
+    """
+    if not q.quantised:
+        return q.cutoff + 1e-6 * abs(q.cutoff) + 1e-37
+    if q.metric == IP:
+        return q.cutoff + caution * (q.length * error + q.error * length) + 1e-5 * abs(q.bias)
+    radius = math.sqrt(q.cutoff) + caution * (q.error + error)
+    return radius * radius + (0.0 if caution == 1 else q.error * q.error + error * error)
+
+
+@inline
+def usual_caution(segment: Segment) -> float:
+    return min(1.0, 2.5 / math.sqrt(segment.dims))
+
+
+@inline
+def could_hit(q: Query, segment: Segment, node: int, estimated: float, caution: float) -> bool:
+    if not q.quantised:
+        return estimated <= max(reach(q, 0.0, 0.0, 1.0), -3e38 * (1 - 1e-6))
+    return estimated <= reach(q, segment.errors[node], math.sqrt(segment.factors[2 * node + 1]), caution)
+
+
+@inline
+def pack(estimated: float, payload: int) -> int:
+    """An int that sorts as the estimate does, with `payload` in its low 32 bits."""
+    bits = np.int64(bits_as(np.float32(estimated), np.int32))
+    return int((bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | payload)
+
+
+@inline
+def unpack(entry: int) -> float:
+    bits = entry >> 32
+    return bits_as(np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF)), np.float32)
+
+
+@inline
+def insert_sorted(entries: I64, size: int, entry: int) -> int:
+    """Inserts into entries[:size], which is ascending, and returns the place."""
+    place, span = 0, size + 1
+    while span > 1:
+        half = span >> 1
+        place += half * (entries[place + half - 1] < entry)
+        span -= half
+    move(entries, place + 1, entries, place, size - place)
+    entries[place] = entry
+    return place
+
+
+@jit
+def rerank(q: Query, part: Part, entries: I64, count: int) -> None:
+    """Offers, at their exact distances, those of the ascending `pack(estimate, node)` entries that could be hits."""
+    segment = part.segment
+    caution = usual_caution(segment)
+    for i in range(min(count, part.want)):
+        node = entries[i] & 0xFFFFFFFF
+        prefetch(segment.keys, node)
+        prefetch(segment.errors, node)
+        prefetch(segment.vectors, node * segment.dims)
+    for i in range(count):
+        node, estimated = entries[i] & 0xFFFFFFFF, unpack(entries[i])
+        if q.quantised and estimated > reach(q, segment.worst_error, segment.longest, caution):
+            break
+        if could_hit(q, segment, node, estimated, caution):
+            if i + 1 < count:
+                fetch_vector(segment, entries[i + 1] & 0xFFFFFFFF)
+            offer(q, part, node, exact(q, segment, node))
+            q.scored += q.quantised

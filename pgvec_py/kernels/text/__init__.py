@@ -1,0 +1,1 @@
+"""The kernels that hash, count and project features."""

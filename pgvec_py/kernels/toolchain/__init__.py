@@ -1,0 +1,1 @@
+"""Declares kernels and compiles them to machine code."""

@@ -1,0 +1,55 @@
+"""Grows a forest of two-means splits, one tree after another and each level on all cores."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pgvec_py.build.draft import Draft
+from pgvec_py.build.output import BLOCK_BYTES
+from pgvec_py.build.points import Ids, Points
+from pgvec_py.methods.shared import candidates, planes
+from pgvec_py.methods.shared.cells import Cells, share_out
+from pgvec_py.runtime.library import library
+
+TREES = 16
+LEAF_SIZE = 64
+
+
+def build(draft: Draft) -> None:
+    points, space = candidates.arrange(draft)
+    trees, leaf_size = draft.options.get("trees", TREES), draft.options.get("leaf_size", LEAF_SIZE)
+    cells, terms = Cells([(0, points.count, -tree) for tree in range(trees)]), [np.empty((0, 2))]
+    members = []
+
+    def every_normal() -> Iterator[Any]:
+        for tree in range(trees):
+            order = np.arange(points.count, dtype=np.int32)
+            for _, ranges, middles in cells.grow(np.array([tree]), leaf_size, BLOCK_BYTES // (16 * space.dims)):
+                normals, levels = _split(space, order, ranges, int(draft.rng.integers(2**62)), middles)
+                arrays = planes.hyperplanes(points, normals, levels, draft.spec.metric)
+                terms.append(arrays["plane_terms"])
+                yield arrays[planes.normals_name(points)]
+            members.append(draft.scratch.add("members", order))
+            draft.workers.done += 1
+
+    draft.workers.begin("splitting", trees)
+    draft.out.add_blocks(
+        planes.normals_name(points), every_normal(), np.uint8 if points.values["stride"] else np.float32
+    )
+    draft.out.add_blocks("plane_terms", terms, np.float64)
+    draft.out.add_blocks("members", members, np.int32)
+    draft.out.add("cells", cells.rows)
+    draft.out.values["trees"] = trees
+
+
+def _split(space: Points, order: Ids, ranges: Ids, seed: int, middles: Ids) -> tuple[Any, Any]:
+    normals, levels, struct = np.empty((len(ranges), space.dims), np.float32), np.empty(len(ranges)), space.struct()
+    share_out(
+        space,
+        ranges[:, 1] - ranges[:, 0] + 200,
+        lambda q, part: library("annoy").split_all(
+            q, struct, order, ranges[part], seed, middles[part], normals[part], levels[part]
+        ),
+    )
+    return normals, levels

@@ -1,0 +1,1 @@
+"""The Numba source of the method balltree."""

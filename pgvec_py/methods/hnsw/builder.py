@@ -1,0 +1,168 @@
+"""Builds a multi-level graph, top level first."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from pgvec_py.build.calibrate import rules_for
+from pgvec_py.build.draft import Draft
+from pgvec_py.build.output import BLOCK_BYTES
+from pgvec_py.build.points import Ids, Points
+from pgvec_py.build.stand_ins import Kind
+from pgvec_py.build.trial import Trial
+from pgvec_py.core.options import M, graph_candidates
+from pgvec_py.methods.hnsw import finger, nibbles
+from pgvec_py.methods.hnsw.leaves import GROUP_WIDTH, Leaves
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.memory import bitmap
+from pgvec_py.runtime.search import Plan
+from pgvec_py.runtime.segment import Selection
+
+ALPHA = 1.03  # above 1 keeps a few more links, which raises the recall of hard queries
+LEAST_LINKS, LEAST_UPPER_LINKS = 5, 10
+TRIMMED_SHARE = 0.2  # of nodes, which may lose links so that all rows are narrower
+CACHED = 2 << 20  # codes of this size stay in the processor's cache, where reading them costs little
+PROBE = 100  # an effort that misses little
+NO_IDS = np.empty(0, np.int32)
+
+
+def build(draft: Draft) -> None:
+    points = draft.points()
+    spread = np.abs(points.vectors[:: max(1, points.count // 256)].astype(np.float64) - points.centre).mean()
+    if spread and not 1e-15 < spread < 1e15:  # the beam could not hold their squares
+        draft.out.header |= {"method": "flat", "reason": f"values of size {spread:.0e} are beyond a graph's range"}
+        return draft.arrange(points)
+    points.drop_coarse_codes()
+    order, by_codes = points.near_together(draft.rng), points.values["stride"] and draft.spec.metric != "ip"
+    with draft.arranging(points, order):
+        arrays = _link(draft, points) if by_codes else None
+    arrays = arrays or _link(draft, lift(draft, points) if draft.spec.metric == "ip" else points)
+    links = draft.out.add("links", arrays.pop("links"))
+    for name, array in arrays.items():
+        draft.out.add(name, array)
+    _calibrate(draft, points, links)
+
+
+def _link(draft: Draft, points: Points) -> dict[str, Any]:
+    """The arrays of a `kernels.hnsw.Graph`."""
+    m, builder = draft.options.get("m", M), _Builder(points, draft)
+    # A node's level is implied by its place in a random order: each level holds 1/m of the one below.
+    sizes = [points.count // m**level for level in range(32, 0, -1) if points.count // m**level > 1]
+    upper_nodes = draft.rng.choice(points.count, max(sizes, default=1), replace=False).astype(np.int32)
+    levels = [np.empty((0, m), np.int32)]
+    draft.workers.begin("linking", sum(sizes) + points.count)
+    for size in sizes:
+        level = builder.link(size, m, upper_nodes, np.arange(len(levels[-1]), dtype=np.int32), levels[-1])
+        levels.append(builder.trim(level).copy())
+    upper = {
+        "upper_nodes": upper_nodes,
+        "upper_links": np.concatenate(levels),
+        "upper_starts": np.cumsum([len(links) for links in levels], dtype=np.int64)[:-1],
+    }
+
+    above = np.where(levels[-1] < 0, -1, upper_nodes[levels[-1]])
+    level = builder.link(points.count, 2 * m, NO_IDS, upper_nodes[: len(above)], above)
+    if "m" not in draft.options:
+        level.degree = _usual_degree(level.held["links"])
+    links = builder.trim(level)
+    builder.connect(level, library("hnsw").Graph(upper_degree=m, **upper))
+    draft.out.values |= {"degree": level.degree, "upper_degree": m}
+    return {"links": links, **upper}
+
+
+def _calibrate(draft: Draft, points: Points, links: Ids) -> None:
+    """Adds FINGER or nibbles where they make searches quicker, and stores the rules."""
+    segment, wanted, stride = draft.out.segment(), draft.options.get("finger"), points.values["stride"]
+    trial = Trial([Selection(segment)], draft.spec.metric, draft.workers)
+    segment.method_struct.growth = draft.out.values["growth"] = _growth(trial)
+
+    def probe() -> tuple[float, float]:
+        plan = Plan(trial.selections, 10, 1.0, {"ef": PROBE})
+        recalls, scored = trial.recalls(plan, trial.of_kind(Kind.ROW, trial.everyone))
+        return 1 - float(recalls.mean()), scored
+
+    if wanted and stride:
+        finger.add(draft, points, links, trial, always=True)
+    elif points.count * stride > CACHED:
+        misses, scored = probe()
+        hopeful = wanted is None and finger.could_pay(points, links, PROBE, scored)
+        if not (hopeful and finger.add(draft, points, links, trial, always=False)):
+            nibbles.add(draft.out, points, segment.struct, misses, lambda: probe()[0])
+    draft.out.header["rules"] = rules_for(trial)
+
+
+def _growth(trial: Trial) -> float:
+    """The power of n at which the n-th nearest score grows, around a typical row."""
+    if trial.truth.shape[1] < 100 or trial.metric == "ip":  # a ratio of inner products means nothing
+        return 0.0
+    tenth, hundredth = trial.truth[trial.of_kind(Kind.ROW, trial.deep)][:, [9, 99]].T
+    usable = (tenth > 0) & (hundredth > 0)
+    power = 2 if trial.metric == "l2" else 1
+    return min(1.0, power * float(np.median(np.log10(hundredth[usable] / tenth[usable])))) if usable.any() else 0.0
+
+
+def _usual_degree(links: Ids) -> int:
+    """The narrowest row that holds all the links of most nodes. Every node pays for the widest in memory."""
+    return next((degree for degree in (M, M * 3 // 2) if (links[:, degree] >= 0).mean() < TRIMMED_SHARE), 2 * M)
+
+
+def lift(draft: Draft, points: Points) -> Points:
+    """The points with one more coordinate that makes them equally long: inner product then orders them as l2 does."""
+    step = max(1, BLOCK_BYTES // (8 * points.dims))
+    parts = [points.vectors[i : i + step] for i in range(0, points.count, step)]
+    squares = [np.einsum("ij,ij->i", part, part, dtype=np.float64) for part in parts]
+    longest = max(max(square.max() for square in squares), 1e-300)
+    blocks = (
+        np.c_[part, np.sqrt(longest - square)] / np.sqrt(longest) for part, square in zip(parts, squares, strict=True)
+    )
+    lifted = Points(
+        draft.scratch.add_blocks("lifted", blocks, np.float32).reshape(points.count, -1), "l2", draft.scratch
+    )
+    lifted.drop_coarse_codes()
+    return lifted
+
+
+class _Builder:
+    def __init__(self, points: Points, draft: Draft) -> None:
+        self.points, self.workers, self.scratch = points, draft.workers, draft.scratch
+        self.kernels = library("hnsw_build")
+        self.leaves = Leaves(points, -(-graph_candidates(draft.options) // GROUP_WIDTH) * GROUP_WIDTH)
+        self.part = library("layout").Part(segment=points.struct())
+        # Slices of some tens of milliseconds keep a cancel prompt.
+        self.slice = max(16, 2**26 // (self.leaves.room * int(points.values["stride"] or 4 * points.dims)))
+
+    def link(self, count: int, degree: int, names: Ids, above_ids: Ids, above: Ids) -> Any:
+        """A level with each link in both directions, not yet trimmed. The level above lends it longer links."""
+        links = self.leaves.candidates(count, names)
+        level = self.kernels.Level(part=self.part, names=names, links=links, room=links.shape[1], alpha=ALPHA)
+        level.set(degree=degree, least=min(degree, LEAST_UPPER_LINKS if len(names) else LEAST_LINKS))
+        self._over_ids(self.kernels.choose, level)
+        own = self.scratch.add("own links", links[:, :degree])
+        self._link_back(level, np.arange(count, dtype=np.int32), own)
+        self._link_back(level, above_ids, above)
+        return level
+
+    def _link_back(self, level: Any, owners: Ids, table: Ids) -> None:
+        edges, step = np.linspace(0, len(level.held["links"]), 1 + self.workers.threads).astype(int), 8 * self.slice
+        for i in range(0, len(owners), step):
+            jobs = [(owners[i : i + step], table[i : i + step], *ids) for ids in pairwise(edges.tolist())]
+            self.workers.each(jobs, lambda t, job: self.kernels.link_back(self.points.queries[t], level, *job))
+
+    def trim(self, level: Any) -> Ids:
+        self._over_ids(self.kernels.trim, level)
+        return level.held["links"][:, : level.degree]
+
+    def _over_ids(self, kernel: Any, level: Any) -> None:
+        count = len(level.held["links"])
+        spans = [(i, min(count, i + self.slice)) for i in range(0, count, self.slice)]
+        self.workers.each(spans, lambda t, span: kernel(self.points.queries[t], level, *span))
+
+    def connect(self, level: Any, graph: Any) -> None:
+        count, entry = self.points.count, int(graph.held["upper_nodes"][0])
+        reached, stack = bitmap(count), np.empty(count, np.int32)
+        if self.kernels.flood(level.held["links"], level.room, entry, reached, stack) < count:
+            for start in range(0, count, self.slice):
+                stop = min(count, start + self.slice)
+                self.kernels.connect(self.points.queries[0], level, graph, reached, stack, start, stop)
+                self.workers.tick()

@@ -1,0 +1,141 @@
+"""Learns FINGER's basis and edge codes for a graph, and keeps them where they make it faster at equal recall."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from pgvec_py.build.draft import Draft
+from pgvec_py.build.points import Ids, Matrix, Points
+from pgvec_py.build.stand_ins import Kind
+from pgvec_py.build.trial import FEW_HITS, Trial
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.search import NO_FINGER, Plan
+
+BITS = 128
+EDGES = 32  # in a block
+CAUTION = 0.5  # deviations of the estimate's error added to every cosine: an error then costs work, not a neighbour
+WORTH_KEEPING = 0.8  # of the plain kernel's time: nibbles would save about as much
+UNSCREENED = 130  # nodes scored on the way down, while the beam fills, and to re-rank
+LEAST_GAIN = 16  # at 8 to 10, FINGER was level with the plain graph; at 33, it was 1.7 times as fast
+TESTED_RECALL = 0.98  # about what queries that are like the rows get by default
+NODE_COST = 5.0  # see `runtime.search.Plan`: each node scored stands for edge records too
+
+
+def could_pay(points: Points, links: Ids, effort: int, scored: float) -> bool:
+    """Whether the codes that a search reads far outweigh the edge records that it would read in their place."""
+    record = -(-links.shape[1] // EDGES) * EDGES * (BITS // 8 + 16)
+    return (scored - UNSCREENED) * points.values["stride"] > LEAST_GAIN * effort * record
+
+
+def add(draft: Draft, points: Points, links: Ids, trial: Trial, *, always: bool) -> bool:
+    """Stores FINGER for the trial's graph, unless it does not pay. The graph's rules then hold without it too."""
+    out, graph, recall = draft.out, trial.selections[0].segment.method_struct, TESTED_RECALL
+    if (links[:, 1] >= 0).sum() < 32:
+        return False
+    plain, before = None if always else _effort(trial, recall), out.hold()
+    arrays, values = _encode(draft, points, links, _learn_basis(points, links, draft.rng))
+    graph.set(finger=library("finger").Finger(**arrays, **values))
+    if not always and not _pays(trial, plain, _effort(trial, recall)):
+        graph.set(finger=library("finger").Finger())
+        out.release(back_to=before)
+        return False
+    out.values |= values
+    out.header["node_cost"] = NODE_COST
+    out.release()
+    return True
+
+
+def _effort(trial: Trial, recall: float) -> int | None:
+    """The least fixed effort at which queries that are like the rows reach a recall, if one does."""
+    rows = trial.of_kind(Kind.ROW, trial.everyone)
+    for effort in (int(FEW_HITS * 1.4**step) for step in range(15)):
+        if trial.recalls(Plan(trial.selections, FEW_HITS, 1.0, {"ef": effort}), rows)[0].mean() >= recall:
+            return effort
+    return None
+
+
+def _pays(trial: Trial, plain: int | None, screened: int | None) -> bool:
+    if plain is None or screened is None:
+        return False
+    plans = [Plan(trial.selections, 10, 1.0, {"ef": e}, flags) for e, flags in ((screened, 0), (plain, NO_FINGER))]
+    times: list[list[float]] = [[], []]
+    for _ in range(2):
+        for plan, taken in zip(plans, times, strict=True):
+            start = time.process_time()
+            trial.run(plan, trial.of_kind(Kind.ROW, trial.everyone))
+            taken.append(time.process_time() - start)
+    return min(times[0]) < WORTH_KEEPING * min(times[1])
+
+
+def _neighbours(links: Ids, nodes: Ids, rng: np.random.Generator) -> Ids:
+    """A random link of each node."""
+    return links[nodes, rng.integers((links[nodes] >= 0).sum(1).clip(1))].clip(0)
+
+
+def _residuals(points: Points, nodes: Ids, around: Ids) -> Matrix:
+    x, c = points.vectors[nodes] - points.centre, points.vectors[around] - points.centre
+    x, c = x / points.values["longest"], c / points.values["longest"]
+    along = np.einsum("ij,ij->i", x, c) / np.einsum("ij,ij->i", c, c).clip(1e-12)
+    return x - along[:, None] * c
+
+
+def _learn_basis(points: Points, links: Ids, rng: np.random.Generator) -> Matrix:
+    """The residuals' leading directions, turned at random so that every bit carries equal variance."""
+    bits = min(BITS, points.dims // 8 * 8)
+    nodes = rng.integers(points.count, size=min(6000, 2**22 // points.dims), dtype=np.int32)
+    sample = _residuals(points, _neighbours(links, nodes, rng), nodes)
+    basis = rng.standard_normal((points.dims, bits), np.float32)
+    for _ in range(3):  # subspace iteration, which unlike an eigendecomposition is linear in the dimensions
+        basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
+        points.workers.tick()
+    return np.linalg.qr(rng.standard_normal((bits, bits), np.float32))[0] @ basis.T
+
+
+def _match(points: Points, links: Ids, basis: Matrix, rng: np.random.Generator) -> tuple[float, float]:
+    """Fits estimated to true cosines between residuals. Returns the slope, and the intercept plus the error margin."""
+    nodes = rng.integers(points.count, size=min(3000, 2**21 // points.dims), dtype=np.int32)
+    edges = _residuals(points, _neighbours(links, nodes, rng), nodes)
+    queries = _residuals(points, _neighbours(links, _neighbours(links, nodes, rng), rng), nodes)
+    lengths = np.linalg.norm(edges, axis=1) * np.linalg.norm(queries, axis=1)
+    z = edges @ basis.T
+    estimated = (z * z).sum(1) / np.abs(z).sum(1).clip(1e-30) * np.einsum("ij,ij->i", np.sign(z), queries @ basis.T)
+    true = np.einsum("ij,ij->i", edges, queries)
+    usable = (lengths > 1e-9) & (true < 0.999 * lengths)  # neither is the node itself, nor are they the same
+    if usable.sum() < 16:
+        return 0.0, 1.0  # every cosine is taken as 1, which rules out no neighbour wrongly
+    estimated, true = estimated[usable] / lengths[usable], true[usable] / lengths[usable]
+    slope = true.std() / max(estimated.std(), 1e-9)
+    errors = true - slope * estimated
+    return float(slope), float(errors.mean() + CAUTION * errors.std())
+
+
+def _encode(draft: Draft, points: Points, links: Ids, basis: Matrix) -> tuple[dict[str, Any], dict[str, float]]:
+    """Stores the arrays of a `kernels.finger.Finger`, and returns them and its values."""
+    scales = np.abs(basis).max(1) / 63
+    codes = np.zeros((len(basis), int(points.values["stride"])), np.int8)
+    codes[:, : points.dims] = np.rint(basis / scales[:, None])
+    basis = codes[:, : points.dims] * scales[:, None]
+    slope, margin = _match(points, links, basis, draft.rng)
+    bits, blocks, step = len(basis), -(-links.shape[1] // EDGES), 4096
+    values = {"bits": bits, "blocks": blocks, "margin": margin}
+
+    rows = max(64, 2**21 // points.dims)
+    parts = ((points.vectors[i : i + rows] - points.centre) @ basis.T for i in range(0, points.count, rows))
+    projected = draft.scratch.add_blocks("projected", parts, np.float32)
+    struct, workers = points.struct(), points.workers
+
+    def encode(thread: int, start: int) -> Any:
+        stop = min(points.count, start + step)
+        records = np.zeros(((stop - start) * blocks, EDGES * (bits // 8 + 16)), np.uint8)
+        finger = library("finger").Finger(records=records, **values)
+        library("finger").encode(
+            points.queries[thread], struct, finger, links, links.shape[1], projected, slope, start, stop
+        )
+        return records
+
+    workers.begin("coding edges", 0)
+    arrays = {"basis": draft.out.add("basis", codes + 64), "basis_scales": draft.out.add("basis_scales", scales)}
+    return arrays | {
+        "records": draft.out.add_blocks("records", workers.stream(range(0, points.count, step), encode), np.uint8)
+    }, values

@@ -1,0 +1,299 @@
+"""Searches a hierarchical navigable small world graph (Malkov and Yashunin, 2018).
+
+The beam is one ascending array of `pack(estimate, id << 2 | flags)`. A node that may not be returned is walked like any
+other, but does not count towards the beam's width.
+"""
+
+import math
+
+import numpy as np
+
+from pgvec_py.kernels.common.codes import estimate, estimate_all, insert_sorted, pack, rerank, unpack
+from pgvec_py.kernels.common.effort import note_effort, should_scan, wanted_effort
+from pgvec_py.kernels.common.hits import allowed, set_bit
+from pgvec_py.kernels.common.layout import IP, NIBBLES, Part, Query
+from pgvec_py.kernels.common.scan import BLOCK
+from pgvec_py.kernels.toolchain.abi import I32, I64, Struct, inline, jit, kernel, struct_at
+from pgvec_py.kernels.toolchain.simd import lowest_bit, prefetch
+from pgvec_py.methods.hnsw.kernels.finger import EDGES, Finger, fetch_edges, screen, tabulate
+
+EXPANDED, BARRED = 1, 2
+NO_FINGER, NO_CODES = 1, 2  # Part.flags
+FAR = 3e38
+MOST_WIDENING = 4  # times the effort, for a query with many nodes at about the same distance
+NARROWING = 0.95  # the beam is narrowed once the effort that is wanted has fallen to this share
+SETTLED = 3  # expanded nodes at the front of the beam
+
+
+class Graph(Struct):
+    degree: int
+    links: I32  # nodes x degree, padded with -1
+    # Each upper level holds a prefix of upper_nodes, and its links are places in that array. The entry point is first.
+    upper_degree: int
+    upper_nodes: I32
+    upper_links: I32
+    upper_starts: I64  # the first row of each level in upper_links, top level first
+    growth: float  # around a typical query, the n-th nearest score grows as n ** growth
+    finger: Finger
+
+
+graph_at = struct_at(Graph)
+
+
+@inline
+def id_of(entry: int) -> int:
+    return (entry & 0xFFFFFFFF) >> 2
+
+
+@inline
+def _gather(links: I32, start: int, stop: int, visited: I64, touched: I32, count: int) -> int:
+    for i in range(start, stop):
+        other = links[i]
+        if other < 0:
+            break
+        word = visited[np.uint64(other >> 6)]
+        visited[np.uint64(other >> 6)] = word | 1 << (other & 63)
+        touched[np.uint64(count)] = other
+        count += ~word >> (other & 63) & 1
+    return count
+
+
+@inline
+def _expand(beam: I64, size: int, cursor: int) -> int:
+    """Marks an entry, and returns the place of the next that is not marked."""
+    beam[cursor] |= EXPANDED
+    while cursor < size and beam[cursor] & EXPANDED:
+        cursor += 1
+    return cursor
+
+
+@inline
+def _reach(want: int, effort: float, growth: float) -> tuple[int, float, float]:
+    """What an effort means for a walk: its width, its stretch and its inner stretch.
+
+    The walk expands every node within `stretch` times the score of the `width`-th allowed node, or within the inner
+    stretch times that of the node a quarter as far down the beam. So the effort is the beam of a typical query, and one
+    with many nodes at about the same distance gets more.
+    """
+    width = max(want, int(math.sqrt(want * effort) if growth else effort))
+    stretch = (effort / width) ** growth
+    return width, stretch, stretch * 3**growth
+
+
+@inline
+def _bound(beam: I64, edge: int, stretch: float, inner_stretch: float) -> float:
+    return max(unpack(beam[edge]) * stretch, unpack(beam[edge >> 2]) * inner_stretch)
+
+
+@inline
+def _room(part: Part, effort: float, thinning: float) -> int:
+    """The most entries that a beam may hold."""
+    return min(int((MOST_WIDENING * effort + 16) * thinning), part.segment.nodes)
+
+
+@inline
+def _allowed_entries(beam: I64, size: int, most: int) -> tuple[int, int]:
+    """The number of the beam's entries that may be returned, up to `most`, and the place of the last of those."""
+    count = last = 0
+    for i in range(size):
+        if not beam[i] & BARRED:
+            count, last = count + 1, i
+            if count == most:
+                break
+    return count, last
+
+
+@inline
+def _last_hit(beam: I64, size: int, want: int, masked: bool) -> float:
+    """The score of the `want`-th entry that may be returned; infinite if there are fewer."""
+    count, place = _allowed_entries(beam, size, want) if masked else (min(size, want), want - 1)
+    return np.float64(unpack(beam[place])) if count == want else np.inf
+
+
+@jit
+def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, graph: Graph, width: int) -> int:
+    """Best-first search of one level from `entry`. Returns the size of the beam, or 0 on giving up.
+
+    `names` turns an upper level's ids into nodes. The beam has this `width`, or with 0 the one that the part's effort
+    gives, which narrows as the hits improve.
+    """
+    segment, beam, visited, touched, estimates = part.segment, q.beam, q.visited, q.touched, q.estimates
+    finger = graph.finger
+    places = touched[len(touched) - 256 :]
+    is_search = width == 0
+    masked = is_search and len(part.nodes) != 0
+    paced = is_search and len(part.contrasts) != 0
+    screened = is_search and q.quantised != 0 and finger.bits != 0 and not part.flags & NO_FINGER
+    step, low = tabulate(q, segment, finger) if screened else (0.0, 0.0)
+
+    want, growth = (part.want, graph.growth) if is_search else (width, 0.0)
+    thinning = segment.nodes / part.eligible if masked else 1.0
+    wanted = wanted_effort(q, part, np.inf) if is_search else float(width)
+    effort = max(min(wanted, part.effort), want) if is_search else wanted
+    width, stretch, inner_stretch = _reach(want, effort, growth)
+    room = _room(part, effort, thinning)
+    # A fixed effort is shared among parts: past the first `floor` nodes, the hits of earlier ones set a ceiling.
+    ceiling = q.cutoff * max(4, effort / want) ** growth if growth and q.count == q.k and not paced else np.inf
+    floor = max(12, int(effort * thinning * part.share))
+
+    set_bit(visited, entry)
+    touched[0], count = entry, 1
+    if q.hidden >= 0 and len(names) == 0:
+        set_bit(visited, q.hidden)
+        touched[1], count = q.hidden, 2
+    node = names[entry] if len(names) else entry
+    barred = len(names) == 0 and not allowed(q, part, node)
+    beam[0] = pack(FAR if node == q.hidden else estimate(q, segment, node), entry << 2 | BARRED * barred)
+    size, cursor, bound = 1, 0, np.inf
+    live = int(not barred)  # allowed entries, counted up to `width`
+    edge = 0  # the place of the last of those
+    last_hit, steps, next_check = np.inf, 0, 1
+
+    while cursor < size:
+        steps += 1
+        if paced and steps >= next_check:
+            next_check = steps + 1 + want // 16
+            hit = _last_hit(beam, size, want, masked)
+            if hit < last_hit:
+                last_hit, wanted = hit, wanted_effort(q, part, hit)
+            if should_scan(part, wanted, steps / thinning):
+                break
+            if max(wanted, want) < NARROWING * effort:
+                effort = max(wanted, want)
+                width, stretch, inner_stretch = _reach(want, effort, growth)
+                live, edge = _allowed_entries(beam, size, width)
+                bound = min(bound, _bound(beam, edge, stretch, inner_stretch)) if live == width else bound
+                room = max(_room(part, effort, thinning), 2 * edge + 16) if live == width else room
+                if size > room:
+                    size, bound = room, min(bound, unpack(beam[room - 1]))
+                if cursor >= size:
+                    break
+        current, at = id_of(beam[cursor]), np.float64(unpack(beam[cursor]))
+        if at > bound:
+            break
+        cursor = _expand(beam, size, cursor)
+
+        first = count
+        if screened and bound < np.inf:
+            for block in range(finger.blocks):
+                survivors = screen(q, segment, finger, current, block, at, bound, step, low)
+                while survivors:
+                    i = block * EDGES + lowest_bit(survivors)
+                    survivors &= survivors - 1
+                    if i < degree:
+                        count = _gather(links, current * degree + i, current * degree + i + 1, visited, touched, count)
+            if cursor < size:
+                fetch_edges(finger, id_of(beam[cursor]))
+        else:
+            count = _gather(links, current * degree, (current + 1) * degree, visited, touched, count)
+            # Once the front of the beam has settled, a second node's neighbours are fetched in the same wait.
+            if SETTLED < cursor < size and unpack(beam[cursor]) <= bound:
+                current = id_of(beam[cursor])
+                cursor = _expand(beam, size, cursor)
+                count = _gather(links, current * degree, (current + 1) * degree, visited, touched, count)
+        if len(names):
+            for i in range(count - first):
+                touched[count + i] = names[touched[first + i]]
+        estimate_all(q, segment, touched, count if len(names) else first, count - first)
+
+        near = 0  # found without a branch for each node, which the processor could not predict
+        for i in range(count - first):
+            places[np.uint64(near)] = i
+            near += estimates[np.uint64(i)] < bound
+        for i in places[:near]:
+            if not estimates[i] < bound or (len(names) and touched[count + i] == q.hidden):
+                continue
+            other = touched[first + i]
+            barred = masked and not allowed(q, part, other)
+            place = insert_sorted(beam, size, pack(estimates[i], other << 2 | BARRED * barred))
+            size += 1
+            prefetch(links, other * degree)
+            prefetch(links, other * degree + 16)
+            cursor = min(cursor, place)
+            if live < width:
+                live += not barred
+                edge = edge + 1 if place <= edge else edge if barred else place
+            elif place <= edge:
+                edge += 1
+                if not barred:
+                    edge -= 1
+                    while beam[edge] & BARRED:
+                        edge -= 1
+            if live == width:
+                bound = min(bound, _bound(beam, edge, stretch, inner_stretch))
+            if size >= floor:
+                bound = min(bound, max(ceiling, unpack(beam[floor - 1])))
+            if size > room:
+                size = room
+                if masked and edge >= room or masked and live < width:
+                    size = cursor = 0
+                    break
+                bound = min(bound, unpack(beam[room - 1]))
+        while size > max(2 * width + 16, edge + 1) and unpack(beam[size - 1]) > bound:
+            size -= 1
+
+    for i in range(count):
+        visited[touched[i] >> 6] = 0
+    if paced and wanted > part.effort and wanted_effort(q, part, _last_hit(beam, size, want, masked)) > part.effort:
+        return 0
+    q.last_effort = effort
+    return size
+
+
+@jit
+def descend(q: Query, part: Part, graph: Graph) -> int:
+    """Walks greedily down the upper levels, and returns where it ended as a place in upper_nodes."""
+    entry = 0
+    for start in graph.upper_starts:
+        links = graph.upper_links[start * graph.upper_degree :]
+        walk(q, part, links, graph.upper_degree, graph.upper_nodes, entry, graph, 1)
+        entry = id_of(q.beam[0])
+    return entry
+
+
+@jit
+def _refine(q: Query, part: Part, found: int) -> int:
+    """Estimates anew from their byte codes those of the beam's nodes that could be hits. Returns how many."""
+    segment, beam, nodes = part.segment, q.beam, q.touched
+    last = np.float64(unpack(beam[min(found, part.want) - 1])) if found else 0.0
+    apart = q.length if q.metric == IP else 2 * math.sqrt(max(last, 0.0))
+    # More effort asks for a higher recall, and so for more deviations of the error.
+    doubt = (
+        (2.5 + 0.5 * math.log(1 + q.last_effort / part.want)) * apart * segment.nibble_error / math.sqrt(segment.dims)
+    )
+    count = 0
+    for i in range(found):
+        node = beam[i] & 0xFFFFFFFF
+        if unpack(beam[i]) - doubt * math.sqrt(segment.nibble_factors[2 * node + 1]) <= last:
+            nodes[count] = node
+            count += 1
+    for first in range(0, count, BLOCK):
+        estimate_all(q, segment, nodes, first, min(BLOCK, count - first))
+        for i in range(first, min(first + BLOCK, count)):
+            insert_sorted(beam, i, pack(q.estimates[i - first], nodes[i]))
+    return count
+
+
+@kernel
+def search(q: Query, part: Part) -> int:
+    """The effort is the beam that a typical query gets."""
+    graph, segment, beam = graph_at(part.method), part.segment, q.beam
+    if part.flags & NO_CODES:
+        q.quantised = 0
+    narrow = q.quantised != 0 and len(segment.nibbles) != 0
+    q.quantised = NIBBLES if narrow else q.quantised
+    entry = q.twin if q.twin >= 0 else graph.upper_nodes[descend(q, part, graph)]
+    size = walk(q, part, graph.links, graph.degree, graph.upper_nodes[:0], entry, graph, 0)
+    q.quantised = min(q.quantised, 1)
+    found = 0
+    for i in range(size):
+        if not beam[i] & BARRED:
+            beam[found] = beam[i] >> 32 << 32 | id_of(beam[i])
+            found += 1
+    if size == 0 or (found < part.want and q.count < q.k):
+        return 0
+    note_effort(q, q.last_effort)
+    if narrow:
+        found = _refine(q, part, found)
+    rerank(q, part, beam, found)
+    return 1

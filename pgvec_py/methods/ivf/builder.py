@@ -1,0 +1,64 @@
+"""Clusters the vectors, stores each cluster's nodes together, and codes their residuals in one bit a dimension."""
+
+from math import sqrt
+from typing import Any
+
+import numpy as np
+
+from pgvec_py.build.calibrate import rules_for
+from pgvec_py.build.draft import Draft
+from pgvec_py.build.points import Matrix, Points
+from pgvec_py.build.trial import Trial
+from pgvec_py.methods.ivf.kmeans import centroid_planes, cluster, group
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.segment import Selection
+
+LISTS_PER_ROOT = 3  # of the number of nodes
+LEAST_LIST = 64  # a shorter list would mostly be the unused ends of blocks
+NODES = 32  # in a block
+SIGN_COST, PLAIN_COST = 0.3, 1.2  # of a node in a list, against one in a scan
+
+
+def build(draft: Draft) -> None:
+    points = draft.points()
+    points.drop_coarse_codes()
+    usual = min(int(LISTS_PER_ROOT * sqrt(points.count)), points.count // LEAST_LIST, 2**20 // points.dims)
+    draft.workers.begin("clustering", 0)
+    centroids, labels = cluster(points, max(1, min(draft.options.get("lists", usual), points.count)), draft.rng)
+    order, ranges = group(labels, len(centroids))
+    draft.arrange(points, order)
+
+    used = ranges[:, 1] > ranges[:, 0]
+    starts = draft.out.add("list_starts", np.append(ranges[used, 0], points.count).astype(np.int64))
+    arrays, centroids = centroid_planes(points, centroids[used])
+    if draft.spec.metric == "ip":
+        arrays["plane_terms"] *= 0.5, 0
+    for name, array in arrays.items():
+        draft.out.add(name, array)
+    draft.out.header["node_cost"] = SIGN_COST if points.values["stride"] else PLAIN_COST
+    if points.values["stride"]:
+        _add_signs(draft, points, centroids, starts)
+
+    every_list = {"nprobe": len(centroids)}
+    trial = Trial([Selection(draft.out.segment())], draft.spec.metric, draft.workers, thorough=every_list)
+    draft.out.header["rules"] = rules_for(trial)
+
+
+def _add_signs(draft: Draft, points: Points, centroids: Matrix, starts: Any) -> None:
+    stride, struct, workers = int(points.values["stride"]), points.struct(), draft.workers
+    shuffles = np.array([draft.rng.permutation(stride) for _ in range(3)], np.int32)
+    flips = draft.rng.choice(np.array([-1 / 8, 1 / 8], np.float32), (3, stride))
+    rotation = {"shuffles": draft.out.add("shuffles", shuffles), "flips": draft.out.add("flips", flips)}
+    step = NODES * max(1, 2**17 // stride)
+
+    def encode(thread: int, start: int) -> Any:
+        stop = min(points.count, start + step)
+        blocks = np.zeros((-(-(stop - start) // NODES), 4 * stride + 8 * NODES), np.uint8)
+        signs, first = library("signs").Signs(blocks=blocks, **rotation), int(starts.searchsorted(start, "right")) - 1
+        library("signs").encode(
+            points.queries[thread], struct, signs, centroids, starts, first, start, stop, draft.spec.metric == "ip"
+        )
+        return blocks
+
+    workers.begin("coding signs", 0)
+    draft.out.add_blocks("blocks", workers.stream(range(0, points.count, step), encode), np.uint8)

@@ -1,0 +1,144 @@
+"""Balanced k-means that never compares a point with every centroid.
+
+Coarse clusters come first, and each gets centroids in proportion to its points. After that, a point is compared only
+with the centroids near its present one.
+"""
+
+from math import isqrt
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgvec_py.build.output import BLOCK_BYTES
+from pgvec_py.build.points import Ids, Matrix, Points
+from pgvec_py.methods.shared import planes
+from pgvec_py.methods.shared.cells import halve, means
+from pgvec_py.runtime.library import library
+
+SAMPLE = 48  # training points for each centroid
+NEIGHBOURS = 96
+CROWDED, SPARSE = 1.8, 0.5  # times the mean size: a crowded cluster is halved, and takes a sparse one's centroid
+Choices = tuple[NDArray[np.int64], Ids]  # label i chooses among ids[starts[i] : starts[i + 1]]
+
+
+def centroid_planes(points: Points, centroids: Matrix) -> tuple[dict[str, Any], Matrix]:
+    """Planes whose value is the squared distance to a centroid, but for a common term; and the centroids as rounded."""
+    arrays = planes.encode(points, centroids / 2 - points.centre / 2, np.zeros(len(centroids)))
+    terms = arrays["plane_terms"]
+    terms[:, 0] *= 2
+    centred = planes.decode(points, arrays)
+    terms[:, 0] *= -2
+    terms[:, 1] = np.einsum("ij,ij->i", centred, centred)
+    centred += points.centre
+    return arrays, centred.clip(-3e38, 3e38, out=centred).astype(np.float32)
+
+
+def group(labels: Ids, count: int) -> tuple[Ids, Ids]:
+    """The places of `labels` in order of label, and each label's (start, stop) among them."""
+    ends = np.bincount(labels, minlength=count).cumsum()
+    order = labels.astype(np.uint16).argsort(kind="stable")  # a radix sort
+    return order.astype(np.int32), np.stack([np.r_[0, ends[:-1]], ends], 1).astype(np.int32)
+
+
+def cluster(points: Points, count: int, rng: np.random.Generator) -> tuple[Matrix, Ids]:
+    """`count` centroids, and each point's label. There are no more centroids than points, and fewer than 2 ** 16."""
+    everyone = np.arange(points.count, dtype=np.int32)
+    sample = np.sort(rng.choice(everyone, min(points.count, SAMPLE * count), replace=False))
+    coarse_count = isqrt(count)
+    few = np.sort(rng.choice(sample, min(len(sample), 4 * SAMPLE * coarse_count), replace=False))
+    coarse = _Lloyd(points, points.vectors[rng.choice(few, coarse_count, replace=False)])
+    any_coarse = np.array([0, coarse_count]), everyone[:coarse_count]
+    for _ in range(5):
+        coarse.recentre(few, coarse.assign(few, np.zeros_like(few), any_coarse))
+
+    # Equal steps through the sample, sorted by coarse cluster, give each cluster its share of the seeds.
+    shuffled = rng.permutation(sample)
+    regions = coarse.assign(shuffled, np.zeros_like(shuffled), any_coarse)
+    order = group(regions, coarse_count)[0]
+    sample, regions = shuffled[order], regions[order]
+    seeds = np.arange(count) * len(sample) // count
+    fine = _Lloyd(points, points.vectors[sample[seeds]])
+    first = np.searchsorted(regions[seeds], np.arange(coarse_count + 1))
+    within = _choices([np.arange(a, b) if a < b else np.zeros(1) for a, b in zip(first, first[1:], strict=False)])
+    for _ in range(3):
+        labels = fine.assign(sample, regions.copy(), within)
+        fine.recentre(sample, labels)
+    for _ in range(4):
+        fine.refine(sample, labels, balance=True)
+
+    if len(sample) < points.count:
+        near_coarse = _choices(list(fine.nearest(coarse.centroids)))
+        labels = fine.assign(everyone, coarse.assign(everyone, np.zeros_like(everyone), any_coarse), near_coarse)
+        fine.refine(everyone, labels, balance=True)
+    else:
+        labels = labels[sample.argsort()]
+    fine.refine(everyone, labels, balance=False)
+    return fine.centroids, labels
+
+
+def _choices(lists: list[Any]) -> Choices:
+    return np.cumsum([0, *map(len, lists)]), np.concatenate(lists).astype(np.int32)
+
+
+class _Lloyd:
+    def __init__(self, points: Points, centroids: Matrix) -> None:
+        self.points, self.centroids, self.struct = points, centroids, points.struct()
+
+    def assign(self, nodes: Ids, labels: Ids, choices: Choices) -> Ids:
+        """Replaces each label with the nearest of its choices."""
+        kernels, points = library("planes"), self.points
+        struct = kernels.Planes(**centroid_planes(points, self.centroids)[0])
+        size = max(16, 2**27 // ((points.dims + 64) * int(np.diff(choices[0]).max())))
+        points.workers.ranges(
+            len(nodes),
+            size,
+            lambda t, i, j: kernels.relabel(points.queries[t], self.struct, struct, nodes[i:j], labels[i:j], *choices),
+        )
+        return labels
+
+    def recentre(self, nodes: Ids, labels: Ids) -> None:
+        order, ranges = group(labels, len(self.centroids))
+        means(self.points, nodes[order], ranges, self.centroids)
+
+    def nearest(self, targets: Matrix) -> Ids:
+        """The NEIGHBOURS nearest centroids of each target, in no order."""
+        count, centre = min(NEIGHBOURS, len(self.centroids)), self.points.centre / 2
+        centred = self.centroids / 2 - centre
+        unit = max(np.abs(centred).max(), np.abs(targets / 2 - centre).max(), np.float32(1e-37))
+        centred /= unit
+        halves, step = np.einsum("ij,ij->i", centred, centred) / 2, max(1, BLOCK_BYTES // (16 * len(centred)))
+        found = np.empty((len(targets), count), np.int32)
+        for i in range(0, len(targets), step):
+            scores = halves - (targets[i : i + step] / 2 - centre) / unit @ centred.T
+            found[i : i + step] = scores.argpartition(count - 1, 1)[:, :count]
+            self.points.workers.tick()
+        return found
+
+    def refine(self, nodes: Ids, labels: Ids, *, balance: bool) -> None:
+        """One step of Lloyd's method among neighbouring centroids."""
+        near = self.nearest(self.centroids)
+        self.assign(nodes, labels, (np.arange(len(near) + 1) * near.shape[1], near))
+        if balance:
+            self._balance(nodes, labels, near)
+        self.recentre(nodes, labels)
+
+    def _balance(self, nodes: Ids, labels: Ids, near: Ids) -> None:
+        order, ranges = group(labels, len(near))
+        sizes, usual = ranges[:, 1] - ranges[:, 0], len(nodes) / len(near)
+        by_size = sizes.argsort(kind="stable")
+        count = min((sizes > CROWDED * usual).sum(), (sizes < SPARSE * usual).sum())
+        if not count:
+            return
+        sparse, crowded = by_size[:count], by_size[::-1][:count]
+        is_sparse = np.isin(np.arange(len(near)), sparse)
+        homeless = np.flatnonzero(is_sparse[labels])
+        others = np.where(is_sparse[near], crowded[0], near).astype(np.int32)
+        starts = np.arange(len(near) + 1) * near.shape[1]
+        labels[homeless] = self.assign(nodes[homeless], labels[homeless], (starts, others))
+
+        members, places = nodes[order], np.empty(self.points.count, np.int32)
+        places[nodes] = np.arange(len(nodes))
+        halve(self.points, members, ranges[crowded])
+        for label, (start, stop) in zip(sparse, ranges[crowded], strict=True):
+            labels[places[members[(start + stop) // 2 : stop]]] = label

@@ -1,0 +1,72 @@
+"""Hashes the vectors by their sides of random hyperplanes, into several tables."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pgvec_py.build.draft import Draft
+from pgvec_py.build.points import Ids, Points
+from pgvec_py.methods.shared import candidates, planes
+from pgvec_py.runtime.library import library
+
+TABLES = 16
+BUCKET_BITS = 4  # a bucket holds 2 ** this many nodes, if they spread evenly
+MOST_BITS = 24
+
+
+def build(draft: Draft) -> None:
+    points, space = candidates.arrange(draft)
+    size = points.count.bit_length() - 1
+    tables = draft.options.get("tables", TABLES)
+    bits = draft.options.get("bits", min(MOST_BITS, max(1, size - BUCKET_BITS)))
+    origin = space.centre if draft.options.get("center", True) else np.zeros_like(space.centre)
+    out, stored = draft.out, []
+
+    def every_table() -> Iterator[Ids]:
+        for _ in range(tables):
+            normals = _normals(bits, space.dims, draft.rng)
+            levels = normals @ origin
+            stored.append(planes.hyperplanes(points, normals, levels, draft.spec.metric))
+            yield _keys(space, planes.hyperplanes(space, normals, levels, "l2"))
+
+    draft.workers.begin("hashing", tables * points.count)
+    keys = draft.scratch.add_blocks("keys", every_table(), np.int32).reshape(tables, -1)
+    for name, array in stored[0].items():
+        out.add_blocks(name, (arrays[name] for arrays in stored), array.dtype)
+    narrow = np.min_scalar_type(2**bits - 1)  # up to 16 bits are sorted by radix
+    out.add_blocks("members", (table.astype(narrow).argsort(kind="stable") for table in keys), np.int32)
+
+    shift, firsts = max(0, bits - size), [0]
+
+    def every_bucket() -> Iterator[Any]:
+        for table in range(tables):
+            distinct, counts = np.unique_counts(keys[table])
+            firsts.append(firsts[-1] + len(distinct))
+            yield np.stack([distinct + np.int64(table << bits), table * points.count + counts.cumsum() - counts], 1)
+        yield np.array([tables << bits, tables * points.count])
+
+    buckets = out.add_blocks("buckets", every_bucket(), np.int64)[::2]
+    directory = (
+        first + buckets[first:last].searchsorted(np.arange(table << bits, (table + 1) << bits, 1 << shift))
+        for table, (first, last) in enumerate(zip(firsts, firsts[1:], strict=False))
+    )
+    out.add_blocks("directory", directory, np.int64)
+    out.values |= {"tables": tables, "key_bits": bits, "shift": shift}
+
+
+def _normals(count: int, dims: int, rng: np.random.Generator) -> Any:
+    """Unit vectors, orthogonal in runs of `dims`: independent bits fill the buckets more evenly."""
+    runs = [rng.standard_normal((dims, min(dims, count - done))) for done in range(0, count, dims)]
+    return np.concatenate([np.linalg.qr(run)[0].T for run in runs])
+
+
+def _keys(space: Points, arrays: dict[str, Any]) -> Ids:
+    kernels, keys, struct = library("planes"), np.empty(space.count, np.int32), space.struct()
+    table = kernels.Planes(**arrays)
+    space.workers.ranges(
+        space.count,
+        2**23 // (space.dims + 64),
+        lambda t, i, j: kernels.sides(space.queries[t], struct, table, i, keys[i:j]),
+    )
+    return keys

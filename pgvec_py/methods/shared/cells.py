@@ -1,0 +1,95 @@
+"""What the builders of trees share: growing cells from the top down, and measuring how well an exact tree prunes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pgvec_py.build.draft import Draft
+from pgvec_py.build.points import Ids, Matrix, Points
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.search import Plan, Searcher
+from pgvec_py.runtime.segment import Selection
+
+LEAF_SIZE = 32
+TRIALS = 32
+SLICE = 2**22  # coordinates in a slice of work
+
+
+class Cells:
+    """Rows of (start, stop, first child), as `kernels.cells` describes them."""
+
+    def __init__(self, rows: Any) -> None:
+        self._room = np.array(rows, np.int32).reshape(-1, 3)
+        self.count = len(self._room)
+
+    @property
+    def rows(self) -> Ids:
+        return self._room[: self.count]
+
+    def grow(self, leaves: Any, leaf_size: int, batch: int = 2**16) -> Iterator[tuple[Any, Ids, Ids]]:
+        """Splits `leaves` until none is larger than `leaf_size`. Children inherit what a leaf has for a first child.
+
+        Yields cells, their (start, stop) ranges and their middles, which the caller may move before it goes on.
+        """
+        while len(leaves := leaves[self.rows[leaves, 1] - self.rows[leaves, 0] > leaf_size]):
+            first = self.count
+            for i in range(0, len(leaves), batch):
+                cells = leaves[i : i + batch]
+                ranges = self.rows[cells, :2].copy()
+                middles = ranges[:, 0] + (ranges[:, 1] - ranges[:, 0]) // 2
+                yield cells, ranges, middles
+                self._add_children(cells, middles)
+            leaves = np.arange(first, self.count)
+
+    def _add_children(self, cells: Any, middles: Ids) -> None:
+        children = self.rows[cells].repeat(2, 0)
+        children[::2, 1] = children[1::2, 0] = middles
+        self.rows[cells, 2] = self.count + 2 * np.arange(len(cells))
+        if self.count + len(children) > len(self._room):
+            self._room = np.resize(self.rows, (self.count * 3 // 2 + len(children), 3))
+        self._room[self.count : self.count + len(children)] = children
+        self.count += len(children)
+
+
+def share_out(points: Points, sizes: Any, work: Callable[[Any, slice], Any]) -> None:
+    """work(a thread's query, a slice of the items), for items of these many points each."""
+    ends = sizes.cumsum(dtype=np.int64) * (points.dims + 16) // SLICE
+    cuts = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(sizes)]
+    points.workers.each(list(map(slice, cuts, cuts[1:])), lambda thread, part: work(points.queries[thread], part))
+
+
+def halve(points: Points, order: Ids, ranges: Ids) -> Matrix:
+    """Splits ranges of `order` at the median of their widest axis; see `kernels.cells.halve`."""
+    splits = np.empty((len(ranges), 3), np.float32)
+    share_out(
+        points,
+        ranges[:, 1] - ranges[:, 0],
+        lambda q, part: library("cells").halve_all(q, points.vectors, order, ranges[part], splits[part]),
+    )
+    return splits
+
+
+def means(points: Points, order: Ids, ranges: Ids, out: Matrix) -> Matrix:
+    share_out(
+        points,
+        np.minimum(ranges[:, 1] - ranges[:, 0], 1024),
+        lambda q, part: library("cells").means(q, points.vectors, order, ranges[part], out[part]),
+    )
+    return out
+
+
+def measure_pruning(draft: Draft, points: Points) -> None:
+    """Stores how many nodes a typical search of the finished tree scores, which tells a plan when to scan instead."""
+    draft.out.header["scored"] = 0
+    plan = Plan([Selection(draft.out.segment())], 10, 1.0, {})
+    queries = points.vectors
+    picks = draft.rng.choice(len(queries), min(TRIALS, len(queries)), replace=False).astype(np.int32)
+    searchers = [Searcher(draft.spec.metric, points.dims, draft.key_kind) for _ in range(draft.workers.threads)]
+    draft.workers.begin("calibrating", len(picks))
+    draft.workers.ranges(
+        len(picks),
+        max(1, SLICE // (points.count * points.dims)),
+        lambda t, i, j: searchers[t].run_many(plan, 10, queries, picks[i:j], hidden=picks[i:j]),
+    )
+    draft.out.header["scored"] = max(1, sum(searcher.query.scored for searcher in searchers) // len(picks))

@@ -1,0 +1,1 @@
+"""The kernels that several methods have in common."""

@@ -1,0 +1,1 @@
+"""The functions that describe, check and tune an index."""

@@ -1,0 +1,132 @@
+"""measure_recall and tune, and the calibration of segments that an earlier version stored."""
+
+from __future__ import annotations
+
+import json
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from pgvec_py.core.errors import BAD_PARAMETER, NOT_READY, OVER_LIMIT, WRONG_OBJECT_TYPE, PgvecError
+from pgvec_py.core.methods import METHODS
+from pgvec_py.core.options import Spec
+from pgvec_py.runtime.search import Plan
+from pgvec_py.runtime.segment import Selection
+from pgvec_py.runtime.workers import Workers, signals_blocked
+from pgvec_py.server.catalog import registry
+from pgvec_py.server.catalog.registry import Entry
+from pgvec_py.server.ddl import definitions
+from pgvec_py.server.maintenance import upkeep
+from pgvec_py.server.pg import spi
+from pgvec_py.server.query.bulk import decode_queries
+from pgvec_py.server.query.index import open_index
+from pgvec_py.server.query.request import Request
+from pgvec_py.server.storage import store
+
+with signals_blocked():
+    import numpy as np
+
+    from pgvec_py.build.calibrate import calibrate
+    from pgvec_py.build.points import Matrix
+    from pgvec_py.build.trial import Trial
+    from pgvec_py.build.tune import learn
+
+MAX_QUERIES = 2000  # more are thinned out evenly
+MAX_MEASURED_K = 10_000
+STEP = 1.5  # between the efforts that are measured
+ENOUGH = 0.995  # the recall at which they end
+
+
+class Measurement(NamedTuple):
+    """A row of pgvec.measure_recall."""
+
+    effort: int | None
+    recall: float
+    scanned: float
+    milliseconds: float
+    is_default: bool
+
+
+def _queries(spec: Spec, datum: bytes | None) -> Matrix | None:
+    if spec.of_text:
+        raise PgvecError(WRONG_OBJECT_TYPE, "a text index is exact, so it has nothing to tune")
+    if datum is None:
+        return None
+    decoded, numbers = decode_queries(spec, datum)
+    if not numbers or not spec.dims:
+        raise PgvecError(BAD_PARAMETER, "there are no usable queries; expected a 2-D array with a query in each row")
+    queries = np.frombuffer(decoded, np.float32).reshape(-1, spec.dims)[: len(numbers)]
+    return queries[:: -(-len(queries) // MAX_QUERIES)].copy()
+
+
+def _largest_first(selections: list[Selection]) -> list[Selection]:
+    return sorted((selection for selection in selections if selection.count), key=lambda selection: -selection.count)
+
+
+def measure_recall(name: str, datum: bytes | None, k: int | None) -> list[tuple[Any, ...]]:
+    registry.find_owned(name)
+    index = open_index(name)
+    k = Request(index, k, None, None, None).k
+    if k > MAX_MEASURED_K:
+        raise PgvecError(OVER_LIMIT, f"k is {k}; the limit for measuring recall is {MAX_MEASURED_K}")
+    if index.unindexed:
+        raise PgvecError(
+            NOT_READY, f"index {index.entry.name} is not built, so its searches are exact", "Run pgvec.optimize."
+        )
+    selections, queries = _largest_first(index.selections), _queries(index.spec, datum)
+    if not selections:
+        return []
+    trial = Trial(selections, index.spec.metric, Workers(spi.allow_cancel), queries, k)
+    trial.workers = Workers(spi.allow_cancel, threads=1)  # so that the time is that of one query
+    nodes = sum(selection.segment.struct.nodes for selection in selections)
+
+    def measure(plan: Plan, is_default: bool) -> Measurement:
+        """The recall is that of the kind of query that fares worst. A user's own queries are all of one kind."""
+        start = perf_counter()
+        recalls, scored = trial.recalls(plan, trial.everyone)
+        milliseconds = 1000 * (perf_counter() - start) / len(recalls)
+        worst = min(recalls[trial.queries.kinds == kind].mean() for kind in np.unique(trial.queries.kinds))
+        return Measurement(trial.typical_effort(plan), float(worst), min(1.0, scored / nodes), milliseconds, is_default)
+
+    default = Plan(selections, k, index.spec.recall, {}, tuning=index.spec.tuning)
+    trial.run(default, trial.everyone)  # maps the pages that the queries need
+    rows = [measure(default, True)]
+    effort = getattr(selections[0].segment, "method", METHODS["flat"]).least_effort or k
+    while not default.exact:
+        plan = Plan(selections, k, 1.0, {method.effort: effort for method in METHODS.values() if method.effort})
+        row = measure(plan, False)
+        rows.append(row)
+        if plan.exact or row.recall >= ENOUGH or row.scanned > 0.5 or effort > nodes:
+            break
+        effort = max(effort + 1, int(effort * STEP))
+    return [tuple(row) for row in sorted(rows, key=lambda row: row.effort or nodes)]
+
+
+def tune(name: str, datum: bytes | None) -> None:
+    """Learns how much effort these queries need beside the calibrated one. With none, it forgets that."""
+    root = registry.find_owned(name)
+    _tune(root, _queries(root.spec, datum))
+
+
+def _tune(root: Entry, queries: Matrix | None) -> None:
+    stored = [selection for leaf in root.leaves() if leaf.state == "ready" for selection in store.load(leaf)]
+    tuning = None
+    if queries is not None and stored:
+        tuning = learn(_largest_first(stored), root.spec.metric, Workers(spi.allow_cancel), queries)
+    if tuning != root.spec.tuning:
+        definitions.redefine(root, tuning=tuning)
+
+
+def calibrate_stored() -> None:
+    """Gives rules to the segments of version 0.1.0, and turns the queries that its `tune` kept into a tuning."""
+    for leaf in registry.entries("i.state = 'ready' AND c.relkind <> 'p' ORDER BY i.id"):
+        if store.lacks_rules(leaf.id) and (entry := upkeep.lock_in_turn(leaf)):
+            for selection in store.load(entry):
+                header = json.loads(selection.segment.header_text)
+                if header.pop("curve", None):
+                    header["rules"] = calibrate(selection.segment, entry.spec.metric, Workers(spi.allow_cancel))
+                    store.save(entry, header, selection.count, selection.rows)
+            upkeep.publish(entry, entry.unread, entry.state)
+    for root in registry.entries("i.samples IS NOT NULL AND i.state = 'ready' ORDER BY i.id"):
+        samples = spi.value(spi.read("SELECT samples FROM pgvec._indexes WHERE id = $1", "int8", root.id))
+        _tune(root, np.frombuffer(samples, np.float32).reshape(-1, root.dims))
+        spi.write("UPDATE pgvec._indexes SET samples = NULL WHERE id = $1", "int8", root.id)

@@ -1,0 +1,1 @@
+"""What is known of indexes, their tables and their triggers."""

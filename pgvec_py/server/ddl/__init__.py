@@ -1,0 +1,1 @@
+"""Creates and drops indexes, and follows changes to their tables."""

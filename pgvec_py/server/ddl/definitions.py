@@ -1,0 +1,204 @@
+"""create_index and drop_index. Both only change triggers; `reconcile` does the rest."""
+
+from __future__ import annotations
+
+import json
+import secrets
+
+import plpy
+
+from pgvec_py.core.errors import (
+    BAD_PARAMETER,
+    BAD_TABLE,
+    DUPLICATE_OBJECT,
+    NO_SUCH_COLUMN,
+    NO_SUCH_OBJECT,
+    NOT_READY,
+    NOT_SUPPORTED,
+    NULL_NOT_ALLOWED,
+    PgvecError,
+)
+from pgvec_py.core.names import check_name, default_index_names, usual_index_name
+from pgvec_py.core.options import Spec
+from pgvec_py.server.catalog import by_column, key_rules, old_snapshots, registry, triggers
+from pgvec_py.server.catalog.kinds import kind_of
+from pgvec_py.server.catalog.registry import Entry
+from pgvec_py.server.catalog.table import Table
+from pgvec_py.server.ddl import reconcile
+from pgvec_py.server.pg import backend, spi
+from pgvec_py.server.storage import cleaning, new_files
+
+
+@new_files.discarded_on_failure()
+def create_index(
+    table_name: str | None,
+    column: str | None,
+    method: str,
+    metric: str,
+    name: str | None,
+    dims: int | None,
+    recall: float,
+    options: str | None,
+    build: bool | None,
+    if_not_exists: bool | None,
+) -> str:
+    if table_name is None or column is None:
+        raise PgvecError(NULL_NOT_ALLOWED, "table_name and column_name must not be NULL")
+    if dims is not None and dims < 1:
+        raise PgvecError(BAD_PARAMETER, f"dims is {dims}; expected at least 1")
+    spec = Spec(method, metric, dims or 0, recall, json.loads(options or "{}"))
+    spec.check()
+    rel = int(spi.value(spi.run("SELECT $1::pg_catalog.oid", "regclass", table_name)))
+    table, bare_name, schema, keyless = _open(rel, column, spec)
+
+    siblings = by_column.indexes_on(rel, column)
+    if name is None:
+        name = _default_name(schema, bare_name, column, siblings)
+    check_name(name)
+    qualified = spi.quote_qualified(schema, name)
+    existing = _claim(schema, name)
+    if existing is None:
+        key_rules.check(table)
+        settled = table.kind.settle(table, spec) | ({"keyless": True} if keyless else {})
+        triggers_of = {"name": name, "tag": secrets.randbelow(2**31 - 1) + 1, **vars(spec), **settled}
+        with reconcile.own_ddl():
+            triggers.create(table, triggers_of)
+        cleaning.sweep()
+        reconcile.reconcile(_family(table.oid), build=build is not False, new=True)
+    elif not _is_among(existing, siblings):
+        place = existing.table.describe(None)
+        raise PgvecError(DUPLICATE_OBJECT, f"index {qualified} already exists, on {place}", "Pass another name.")
+    elif if_not_exists:
+        plpy.notice(f"pgvec: index {qualified} already exists, skipping")
+    else:
+        raise PgvecError(
+            DUPLICATE_OBJECT, f"index {qualified} already exists", "Pass another name, or if_not_exists => true."
+        )
+    old_snapshots.require_current([rel])
+    found = registry.look_up(spi.quote(name))
+    return spi.quote(name) if found and found.schema == schema else qualified
+
+
+def _is_among(entry: Entry, others: list[Entry]) -> bool:
+    return any(other.id == entry.id for other in others)
+
+
+def _claim(schema: str, name: str) -> Entry | None:
+    """Keeps other transactions from giving this name to an index, and returns the index that has it already."""
+    registry.lock_name(schema, name)
+    return registry.look_up(spi.quote_qualified(schema, name))
+
+
+def _default_name(schema: str, table: str, column: str, siblings: list[Entry]) -> str:
+    """The first default name that no other column's index has. `siblings` are the indexes on this column."""
+    earlier = by_column.default_named(siblings, column)
+    for name in default_index_names(table, column):
+        if earlier and name != usual_index_name(table, column):
+            return earlier.name
+        holder = _claim(schema, name)
+        if holder is None or _is_among(holder, siblings):
+            break
+    return name
+
+
+def _family(rel: int) -> list[int]:
+    return [
+        rel,
+        *(
+            row["rel"]
+            for row in spi.read(
+                "SELECT relid::oid::int8 AS rel FROM pg_partition_tree($1) WHERE level > 0", "regclass", rel
+            )
+        ),
+    ]
+
+
+def _open(rel: int, column: str, spec: Spec) -> tuple[Table, str, str, bool]:
+    """Checks and locks a table. Also returns its bare name, its schema, and whether it is keyless."""
+    sql = """
+        SELECT c.oid::regclass::text AS name, c.relname, c.relowner::int8,
+            (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace) AS schema,
+            (SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND attname::text = $2 AND attnum > 0) AS column,
+            (i.indkey::int2[])[:i.indnkeyatts - 1] AS key, i.indimmediate, c.relkind
+        FROM pg_class c LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisprimary WHERE c.oid = $1
+    """
+    for row in spi.read(sql, "oid text", rel, column):
+        registry.require_owner(row["relowner"], row["name"])
+        reconcile.check_table(rel)
+        with backend.as_owner(row["relowner"]):
+            plpy.execute(f"LOCK TABLE {row['name']} IN SHARE ROW EXCLUSIVE MODE")
+    for row in spi.read(sql, "oid text", rel, column):
+        name = row["name"]
+        if row["column"] is None:
+            raise PgvecError(NO_SUCH_COLUMN, f"column {column!r:.80} of {name} does not exist")
+        key = row["key"] or row["relkind"] == "p" and _key_of_partitions(rel, column, spec)
+        if not key:
+            raise PgvecError(BAD_TABLE, f"{name} has no primary key", "Add one: searches return it.")
+        if row["indimmediate"] is False:
+            raise PgvecError(NOT_SUPPORTED, f"the primary key of {name} is deferrable; expected one that is not")
+        table = Table(rel, [row["column"], *key], kind_of(rel, vars(spec)))
+        if table.column["generated"] == "v":
+            raise PgvecError(NOT_SUPPORTED, f"column {column} is virtual; expected a stored column")
+        return table, row["relname"], row["schema"], row["key"] is None
+    raise PgvecError(NO_SUCH_OBJECT, f"table {rel} does not exist")
+
+
+def _key_of_partitions(rel: int, column: str, spec: Spec) -> list[int]:
+    """A table with foreign partitions can have no primary key. The shards also give `spec` its length."""
+    from pgvec_py.server.query import pruning
+    from pgvec_py.server.shards import shards
+
+    files = pruning.leaf_files(rel)
+    sql = """SELECT ARRAY(SELECT attname FROM unnest((indkey::int2[])[:indnkeyatts - 1]) WITH ORDINALITY u (n, place)
+            JOIN pg_attribute ON attrelid = indrelid AND attnum = n ORDER BY place)
+        FROM pg_index WHERE indrelid = ANY ($1) AND indisprimary ORDER BY indrelid LIMIT 1"""
+    key = spi.value(spi.read(sql, "oid[]", list(files)))
+    foreign = [leaf for leaf, file in files.items() if file is None]
+    if foreign and spec.of_text:
+        raise PgvecError(NOT_SUPPORTED, "a text index cannot have foreign partitions")
+    for shard, its_key, dims in shards.survey(foreign, column, spec.metric) if foreign else ():
+        key, spec.dims = key or its_key, spec.dims or dims
+        if its_key != key:
+            raise shard.error(BAD_TABLE, f"its key is ({', '.join(its_key)}); expected ({', '.join(key)})")
+        if dims not in (0, spec.dims):
+            raise shard.error(BAD_TABLE, f"its vectors have {dims} dimensions; expected {spec.dims}")
+    sql = """SELECT attnum FROM unnest($2) WITH ORDINALITY u (name, place)
+        JOIN pg_attribute ON attrelid = $1 AND attname = name ORDER BY place"""
+    return [row["attnum"] for row in spi.read(sql, "oid name[]", rel, key or [])]
+
+
+def redefine(root: Entry, **changes: object) -> None:
+    """Changes settings that need no build, in the triggers too, so that a dump carries them. Writers wait meanwhile."""
+    definition = json.dumps(json.loads(root.definition) | changes)
+    family = _family(root.rel)
+    with backend.as_owner(root.table.owner):
+        plpy.execute(f"LOCK TABLE {root.table.name} IN SHARE ROW EXCLUSIVE MODE")
+    group = triggers.read([root.rel]).get(root.id, [])
+    if any(trigger.enabled == "D" for trigger in group):
+        raise PgvecError(NOT_READY, f"index {root.name} is stale", "Enable its triggers first.")
+    with reconcile.own_ddl():
+        for trigger in group:
+            trigger.redefine(definition)
+    sql = "UPDATE pgvec._indexes SET definition = $2, version = gen_random_uuid() WHERE root = $1"
+    spi.write(sql, "int8 text", root.id, definition)
+    reconcile.reconcile(family)
+    old_snapshots.require_current(family)
+
+
+def drop_index(name: str | None, if_exists: bool | None) -> None:
+    try:
+        entry = registry.find(name)
+    except PgvecError as failure:
+        if not if_exists or failure.sqlstate != NO_SUCH_OBJECT:
+            raise
+        return plpy.notice(f"pgvec: index {name} does not exist, skipping")
+    registry.require_owner(entry.table.owner, entry.table.name)
+    family, tag = _family(entry.rel), json.loads(entry.definition)["tag"]
+    with reconcile.own_ddl():
+        for group in triggers.read(family).values():
+            for trigger in group:
+                if trigger.tag == tag and not trigger.cloned:
+                    trigger.drop()
+    reconcile.reconcile(family, dropping=True)
+    old_snapshots.require_current(family)
+    cleaning.sweep()

@@ -1,0 +1,1 @@
+"""Reads filters, and chooses how to apply them."""

@@ -1,0 +1,210 @@
+"""A filter, and row-level security with it: SQL on the user's table, run with the caller's rights.
+
+A filter must mean what it would in a SELECT written now, though its plans are kept. Parsing it reads the session's
+settings, the catalogs and perhaps the clock, so a `Condition` is kept only while all of those stay as they were.
+"""
+
+from __future__ import annotations
+
+import plpy
+
+from pgvec_py.core.errors import BAD_PARAMETER, OVER_LIMIT, SYNTAX_ERROR, PgvecError
+from pgvec_py.server.catalog.registry import remember
+from pgvec_py.server.filters.parameters import ParameterType, infer_types
+from pgvec_py.server.pg import backend, spi
+from pgvec_py.server.pg.failures import sqlstate
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Sequence
+    from typing import Any
+
+    from pgvec_py.core.lexer import Expression
+    from pgvec_py.server.catalog.table import Table
+    from pgvec_py.server.query.index import Index
+
+    Params = Sequence[str | None] | None
+
+MAX_FILTER_LENGTH = 10_000_000
+# Text whose value as a date or time may depend on when it is read: a word such as today; a time of day, whose offset
+# from UTC is today's; and a constant whose escapes or line breaks could hide either.
+_CLOCK = r"""(?is)(?<![a-z])(now|today|tomorrow|yesterday)(?![a-z])|(^|['$"{,])\s*\d+:\d|\\[0-9xu+]|'\s*(--|\n|\r)"""
+
+# PostgreSQL's planner drops a scan whose conditions contradict each other, but only if they are immutable.
+_PROBE = """SELECT (SELECT pg_catalog.count(*) FROM pg_catalog.generate_series(1, 2) "pgvec probe"
+    WHERE coalesce({filter}, false) AND NOT coalesce({filter}, false)) FROM ONLY {table}"""
+
+
+class Condition:
+    """Some filters that share parameters. The first decides which rows may be results."""
+
+    def __init__(self, table: Table, expressions: Sequence[Expression]) -> None:
+        self.table = table
+        self.expressions = expressions
+        self.habits: dict[Any, Any] = {}  # see `filtering`
+        self._reads_clock = _may_read_clock(text for expression in expressions for text in expression.strings)
+        self._parsed_in = self._epoch()
+        self._count = max(expression.parameter_count for expression in expressions)
+        self._types: Sequence[ParameterType] | None = None
+        self._immutable: bool | None = None
+        self._plans: dict[str, Any] = {}
+
+    def _epoch(self) -> tuple[int, int]:
+        return backend.catalog_version(), backend.transaction_start() if self._reads_clock else 0
+
+    def is_current(self, table: Table) -> bool:
+        """Whether parsing the filters again, under the same settings, would give the same statements."""
+        return self.table is table and self._parsed_in == self._epoch()
+
+    def _parameter_types(self) -> Sequence[ParameterType]:
+        if self._types is None:
+            where = " AND ".join(expression.text for expression in self.expressions)
+            self._types = infer_types(f"SELECT FROM {self.table.name} WHERE {where}", self._count)
+        return self._types
+
+    def _checked(self, params: Params) -> Sequence[str | None]:
+        texts = params or ()
+        if len(texts) != self._count or any(type(text) is list for text in texts):
+            raise PgvecError(
+                BAD_PARAMETER, f"params has {len(texts)} values; the filter expects a 1-D array of {self._count}"
+            )
+        return texts
+
+    def with_constants(self, params: Params) -> list[str]:
+        """The filters with the values of their parameters written in."""
+        texts = self._checked(params)
+        constants = [kind.constant(text) for kind, text in zip(self._parameter_types(), texts, strict=True)]
+        return [expression.filled(lambda number: constants[number - 1]) for expression in self.expressions]
+
+    def bind(self, params: Params) -> BoundCondition:
+        """Gives the parameters their values. Those that cannot be bound are written in, and planned for each search."""
+        texts = self._checked(params)
+        typed = list(zip(self._parameter_types(), texts, strict=True))
+        if not all(kind.can_bind(text) for kind, text in typed):
+            return BoundCondition(self.table, self.with_constants(params), [], [], {})
+        filters = [expression.text for expression in self.expressions]
+        values = [kind.argument(text) for kind, text in typed]
+        return BoundCondition(self.table, filters, [kind.name for kind, _ in typed], values, self._plans)
+
+    def is_immutable(self, params: Params) -> bool:
+        """Whether the first filter, with these values, passes the same rows while the snapshot and settings last."""
+        if self._reads_clock or _may_read_clock(self._checked(params)):
+            return False
+        if self._immutable is None:
+            types = self._parameter_types()
+            self._immutable = all(kind.is_known for kind in types) and self._planner_finds_immutable(types)
+        return self._immutable
+
+    def _planner_finds_immutable(self, types: Sequence[ParameterType]) -> bool:
+        def any_value(number: int) -> str:
+            """Stands for a parameter, and is no constant that could simplify part of the filter away."""
+            return f'CASE WHEN "pgvec probe" IS NULL THEN {types[number - 1].constant(None)} END'
+
+        probe = _PROBE.format(filter=self.expressions[0].filled(any_value), table=self.table.name)
+        plan = spi.value(spi.run("SELECT pgvec._plan($1)", "text", probe))
+        return '"Node Type": "Aggregate"' in plan and '"Alias": "pgvec probe"' not in plan
+
+
+class BoundCondition:
+    """A condition with the values of its parameters, and the queries that a search runs on it."""
+
+    def __init__(
+        self, table: Table, filters: list[str], types: list[str], values: list[object], plans: dict[str, Any]
+    ) -> None:
+        self.table = table
+        self.filters = filters
+        self._types = types
+        self._values = values
+        self._plans = plans
+
+    def rows(self, sql: str) -> Any:
+        """A cursor over a query that holds the filters."""
+        return plpy.prepare(sql, self._types).cursor(self._values)
+
+    def passing(self, keys: list[Any], limit: int) -> list[int]:
+        """The places, from 1, of the first `limit` keys whose rows pass."""
+        if "passing" not in self._plans:
+            table, taken = self.table, len(self._types)
+            match = table.has_key(table.name, '"pgvec candidate"."pgvec key"')
+            self._plans["passing"] = plpy.prepare(
+                f"""SELECT ARRAY(
+                    SELECT "pgvec place" FROM pg_catalog.unnest(${taken + 1})
+                        WITH ORDINALITY "pgvec candidate" ("pgvec key", "pgvec place")
+                    WHERE EXISTS (SELECT FROM {table.name} WHERE {match} AND {self.filters[0]} OFFSET 0)
+                    LIMIT ${taken + 2})""",
+                [*self._types, f"pg_catalog.{table.key_array}", "pg_catalog.int8"],
+            )
+        return spi.value(self._plans["passing"].execute([*self._values, keys, limit]))
+
+    def matches(self) -> bytes:
+        """The keys of all the rows that pass, as a block."""
+        table = self.table
+        if "matches" not in self._plans:
+            sql = f"SELECT {table.key_block(table.name)} FROM {table.name} WHERE {self.filters[0]}"
+            self._plans["matches"] = plpy.prepare(sql, self._types)
+        return table.to_block(spi.value(self._plans["matches"].execute(self._values)))
+
+    def groups(self, same: Sequence[str]) -> Iterator[list[bytes]]:
+        """For each set of rows that agree in the columns `same`, a block of keys for each filter."""
+        table, names = self.table, [spi.quote(name) for name in same]
+        blocks = ", ".join(f'{table.key_block(table.name, text)} AS "pgvec {i}"' for i, text in enumerate(self.filters))
+        present = "".join(f" AND {name} IS NOT NULL" for name in names)
+        sql = (
+            f"SELECT {blocks} FROM {table.name} WHERE ({' OR '.join(self.filters)}){present}"
+            f" GROUP BY ({', '.join(names)})"
+        )
+        for row in self.rows(sql):
+            yield [table.to_block(block) for block in row.values()]
+
+
+def condition_for(index: Index, *filters: str | None) -> Condition | None:
+    """None where every row passes."""
+    if not index.guarded and not any(text is not None for text in filters):
+        return None
+    return prepared(index, *filters)
+
+
+def prepared(index: Index, *filters: str | None) -> Condition:
+    key = filters, backend.settings()
+    known = index.kept.conditions.get(key)
+    if known is not None and known.is_current(index.table):
+        return known
+    condition = Condition(index.table, known.expressions if known else [_parse(text) for text in filters])
+    if known is not None:
+        condition.habits = known.habits
+    return remember(index.kept.conditions, key, condition)
+
+
+def scope_key(filter: str | None, params: Params) -> tuple[object, ...]:
+    """Equal for two searches of one open index only if an immutable filter passes the same rows in both."""
+    return filter, repr(params) if params else None, backend.settings() if filter else None
+
+
+def _may_read_clock(texts: Iterable[str | None]) -> bool:
+    import re  # not at the top, where every connection's first search would wait for it
+
+    return any(re.search(_CLOCK, text) for text in texts if text)
+
+
+def _parse(text: str | None) -> Expression:
+    from pgvec_py.core.lexer import Expression
+
+    if text is None:
+        return Expression("true")
+    _check_syntax(text)
+    return Expression(f"({text}\n)", backend.standard_strings())
+
+
+def _check_syntax(text: str) -> None:
+    """Text that parses inside both kinds of bracket closes neither, so it cannot reach out of its place in a query."""
+    if len(text) > MAX_FILTER_LENGTH:
+        raise PgvecError(OVER_LIMIT, f"filter has {len(text)} characters; the limit is {MAX_FILTER_LENGTH}")
+    for opening, closing in (("ARRAY[", "]"), ("(", ")")):
+        try:
+            # The whole text is parsed before any of it is analysed, and analysis stops at the missing table.
+            plpy.prepare(f'SELECT FROM pgvec."no table" WHERE {opening}true AND {text}\n{closing}')
+        except plpy.SPIError as failure:
+            if sqlstate(failure) == SYNTAX_ERROR:
+                raise PgvecError(SYNTAX_ERROR, f"filter {text!r:.200} is not one SQL condition: {failure}") from None
+            if sqlstate(failure) != "42P01":
+                raise

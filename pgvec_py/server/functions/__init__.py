@@ -1,0 +1,1 @@
+"""The functions that need no index: arithmetic, projection and vectorizers."""

@@ -1,0 +1,1 @@
+"""Turns logged changes into segments, and merges segments."""

@@ -1,0 +1,1 @@
+"""Searches of an index as a snapshot sees it."""

@@ -1,0 +1,117 @@
+"""Runs many queries on all cores, a block of results at a time."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pgvec_py.runtime.library import library
+from pgvec_py.runtime.search import Searcher
+from pgvec_py.runtime.segment import Selection
+from pgvec_py.runtime.workers import Workers
+from pgvec_py.server.filters import filtering
+from pgvec_py.server.pg import spi
+from pgvec_py.server.query.request import FIRST_IN_RADIUS, Request
+
+BLOCK_HITS = 131_072
+
+
+class Block(NamedTuple):
+    """The hits of some queries, end to end."""
+
+    keys: Any  # an array of int64, or a list of texts
+    distances: array[float]
+    counts: array[int]  # for each query
+
+    def spread(self, sources: Any) -> tuple[array[int], array[int]]:
+        """For each hit: its query's entry in the int64 buffer `sources`, and its rank from 1."""
+        repeated, ranks = (array("q", bytes(8 * len(self.distances))) for _ in range(2))
+        library("search").spread(sources, self.counts, repeated, ranks)
+        return repeated, ranks
+
+    def split(self) -> Iterator[filtering.Hits]:
+        start = 0
+        for count in self.counts:
+            yield list(self.keys[start : start + count]), self.distances[start : start + count].tolist()
+            start += count
+
+
+class Batch:
+    def __init__(self, request: Request) -> None:
+        self.request, self.index, self.workers = request, request.index, Workers(spi.allow_cancel)
+        spec, self.key_kind = self.index.spec, self.index.table.key_kind
+        self.searchers = self.index.kept.batch_searchers
+        if (
+            not self.searchers
+            or len(self.searchers[0].vector) != spec.dims
+            or len(self.searchers) < self.workers.threads
+        ):
+            self.searchers[:] = (Searcher(spec.metric, spec.dims, self.key_kind) for _ in range(self.workers.threads))
+        self._k = FIRST_IN_RADIUS if request.unbounded else request.k
+        self._restricted: tuple[bytes | None, list[Selection]] = None, self.index.selections
+
+    def layers(self, block: bytes | None) -> Iterator[list[Selection]]:
+        """The rows with the keys in `block`, or all."""
+        if self.index.unindexed:
+            for layer in self.index.layers():
+                yield layer if block is None else filtering.restrict(layer, block, self.key_kind)
+            return
+        if block is not self._restricted[0]:
+            selections = self.index.selections
+            self._restricted = (
+                block,
+                selections if block is None else filtering.restrict(selections, block, self.key_kind),
+            )
+        yield self._restricted[1]
+
+    def search(self, block: bytes | None, queries: Any, picks: Any, own_keys: Any = b"") -> Iterator[tuple[int, Block]]:
+        """The hits of queries[picks], as blocks that each come with the place in `picks` where they start."""
+        step = max(self.workers.threads, BLOCK_HITS // self._k)
+        for start in range(0, len(picks), step):
+            found = self._join([])
+            for layer in self.layers(block):
+                more = self._search_layer(layer, queries, picks[start : start + step], own_keys[start : start + step])
+                pairs = zip(found.split(), more.split(), strict=True)
+                found = self._join([filtering.merge(*pair, self.request.k) for pair in pairs]) if found.keys else more
+            yield start, found
+
+    def _search_layer(self, layer: list[Selection], queries: Any, picks: Any, own_keys: Any) -> Block:
+        request, k = self.request, self._k
+        plan = request.plan(layer, k + bool(len(own_keys)))
+
+        def work(thread: int, start: int, stop: int) -> tuple[Any, Any, Any]:
+            self.searchers[thread].query.max_distance = request.max_distance
+            return self.searchers[thread].run_many(plan, k, queries, picks[start:stop], own_keys[start:stop])
+
+        size = min(plan.slice_size(), max(32, len(picks) // (4 * self.workers.threads)))
+        found = self._join([])
+        for keys, distances, counts in self.workers.ranges(len(picks), size, work):
+            if self.key_kind.is_text:
+                found.keys.extend(self.key_kind.from_handles(keys))
+            else:
+                found.keys.frombytes(keys.tobytes())
+            found.distances.frombytes(distances.tobytes())
+            found.counts.frombytes(counts.tobytes())
+        if not request.unbounded or max(found.counts) < k * 2 // 3:
+            return found
+
+        # A query with this many rows in its radius may have more, and widens by itself.
+        searcher, dims, wider = self.searchers[0], self.index.spec.dims, list(found.split())
+        for i, (keys, _) in enumerate(wider):
+            if len(keys) >= k * 2 // 3:
+                searcher.vector[:] = memoryview(queries).cast("B").cast("f")[picks[i] * dims :][:dims]
+                searcher.query.set(has_own_key=len(own_keys), own_key=own_keys[i] if len(own_keys) else 0)
+                wider[i] = request.run_loaded(searcher, layer, request.k)
+                request.plans.clear()
+                request.check_count(len(wider[i][0]))
+                spi.allow_cancel()
+        return self._join(wider)
+
+    def _join(self, hits: list[filtering.Hits]) -> Block:
+        block = Block([] if self.key_kind.is_text else array("q"), array("d"), array("i"))
+        for keys, distances in hits:
+            block.keys.extend(keys)
+            block.distances.extend(distances)
+            block.counts.append(len(keys))
+        return block

@@ -1,0 +1,1 @@
+"""The change log, the stored segments and their cache files."""

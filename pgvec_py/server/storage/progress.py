@@ -1,0 +1,60 @@
+"""Tells other connections how a build is going, through a small file for each backend: a table would need a commit."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from pgvec_py.runtime.workers import Workers
+from pgvec_py.server.catalog import registry
+from pgvec_py.server.pg import spi
+
+FOLDER = f"{registry.CACHE}/{registry.UNCOPIED}progress"
+INTERVAL = 0.2
+
+
+class Progress:
+    def __init__(self, entry: registry.Entry) -> None:
+        self._entry, self._path, self._due = entry, f"{FOLDER}/{os.getpid()}", monotonic() + INTERVAL
+        self._file: int | None = None
+
+    def show(self, workers: Workers) -> None:
+        if monotonic() < self._due:
+            return
+        entry, self._due = self._entry, monotonic() + INTERVAL
+        if self._file is None:
+            os.makedirs(FOLDER, 0o700, exist_ok=True)
+            self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
+        total = max(workers.done, workers.total) if workers.total else None
+        row = [entry.table.owner, json.loads(entry.definition)["name"], workers.phase, workers.done, total]
+        # In place: making a new file would wait for the disk, which the build keeps busy.
+        os.pwrite(self._file, json.dumps(row).encode().ljust(1024), 0)
+
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+            with suppress(FileNotFoundError):
+                os.unlink(self._path)
+
+
+def report() -> list[tuple[Any, ...]]:
+    """Also removes the files of backends that died."""
+    rows = []
+    for name in os.listdir(FOLDER) if os.path.isdir(FOLDER) else ():
+        with suppress(FileNotFoundError, json.JSONDecodeError):  # gone, or being written
+            sql = (
+                "SELECT bool_or(database = (SELECT oid FROM pg_database WHERE datname = current_database()))"
+                " FROM pg_locks WHERE pid = $1"
+            )
+            here = spi.read(f"{sql} HAVING count(*) > 0", "int4", int(name))
+            if not len(here):
+                os.unlink(f"{FOLDER}/{name}")
+            elif spi.value(here):
+                with open(f"{FOLDER}/{name}") as file:
+                    owner, *row = json.load(file)
+                if registry.owns(owner):
+                    rows.append((int(name), *row))
+    return rows

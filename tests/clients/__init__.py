@@ -1,0 +1,1 @@
+"""Tests of the Python layers and the command line."""

@@ -1,0 +1,1 @@
+"""Tests that call kernels directly, with no server."""

@@ -1,0 +1,1 @@
+"""Tests of installing, upgrading, replicating and failing servers."""
