@@ -20,6 +20,7 @@ CONFIDENCE = 1.65  # standard errors added to a measured share of misses
 UNLIKE_MISSES = 1.6  # texts of another source single out odd rows, and miss this many times as much as random vectors
 STEEPEST = 2.5  # where misses fall by a higher power of the effort, the sample is taken to be lucky
 MOST_FAILURES = 0.007  # the share of queries that may get under half of their hits, from the usual recall up
+NEAR_TIE = 2e-4  # byte codes cannot order hits whose distances differ by less than this fraction
 NEAR_ENOUGH, FAR_ENOUGH = 0.996, 0.98  # the recall past which a kind of query is searched no more
 FURTHER_FALL = 2.4  # and by which its misses are then taken to fall as the effort doubles
 LEAST_RISE = 1.2  # of the work as the effort doubles, so that a ladder ends
@@ -47,6 +48,7 @@ class Ladder:
         self.far_work: list[float] = []  # and for any other
         scan_work = scan_cost(segment.struct.nodes, k) / segment.header.get("node_cost", SCATTER_COST)
         true_last = np.fmax.reduce(trial.truth[picks, :k], 1)
+        leeway = _leeway(self.kinds, trial.truth[picks, 0], true_last)
         misses, lasts = [np.ones(len(picks))], [true_last]
         while not self.efforts or self.far_work[-1] < scan_work:
             self.efforts.append(2 * self.efforts[-1] if self.efforts else segment.method.least_effort or k)
@@ -60,7 +62,7 @@ class Ladder:
                     work.append(2 * work[-1])
                     continue
                 found, scored = trial.run(plan, picks[asked])
-                misses[-1][asked] = 1 - trial.judge(found, picks[asked], k)
+                misses[-1][asked] = 1 - trial.judge(found - leeway[asked, None], picks[asked], k)
                 lasts[-1][asked] = found[:, -1]
                 scored += segment.method.effort_work * self.efforts[-1]
                 work.append(max(scored, LEAST_RISE * work[-1] if work else 1.0))
@@ -93,6 +95,17 @@ class Ladder:
     def failures(self, efforts: Floats) -> Floats:
         """Likewise the chance that it misses more than half."""
         return self._between_rungs(self._failures, efforts)
+
+
+def _leeway(kinds: NDArray[np.int8], first: Floats, last: Floats) -> Floats:
+    """How far past each query's last true distance a hit still counts.
+
+    Seen from far outside the rows, a heap of near duplicates is all at one distance. Finding the heap is enough there,
+    or one such stand-in would make every search of the segment a scan. Queries among the rows get no leeway.
+    """
+    leeway = NEAR_TIE * np.abs(last)
+    is_remote = np.isin(kinds, (Kind.REMOTE_BLEND, Kind.REMOTE_RANDOM))
+    return np.where(is_remote & (last - first < leeway), leeway, 0.0)
 
 
 def _upper_misses(ladder: Ladder, efforts: Floats, groups: NDArray[np.bool_]) -> Floats:
