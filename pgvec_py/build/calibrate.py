@@ -19,7 +19,7 @@ from pgvec_py.runtime.workers import Workers
 CONFIDENCE = 1.65  # standard errors added to a measured share of misses
 UNLIKE_MISSES = 1.6  # texts of another source single out odd rows, and miss this many times as much as random vectors
 STEEPEST = 2.5  # where misses fall by a higher power of the effort, the sample is taken to be lucky
-MOST_FAILURES = 0.007  # the share of queries that may get under half of their hits, from the usual recall up
+MOST_FAILURES = 0.005  # the share of queries that may get under half of their hits, from the usual recall up
 NEAR_TIE = 2e-4  # byte codes cannot order hits whose distances differ by less than this fraction
 NEAR_ENOUGH, FAR_ENOUGH = 0.996, 0.98  # the recall past which a kind of query is searched no more
 FURTHER_FALL = 2.4  # and by which its misses are then taken to fall as the effort doubles
