@@ -12,9 +12,10 @@ from benchmarks.harness import EFFORTS, Point, seconds, sweep, time_at
 from benchmarks.queries import our_curve
 from pgvec_py.build.draft import Draft
 from pgvec_py.core import vectors
+from pgvec_py.core.constants import NO_CODES, NO_FINGER
 from pgvec_py.core.options import Spec
 from pgvec_py.runtime.files import CacheFile
-from pgvec_py.runtime.search import NO_CODES, NO_FINGER, Plan, Searcher
+from pgvec_py.runtime.search import Plan, Searcher
 from pgvec_py.runtime.segment import Segment, Selection
 from pgvec_py.runtime.workers import Workers
 

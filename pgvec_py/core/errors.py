@@ -27,6 +27,8 @@ CORRUPTED = "XX001"
 
 
 class PgvecError(Exception):
+    """An error that reaches the user as a PostgreSQL error with this SQLSTATE, message and hint."""
+
     def __init__(self, sqlstate: str, message: str, hint: str | None = None) -> None:
         super().__init__(message)
         self.sqlstate, self.hint = sqlstate, hint

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 
 class _Settings:
+    """What the C scanner reads from a `json.JSONDecoder`, with that class's defaults."""
+
     strict, object_hook, object_pairs_hook = True, None, None
     parse_int, parse_float, parse_constant = int, float, float
 
@@ -21,7 +23,7 @@ def loads(text: str) -> Any:
     return _scan(text, 0)[0]
 
 
-def dumps(value: Any) -> str:
-    import json
+def dumps(value: object) -> str:
+    import json  # not at the top, where every first search would wait for it
 
     return json.dumps(value)

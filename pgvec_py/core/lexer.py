@@ -55,7 +55,7 @@ def _tokens(text: str, standard_strings: bool) -> Iterator[re.Match[str]]:
 
 
 def _end_of_comment(text: str, start: int) -> int:
-    """Block comments nest."""
+    """Finds the end of a block comment, which may have others inside it."""
     depth = 0
     for mark in re.compile(r"/\*|\*/").finditer(text, start):
         depth += 1 if mark[0] == "/*" else -1

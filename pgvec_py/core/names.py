@@ -28,7 +28,7 @@ def default_index_names(table: str, column: str) -> Iterator[str]:
 
 
 def check_name(name: str, suffix: str = "") -> None:
-    """`suffix` will be added to it."""
+    """Refuses a name that is empty, or too long for PostgreSQL once `suffix` is added to it."""
     size, most = len(name.encode()), MAX_NAME_BYTES - len(suffix)
     if not 0 < size <= most:
         raise PgvecError(BAD_PARAMETER, f"name {name!r:.80} has {size} bytes; expected 1 to {most}")

@@ -3,70 +3,69 @@
 from __future__ import annotations
 
 from pgvec_py.core.errors import BAD_PARAMETER, OVER_LIMIT, PgvecError
-from pgvec_py.core.methods import METHODS, METRICS, TEXT_METHODS
+from pgvec_py.core.methods import DESCRIPTIONS, METHODS, METRICS, OPTION_KINDS, TEXT_METHODS
 from pgvec_py.core.vectors import check_dims
 
 TYPE_CHECKING = False  # importing `typing` would slow every connection's first search
 if TYPE_CHECKING:
-    from collections.abc import Collection
-    from typing import Any
+    from collections.abc import Collection, Mapping
+    from typing import TypeAlias, TypedDict, Unpack
 
-Tuning = list[list["Any"]]  # what `tune` learned: a curve for `runtime.curve`, in `runtime.effort.TUNING_UNIT`
+    from pgvec_py.core.methods import OptionKind
+
+    Options: TypeAlias = dict[
+        str, bool | int | float | str
+    ]  # to build an index; each method's description lists its own
+    # What `tune` learned: a curve for `runtime.curve`, in `runtime.effort.TUNING_UNIT`. JSON has lists for the pairs.
+    Tuning: TypeAlias = list[tuple[int, list[list[float]]]]
+
+    class SpecChanges(TypedDict, total=False):
+        method: str
+        metric: str
+        dims: int
+        recall: float
+        options: Options
+        tuning: Tuning | None
+
+else:
+    Options, Tuning = dict, list
 
 MAX_K = 1_000_000
 FIRST_BLOCK = 10  # a stable search begins with the rows of an ordinary search for this many
-MAX_EFFORT = 100_000_000
-TEXT_WIDTH = 512
+TEXT_WIDTH = 512  # a text row counts as a vector of this many dimensions where work is divided
 M, EF_CONSTRUCTION = 16, 48
-BM25_DEFAULTS: dict[str, Any] = {"language": "english", "k1": 1.2, "b": 0.75}
-
-# What each option takes: a type, a range of whole numbers, or a tuple of words.
-OPTIONS: dict[str, Any] = {
-    "m": range(2, 65),
-    "ef_construction": range(4, 1001),
-    "finger": bool,
-    "stable": bool,
-    "language": str,
-    "k1": float,
-    "b": float,
-    "lists": range(1, 32769),
-    "bits": range(1, 25),
-    "tables": range(1, 257),
-    "center": bool,
-    "trees": range(1, 257),
-    "leaf_size": range(1, 65537),
-    "construction": ("split", "online", "bottom_up"),
-    **dict.fromkeys(("ef", "nprobe", "probes", "search_k"), range(1, MAX_EFFORT + 1)),
-}
+BM25_DEFAULTS: Options = {"language": "english", "k1": 1.2, "b": 0.75}
 
 
-def graph_candidates(options: dict[str, Any]) -> int:
+def graph_candidates(options: Options) -> int:
     """How many candidates a node of a graph chooses its links from."""
-    return int(max(options.get("ef_construction", EF_CONSTRUCTION), 3 * options.get("m", M)))
+    return max(int(options.get("ef_construction", EF_CONSTRUCTION)), 3 * int(options.get("m", M)))
 
 
 class Spec:
     """An index's settings. `dims` is 0 until the first vector fixes it."""
 
     def __init__(
-        self, method: str, metric: str, dims: int, recall: float, options: dict[str, Any], tuning: Tuning | None = None
+        self, method: str, metric: str, dims: int, recall: float, options: Options, tuning: Tuning | None = None
     ) -> None:
         self.method, self.metric, self.dims, self.recall, self.options = method, metric, dims, recall, options
         self.tuning = tuning
 
-    def replace(self, **changes: Any) -> Spec:
+    def replace(self, **changes: Unpack[SpecChanges]) -> Spec:
         return Spec(**vars(self) | changes)
 
     @property
     def of_text(self) -> bool:
-        return self.method in TEXT_METHODS
+        method = DESCRIPTIONS[self.method]
+        return method is not None and method.of_text
 
     @property
     def width(self) -> int:
-        """The size of a row, in dimensions, for sizing batches and shares of work."""
+        """The size of a row, in dimensions, for sizing batches and slices of work."""
         return TEXT_WIDTH if self.of_text else self.dims
 
     def check(self) -> None:
+        """Refuses settings that no index can have."""
         check_choice("method", self.method, ("auto", *METHODS, *TEXT_METHODS))
         if self.of_text:
             check_options(self.options, TEXT_METHODS[self.method].options)
@@ -93,7 +92,8 @@ def check_choice(what: str, value: object, choices: Collection[str]) -> None:
         raise PgvecError(BAD_PARAMETER, f"unknown {what} {value!r:.80}; expected {expected}")
 
 
-def check_options(options: object, names: Collection[str], kinds: dict[str, Any] = OPTIONS) -> None:
+def check_options(options: object, names: Collection[str], kinds: Mapping[str, OptionKind] = OPTION_KINDS) -> None:
+    """Refuses options that are not among `names`, or whose values are not of their kinds."""
     if not isinstance(options, dict):
         raise PgvecError(BAD_PARAMETER, f"options is {options!r:.80}; expected a JSON object")
     for name, value in options.items():
@@ -110,9 +110,10 @@ def check_options(options: object, names: Collection[str], kinds: dict[str, Any]
             raise PgvecError(BAD_PARAMETER, f"option {name} is {value!r:.80}; expected {expected}")
 
 
-def check_bm25(options: dict[str, Any]) -> None:
+def check_bm25(options: Mapping[str, object]) -> None:
     for name, most in (("k1", 1000), ("b", 1)):
-        if not 0 <= options.get(name, 0) <= most:
+        value = options.get(name, 0)
+        if not isinstance(value, int | float) or not 0 <= value <= most:
             raise PgvecError(BAD_PARAMETER, f"option {name} is {options[name]!r:.80}; expected 0 to {most}")
 
 

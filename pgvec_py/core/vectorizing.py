@@ -10,7 +10,11 @@ from pgvec_py.core.vectors import check_dims
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from typing import Any
+
+    from pgvec_py.core.methods import OptionKind
+    from pgvec_py.runtime.types import SketchShape
 
 FORMAT = 1
 TABLE_SUFFIX = "_vectorizer"  # of the table that holds one
@@ -20,15 +24,15 @@ MOST = 2**32 - 1
 MAX_SKETCH_BYTES = 256 << 20  # so that a dump's line for it stays well below a gigabyte
 COUNTERS = {"linear": (4, 0), "log16": (2, 1023), "log8": (1, 15)}  # bytes, and how far it is exact by default
 
-# What each option takes, as in `options.OPTIONS`, and its default.
-SKETCH_OPTIONS: dict[str, tuple[Any, Any]] = {
+# What each option takes, and its default.
+SKETCH_OPTIONS: dict[str, tuple[OptionKind, object]] = {
     "sketch": (tuple(COUNTERS), "linear"),
     "width": (range(1, MAX_SKETCH_BYTES + 1), 2**18),
     "depth": (range(1, 33), 8),
     "max_count": (range(1, MOST + 1), MOST),
     "num_reserved": (range(65535), None),
 }
-WEIGHT_OPTIONS: dict[str, tuple[Any, Any]] = {
+WEIGHT_OPTIONS: dict[str, tuple[OptionKind, object]] = {
     "temperature": (float, 1),
     "min_df": (range(MOST + 1), 0),
     "max_df": (range(1, MOST + 1), MOST),
@@ -47,13 +51,14 @@ def _refuse(message: str, hint: str | None = None) -> PgvecError:
     return PgvecError(BAD_PARAMETER, message, hint)
 
 
-def completed(options: Any, known: dict[str, tuple[Any, Any]]) -> dict[str, Any]:
+def completed(options: Mapping[str, object], known: dict[str, tuple[OptionKind, object]]) -> dict[str, Any]:
     """`options`, checked, with a default for each that is missing."""
     check_options(options, known, {name: kind for name, (kind, _) in known.items()})
-    return {name: default for name, (_, default) in known.items()} | options
+    return {name: default for name, (_, default) in known.items()} | dict(options)
 
 
-def check_size(dims: Any) -> int:
+def check_size(dims: int) -> int:
+    """Checks the number of dimensions of a projection. Python callers may pass any kind of integer."""
     if isinstance(dims, bool) or not hasattr(dims, "__index__") or dims < 1:
         raise _refuse(f"dims is {dims!r:.80}; expected a whole number of at least 1")
     check_dims(dims, "the projection")
@@ -69,7 +74,8 @@ def min_dims(rows: int, epsilon: float = 0.1) -> int:
     return max(1, int(4 * math.log(rows) / (epsilon**2 / 2 - epsilon**3 / 3)))
 
 
-def sketch_shape(options: dict[str, Any]) -> dict[str, Any]:
+def sketch_shape(options: Mapping[str, object]) -> SketchShape:
+    """Checks a sketch's options, and fills in their defaults."""
     shape = completed(options, SKETCH_OPTIONS)
     size, reserved = COUNTERS[shape["sketch"]]
     if shape["num_reserved"] is None:
@@ -82,10 +88,17 @@ def sketch_shape(options: dict[str, Any]) -> dict[str, Any]:
             raise _refuse("max_count and num_reserved are for the sketches log16 and log8; this one is linear")
     elif not shape["num_reserved"] + 1 < top < shape["max_count"]:
         raise _refuse(f"sketch {shape['sketch']} expects num_reserved below {top - 1} and max_count above {top}")
-    return shape
+    return {
+        "sketch": shape["sketch"],
+        "width": shape["width"],
+        "depth": shape["depth"],
+        "max_count": shape["max_count"],
+        "num_reserved": shape["num_reserved"],
+    }
 
 
-def weight_settings(weighting: str, dims: int, options: dict[str, Any]) -> dict[str, Any]:
+def weight_settings(weighting: str, dims: int, options: Mapping[str, object]) -> dict[str, Any]:
+    """Checks a vectorizer's options, and fills in their defaults."""
     check_choice("weighting", weighting, WEIGHTINGS)
     settings = completed(options, WEIGHT_OPTIONS)
     check_bm25(settings)

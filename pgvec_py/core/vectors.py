@@ -7,14 +7,17 @@ from __future__ import annotations
 
 from struct import pack, unpack_from
 
+from pgvec_py.core.constants import DATUM_HEADER_BYTES
+from pgvec_py.core.constants import FLOAT4 as FLOAT4
+from pgvec_py.core.constants import FLOAT8 as FLOAT8
 from pgvec_py.core.errors import BAD_DATA, NULL_NOT_ALLOWED, OUT_OF_RANGE, OVER_LIMIT, PgvecError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Literal
 
 MAX_DIMS = 16_000
-INT8, FLOAT4, FLOAT8 = 20, 700, 701
+INT8 = 20  # the type's OID
 PADDING = bytes(112)  # ends a pgvec._packed
 BARE = b"\xff" * 4
 COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)  # starts a binary COPY
@@ -22,6 +25,7 @@ FLOAT32_LIMIT = 3.4028235677973366e38  # the least magnitude that rounds to infi
 
 
 def shape(datum: bytes) -> tuple[int, ...]:
+    """Returns the length of each axis of an array, and no lengths for an empty one."""
     if datum.startswith(BARE):
         if len(datum) % 4:
             raise PgvecError(BAD_DATA, f"a vector has {len(datum) - 4} bytes; expected four for each float32")
@@ -29,13 +33,13 @@ def shape(datum: bytes) -> tuple[int, ...]:
     return unpack_from(f"{unpack_from('i', datum)[0]}i", datum, 12)
 
 
-def elements(datum: bytes) -> memoryview:
+def elements(datum: bytes) -> memoryview[float]:
     """The elements that are not NULL, in order."""
     if datum.startswith(BARE):
-        return memoryview(datum)[4:].cast("f")  # type: ignore[return-value]
+        return memoryview(datum)[4:].cast("f")
     axes, offset, element = unpack_from("3i", datum)
     body = memoryview(datum)[offset - 4 if offset else 12 + 8 * axes :]
-    return body.cast("f") if element == FLOAT4 else body.cast("d")  # type: ignore[return-value]
+    return body.cast("f") if element == FLOAT4 else body.cast("d")
 
 
 def presence(datum: bytes) -> bytes:
@@ -49,9 +53,9 @@ def header(dims: int, element: int = FLOAT4) -> bytes:
     return pack("5i", 1, 0, element, dims, 1)
 
 
-def unpacked(field: bytes | bytearray, code: Any) -> memoryview:
+def unpacked(field: bytes | bytearray, code: Literal["q", "d"]) -> memoryview[Any]:
     """The elements of a pgvec._packed."""
-    return memoryview(field)[20 : -len(PADDING)].cast(code)
+    return memoryview(field)[DATUM_HEADER_BYTES : -len(PADDING)].cast(code)
 
 
 def matrix_header(rows: int, dims: int) -> bytes:

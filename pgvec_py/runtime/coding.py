@@ -1,4 +1,4 @@
-"""Byte codes; see `kernels.codes`."""
+"""Decides which vectors get byte codes, and codes pending rows. `kernels.common.codes` says what a code is."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pgvec_py.runtime.search import Searcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from pgvec_py.runtime.types import Field
 
 
 def stride_of(metric: str, dims: int) -> int:
@@ -27,21 +27,48 @@ class GrowingCodes:
     def __init__(self, stride: int, dims: int) -> None:
         self._stride, self._dims, self._scratch = stride, dims, Searcher("l2", dims).query
         self._count, self._squared, self._error = 0, 0.0, 0.0
-        self._arrays = {"codes": allocate(0), "factors": allocate(0, "f"), "errors": allocate(0, "f")}
+        self._codes = allocate(0)
+        self._factors = allocate(0, "f")
+        self._errors = allocate(0, "f")
 
-    def fields(self, vectors: Any, count: int) -> dict[str, Any]:
-        """Those of a segment that has the first `count` of `vectors`, which are bytes."""
-        arrays, first, size = self._arrays, self._count, 4 * self._dims
-        widths = {"codes": self._stride, "factors": 2, "errors": 1}
-        if count > len(arrays["errors"]):
-            for name, old in arrays.items():
-                arrays[name] = allocate(2 * count * widths[name], old.format)
-                arrays[name][: len(old)] = old
-        if count > first:
-            codes, factors, errors = (arrays[name][first * width : count * width] for name, width in widths.items())
-            new = vectors[first * size : count * size]
-            library("arrange").encode(self._scratch, new, vectors[:size], self._stride, codes, factors, errors)
-            self._squared = max(self._squared, *factors[1::2]) if sum(errors) < float("inf") else float("inf")
-            self._count, self._error = count, max(self._error, *errors)
-        values = {"stride": self._stride, "longest": self._squared**0.5, "worst_error": self._error}
-        return {"centre": vectors[:size], **arrays, **values} if in_range(values["longest"]) else {}
+    def fields(self, vectors: memoryview, count: int) -> dict[str, Field]:
+        """Codes the first `count` of `vectors`, which are bytes, and returns the fields that give a segment the codes."""
+        if count > len(self._errors):
+            self._grow(2 * count)
+        if count > self._count:
+            self._encode(vectors, count)
+        longest = self._squared**0.5
+        if not in_range(longest):
+            return {}
+        return {
+            "centre": vectors[: 4 * self._dims],
+            "codes": self._codes,
+            "factors": self._factors,
+            "errors": self._errors,
+            "stride": self._stride,
+            "longest": longest,
+            "worst_error": self._error,
+        }
+
+    def _grow(self, room: int) -> None:
+        codes = allocate(room * self._stride)
+        codes[: len(self._codes)] = self._codes
+        self._codes = codes
+        factors = allocate(2 * room, "f")
+        factors[: len(self._factors)] = self._factors
+        self._factors = factors
+        errors = allocate(room, "f")
+        errors[: len(self._errors)] = self._errors
+        self._errors = errors
+
+    def _encode(self, vectors: memoryview, count: int) -> None:
+        first = self._count
+        size = 4 * self._dims
+        codes = self._codes[first * self._stride : count * self._stride]
+        factors = self._factors[2 * first : 2 * count]
+        errors = self._errors[first:count]
+        new = vectors[first * size : count * size]
+        library("arrange").encode(self._scratch, new, vectors[:size], self._stride, codes, factors, errors)
+        self._squared = max(self._squared, *factors[1::2]) if sum(errors) < float("inf") else float("inf")
+        self._error = max(self._error, *errors)
+        self._count = count

@@ -10,18 +10,21 @@ from math import log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from collections.abc import Sequence
+
+    from pgvec_py.core.options import Tuning
 
 LEVELLED_OFF = 0.97  # a curve that ends below this is not extended
 STEEPEST = 4  # where misses fall by a higher power of the effort, the curve is a step, and could be anywhere in between
 
 
-def _between(low: tuple[float, ...], high: tuple[float, ...], share: float) -> tuple[float, ...]:
-    return tuple(a * (b / a) ** share for a, b in zip(low, high, strict=True))
+def _between(low: Sequence[float], high: Sequence[float], fraction: float) -> tuple[float, ...]:
+    """Interpolates geometrically, item by item."""
+    return tuple(a * (b / a) ** fraction for a, b in zip(low, high, strict=True))
 
 
 def read_curve(points: list[list[float]], recall: float) -> tuple[float, ...] | None:
-    """The effort, and the nodes that it scores; None where only a scan reaches the recall."""
+    """Returns the effort for a recall and the nodes that it scores, or None where only a scan reaches it."""
     miss = 1 - recall
     for i, (effort, reached, scored) in enumerate(points):
         if reached >= recall:
@@ -39,10 +42,10 @@ def read_curve(points: list[list[float]], recall: float) -> tuple[float, ...] | 
     return effort * more, scored * more
 
 
-def effort_for(curve: list[Any], k: int, recall: float) -> tuple[int, float] | None:
-    """The effort, and the nodes that it scores; None where only a scan reaches the recall."""
-    low_k, low_points = ([entry for entry in curve if entry[0] <= k] or curve[:1])[-1]
-    high_k, high_points = ([entry for entry in curve if entry[0] >= k] or curve[-1:])[0]
+def effort_for(curve: Tuning, k: int, recall: float) -> tuple[int, float] | None:
+    """Returns the effort for k hits and the nodes that it scores, or None where only a scan reaches the recall."""
+    low_k, low_points = ([pair for pair in curve if pair[0] <= k] or curve[:1])[-1]
+    high_k, high_points = ([pair for pair in curve if pair[0] >= k] or curve[-1:])[0]
     low, high = read_curve(low_points, recall), read_curve(high_points, recall)
     if low is None or high is None:
         return None

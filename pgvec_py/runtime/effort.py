@@ -13,24 +13,13 @@ from pgvec_py.runtime.memory import numbers
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import TypedDict
 
-    class Rule(TypedDict):
-        k: int
-        contrasts: list[float]  # ascending; between them the effort falls exponentially, and beyond them is level
-        gains: list[float]  # the effort at each, over that at the highest
-        curve: list[list[float]]  # see `runtime.curve`; its efforts are those at the high contrast
-        steady_effort: float  # the least at which hardly any query loses half of its hits
-        cutoff_factor: float  # on the effort, where a cutoff gives the contrast and the hits found do not
-        far_work: list[list[float]]  # ascending pairs of an effort and the nodes that it scores, far from the rows
-
-else:
-    Rule = dict
+    from pgvec_py.runtime.types import Field, Rule
 
 USUAL_RECALL = 0.95
 TUNING_UNIT = 1000  # the effort in a tuning that stands for the calibrated efforts at the usual recall
 MANY_HITS_POWER = 0.85  # past the greater k, efforts grow as this power of k
-FADING = 0.8  # and contrasts fall by this share of what they do between the two ks, for each such step
+FADING = 0.8  # and contrasts fall by this fraction of what they do between the two ks, for each such step
 BEYOND_CURVE = 1e9  # an effort that no scan costs as much as
 
 
@@ -48,7 +37,7 @@ class Efforts:
         along = min(1.0, log(want / few["k"]) / log(many["k"] / few["k"]))
         contrasts = sorted({contrast for line in lines for contrast in line.contrasts})
         log_efforts = [(1 - along) * lines[0].at(contrast) + along * lines[1].at(contrast) for contrast in contrasts]
-        self.fields = {  # of a `kernels.layout.Part`
+        self.fields: dict[str, Field] = {  # of a `kernels.common.layout.Part`
             "want": want,
             "contrasts": numbers(contrasts, "d"),
             "log_efforts": numbers(log_efforts, "d"),
@@ -57,7 +46,7 @@ class Efforts:
         self.least = exp(log_efforts[-1])
         self.most = exp(log_efforts[0])
         self.least_work = lines[0].work ** (1 - along) * lines[1].work ** along
-        self._far_work = rules[along > 0.5]["far_work"]
+        self._far_work = (many if along > 0.5 else few)["far_work"]
 
     def within(self, work: float) -> float:
         """The effort at which a query far from the rows scores this many nodes."""

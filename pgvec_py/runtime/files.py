@@ -14,26 +14,31 @@ from pgvec_py.runtime.memory import HUGE_PAGE, libc, map_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Self
+    from typing import Self
+
+    from pgvec_py.runtime.types import Buffer, SegmentHeader
 
 NOTHING = memoryview(b"")
 START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
 
 
 class CacheFile:
-    def __init__(self, folder: str, header: dict[str, Any]) -> None:
+    """The place of one segment's file in the cache, whether or not the file is there."""
+
+    def __init__(self, folder: str, header: SegmentHeader) -> None:
         self.path = f"{folder}/{header['id']}-{header['checksum']:08x}"
         self.size, self.stamp = header["size"], 1_000_000_000 + header["checksum"] % 500_000_000
-        self._mapped = 0, 0, 0
+        self._mapped = 0, 0, 0  # the size, modification time and inode of the file that `open` found
 
     def open(self) -> memoryview | None:
+        """Maps the file. Returns None if it is missing or has been changed."""
         try:
             with open(self.path, "rb", buffering=0) as file:
                 found = os.fstat(file.fileno())
                 self._mapped = self.size, self.stamp, found.st_ino
-                return (
-                    map_file(file.fileno(), self.size) if (found.st_size, found.st_mtime) == self._mapped[:2] else None
-                )
+                if found.st_size != self.size or found.st_mtime != self.stamp:
+                    return None
+                return map_file(file.fileno(), self.size)
         except FileNotFoundError:
             return None
 
@@ -67,6 +72,7 @@ def _remove(path: str) -> None:
 
 
 def _seal(descriptor: int, stamp: int) -> None:
+    """Marks a file as finished by its modification time, and makes it durable."""
     os.utime(descriptor, (stamp, stamp))
     os.fsync(descriptor)
 
@@ -85,7 +91,7 @@ class FileWriter:
         self.size = self.flushed = 0
         self._tail = bytearray()
 
-    def append(self, data: Any) -> None:
+    def append(self, data: Buffer) -> None:
         view = memoryview(data)
         view = view.cast("B") if view.nbytes else NOTHING
         if self._summing:
@@ -100,15 +106,15 @@ class FileWriter:
         self._tail += view[max(0, whole) :]
 
     def flush(self, more: memoryview = NOTHING) -> None:
-        """In one call where it can, since a thread must wait for Python's lock after each."""
+        """Writes what is buffered and then `more`, in one call where it can: a thread waits for the GIL after each."""
         tail, self._tail = memoryview(self._tail), bytearray()
         while len(tail) or len(more):
             written = os.writev(self._file.fileno(), [tail, more])
             self.flushed += written
             tail, more = tail[written:], more[max(0, written - len(tail)) :]
 
-    def overwrite(self, start: int, data: Any) -> None:
-        """For a file with no checksum, where it has been flushed."""
+    def overwrite(self, start: int, data: Buffer) -> None:
+        """Replaces bytes that have been flushed. Only for a file with no checksum."""
         view = memoryview(data).cast("B")
         while len(view):
             written = os.pwrite(self._file.fileno(), view, start)
@@ -128,11 +134,12 @@ class FileWriter:
         return os.pread(self._file.fileno(), size, start)
 
     def view(self) -> memoryview:
-        """Everything appended so far, mapped."""
+        """Maps everything appended so far."""
         self.flush()
         return map_file(self._file.fileno(), self.size) if self.size else NOTHING
 
     def publish(self, target: CacheFile) -> None:
+        """Gives the finished file its name in the cache, atomically."""
         self.flush()
         source = self._file.fileno()
         temporary = f"{target.path}.{os.urandom(4).hex()}"  # a link cannot replace a file

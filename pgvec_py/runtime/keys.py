@@ -7,14 +7,16 @@ kernel holds it: the integer itself, or the address of the text inside a block, 
 from __future__ import annotations
 
 from ctypes import string_at
+from struct import pack
 
 from pgvec_py.runtime.library import library
-from pgvec_py.runtime.memory import allocate, locate, numbers
+from pgvec_py.runtime.memory import allocate, locate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
-    from typing import Any
+
+    from pgvec_py.runtime.types import Key
 
 
 class KeyKind:
@@ -22,13 +24,13 @@ class KeyKind:
 
     is_text: bool
 
-    def to_block(self, keys: Collection[Any]) -> bytes:
+    def to_block(self, keys: Collection[Key]) -> bytes:
         raise NotImplementedError
 
     def handles(self, block: bytes) -> memoryview:
         raise NotImplementedError
 
-    def from_handles(self, handles: Any) -> list[Any]:
+    def from_handles(self, handles: memoryview) -> list[int] | list[str]:
         raise NotImplementedError
 
 
@@ -37,13 +39,13 @@ class IntegerKeys(KeyKind):
 
     is_text = False
 
-    def to_block(self, keys: Collection[Any]) -> bytes:
-        return numbers(keys).obj
+    def to_block(self, keys: Collection[Key]) -> bytes:
+        return pack(f"{len(keys)}q", *keys)
 
     def handles(self, block: bytes) -> memoryview:
         return memoryview(block).cast("q")
 
-    def from_handles(self, handles: Any) -> list[Any]:
+    def from_handles(self, handles: memoryview) -> list[int] | list[str]:
         return handles.tolist()
 
 
@@ -52,13 +54,13 @@ class TextKeys(KeyKind):
 
     is_text = True
 
-    def to_block(self, keys: Collection[Any]) -> bytes:
-        return "".join([key + "\0" for key in keys]).encode()
+    def to_block(self, keys: Collection[Key]) -> bytes:
+        return "".join([f"{key}\0" for key in keys]).encode()
 
     def handles(self, block: bytes) -> memoryview:
         return text_starts(block, locate(block)[0])
 
-    def from_handles(self, handles: Any) -> list[Any]:
+    def from_handles(self, handles: memoryview) -> list[int] | list[str]:
         return [string_at(address).decode() for address in handles.tolist()]
 
 

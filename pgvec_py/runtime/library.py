@@ -1,4 +1,8 @@
-"""Loads compiled kernels: `library("rows").mark(...)` calls one; `library("layout").Part(...)` makes a struct."""
+"""Loads compiled kernels: `library("rows").mark(...)` calls one; `library("layout").Part(...)` makes a struct.
+
+A library's manifest gives the kind of each argument and field: "int", "float", "struct", or for an array its item
+size in digits. mypy checks calls against `signatures.pyi`, which `kernels.toolchain.stubs` writes.
+"""
 
 from __future__ import annotations
 
@@ -12,36 +16,55 @@ from pgvec_py.runtime.memory import locate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from collections.abc import Mapping
+    from typing import Any, Self
+
+    from llvmlite.binding.orcjit import ResourceTracker
+
+    from pgvec_py.runtime.types import Field
 
 FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "compiled")
-FAILED = -(2**63)
+FAILED = -(2**63)  # what a kernel returns when a bounds check fails
 # Two threads that each linked an object file would free the code that the other is running.
 _loading = _thread.allocate_lock()
 _libraries: dict[str, Library] = {}
 
 
-def _c_types(kind: str) -> tuple[Any, ...]:
+def _c_types(kind: str) -> tuple[type[ctypes.c_void_p | ctypes.c_int64 | ctypes.c_double], ...]:
+    """Returns the C types that carry one argument or field. An array is an address and a length."""
     if kind.isdigit():
         return ctypes.c_void_p, ctypes.c_int64
     return (ctypes.c_double if kind == "float" else ctypes.c_int64,)
 
 
 class Struct(ctypes.Structure):
-    """Numbers are plain attributes. Arrays and other structs go through `set`, which keeps them alive in `held`."""
+    """A record that Python and kernels both read and write.
+
+    Numbers are plain attributes. Arrays and other structs go through `set`, which keeps them alive in `held`.
+    """
 
     kinds: dict[str, str]
 
-    def __init__(self, **values: Any) -> None:
+    def __init__(self, **values: Field) -> None:
         self.held: dict[str, Any] = {}
         self.address = ctypes.addressof(self)
         self.set(**values)
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Field]) -> Self:
+        """Makes a struct from fields whose names are known only at run time. An unknown name is a KeyError."""
+        return cls(**fields)
+
+    def set_fields(self, fields: Mapping[str, Field]) -> None:
+        """Sets fields whose names are known only at run time."""
+        self.set(**fields)
 
     def set(self, **values: Any) -> None:
         for name, value in values.items():
             kind = self.kinds[name]
             if kind == "struct":
-                self.held[name], value = value, value.address
+                self.held[name] = value
+                value = value.address
             elif kind.isdigit():
                 self.held[name] = value
                 value, size = locate(value)
@@ -50,7 +73,10 @@ class Struct(ctypes.Structure):
 
 
 class Kernel:
-    """Takes numbers, structs and contiguous buffers, and runs without the GIL. `raw` converts and checks nothing."""
+    """A compiled function. It takes numbers, structs and contiguous buffers, and runs without the GIL.
+
+    `raw` is the same function with no conversions or checks: it takes addresses, and a length after each array's.
+    """
 
     def __init__(self, address: int, kinds: list[str]) -> None:
         self.address, self._kinds = address, kinds[:-1]
@@ -58,7 +84,7 @@ class Kernel:
         self.raw = ctypes.CFUNCTYPE(*_c_types(kinds[-1]), *arguments)(address)
 
     def __call__(self, *args: Any) -> Any:
-        flat: list[Any] = []
+        flat: list[float | bytes] = []
         for kind, value in zip(self._kinds, args, strict=True):
             if kind.isdigit():
                 address, size = (value, len(value)) if type(value) is bytes else locate(value)
@@ -72,6 +98,8 @@ class Kernel:
 
 
 class Library:
+    """One compiled kernel module. Its kernels and structs are attributes, made when first used."""
+
     def __init__(self, name: str) -> None:
         self._name, self._path = name, os.path.join(FOLDER, name)
         if not os.path.exists(f"{self._path}.json"):  # only an installation into a server compiles ahead
@@ -82,23 +110,33 @@ class Library:
             self._manifest = jsontext.loads(file.read().decode())
         if not _libraries:
             _check_processor(self._manifest["needs"])
-        self._code: Any = None
+        self._structs: dict[str, type[Struct]] = {}
+        self._code: ctypes.CDLL | ResourceTracker | None = None
 
-    def __getattr__(self, name: str) -> Any:
-        item: Any
-        if fields := self._manifest["structs"].get(name):
-            layout = [
-                field
-                for label, kind in fields.items()
-                for field in zip((label, f"{label}_length"), _c_types(kind), strict=False)
-            ]
-            item = type(name, (Struct,), {"_fields_": layout, "kinds": fields})
+    def __getattr__(self, name: str) -> type[Struct] | Kernel:
+        item: type[Struct] | Kernel
+        if name in self._manifest["structs"]:
+            item = self.struct_class(name)
         elif name in self._manifest["kernels"]:
-            item = Kernel(self._address(f"pgvec_{self._name}_{name}"), self._manifest["kernels"][name])
+            item = self.kernel(name)
         else:
             raise AttributeError(name)
         setattr(self, name, item)
         return item
+
+    def struct_class(self, name: str) -> type[Struct]:
+        if name not in self._structs:
+            kinds = self._manifest["structs"][name]
+            layout = [
+                field
+                for label, kind in kinds.items()
+                for field in zip((label, f"{label}_length"), _c_types(kind), strict=False)
+            ]
+            self._structs[name] = type(name, (Struct,), {"_fields_": layout, "kinds": kinds})
+        return self._structs[name]
+
+    def kernel(self, name: str) -> Kernel:
+        return Kernel(self._address(f"pgvec_{self._name}_{name}"), self._manifest["kernels"][name])
 
     def _address(self, symbol: str) -> int:
         with _loading:
@@ -108,9 +146,9 @@ class Library:
         found = self._code[symbol]
         return found if isinstance(found, int) else ctypes.c_size_t.from_buffer(found).value
 
-    def _link(self) -> Any:
+    def _link(self) -> ResourceTracker:
         """Loads the object file of an installation that had no linker."""
-        import llvmlite.binding as llvm
+        import llvmlite.binding as llvm  # slow to import, and most installations never need it
 
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -122,7 +160,7 @@ class Library:
 
 
 def _check_processor(needs: list[str]) -> None:
-    """An unknown instruction would take the whole server down."""
+    """Refuses kernels that this processor cannot run: an unknown instruction would take the whole server down."""
     if needs and os.path.exists("/proc/cpuinfo"):
         with open("/proc/cpuinfo", "rb", buffering=4096) as file:
             flags = next(line for line in file if line.startswith(b"flags")).decode().split()
@@ -134,7 +172,14 @@ def _check_processor(needs: list[str]) -> None:
             )
 
 
-def library(name: str) -> Any:
+def library_named(name: str) -> Library:
+    """Returns a kernel module, loading it on first use. Call it as `library` where the name is a literal."""
     if name not in _libraries:
         _libraries.setdefault(name, Library(name))
     return _libraries[name]
+
+
+if TYPE_CHECKING:
+    from pgvec_py.runtime.signatures import library as library
+else:
+    library = library_named

@@ -10,9 +10,15 @@ from struct import pack
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
-    from typing import Any
+    from typing import Any, Literal, TypeAlias, overload
+
+    from pgvec_py.runtime.types import Buffer
+
+    IntegerCode: TypeAlias = Literal["B", "i", "q"]  # item types, as the module `struct` spells them
+    FloatCode: TypeAlias = Literal["f", "d"]
 
 HUGE_PAGE = 2 << 20
+PAGE = 4096
 CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.restype = ctypes.c_ssize_t
@@ -26,7 +32,7 @@ _get_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p,
 _release_buffer = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyBuffer_Release", ctypes.pythonapi))
 
 
-def locate(buffer: Any) -> tuple[int, int]:
+def locate(buffer: Buffer) -> tuple[int, int]:
     """The address and size in bytes of a contiguous buffer, which the caller keeps alive."""
     if type(buffer) is bytearray and buffer:  # a third of the cost, for the masks of a filtered search
         return ctypes.addressof(ctypes.c_char.from_buffer(buffer)), len(buffer)
@@ -36,11 +42,21 @@ def locate(buffer: Any) -> tuple[int, int]:
     return view[0], view[2]
 
 
-def allocate(count: int, code: Any = "B") -> Any:
-    """A zeroed memoryview of `count` items. A large one takes memory only where it is written."""
-    size = count * memoryview(bytes(8)).cast(code).itemsize
-    store = bytearray(size) if size < 4096 else mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    return memoryview(store).cast(code)
+if TYPE_CHECKING:
+
+    @overload
+    def allocate(count: int, code: IntegerCode = "B") -> memoryview[int]: ...
+    @overload
+    def allocate(count: int, code: FloatCode) -> memoryview[float]: ...
+    def allocate(count: int, code: IntegerCode | FloatCode = "B") -> memoryview[int] | memoryview[float]: ...
+
+else:  # the overloads are kept apart because importing `typing` would slow every connection's first search
+
+    def allocate(count: int, code: IntegerCode | FloatCode = "B") -> memoryview[int] | memoryview[float]:
+        """Returns a zeroed memoryview of `count` items. A large one takes memory only where it is written."""
+        size = count * memoryview(bytes(8)).cast(code).itemsize
+        store = bytearray(size) if size < PAGE else mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        return memoryview(store).cast(code)
 
 
 def give_back() -> None:
@@ -49,13 +65,13 @@ def give_back() -> None:
         libc.malloc_trim(ctypes.c_size_t(0))
 
 
-def numbers(values: Collection[Any], code: Any = "q") -> Any:
-    """A read-only memoryview of them. Importing `array` would slow every connection's first search."""
+def numbers(values: Collection[float], code: IntegerCode | FloatCode = "q") -> memoryview[Any]:
+    """Packs numbers into a read-only memoryview. Importing `array` would slow every connection's first search."""
     return memoryview(pack(f"{len(values)}{code}", *values)).cast(code)
 
 
 def bitmap(bits: int, full: bool = False) -> bytearray:
-    """Whole 64-bit words, with the first `bits` bits set if `full`."""
+    """Returns a bitmap of whole 64-bit words, with the first `bits` bits set if `full`."""
     size = (bits + 63) // 64 * 8
     if not full:
         return bytearray(size)
@@ -71,6 +87,8 @@ def memory_file() -> int:
 
 
 class _Mapping:
+    """Unmaps a file when the last view of it is dropped."""
+
     def __init__(self, address: int, size: int) -> None:
         self.address, self.size = address, size
 

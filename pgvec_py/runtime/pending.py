@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pgvec_py.core.constants import FAULTY as FAULTY
 from pgvec_py.core.methods import METRICS
 from pgvec_py.runtime.keys import KeyKind, text_starts
 from pgvec_py.runtime.library import library
@@ -11,15 +12,17 @@ from pgvec_py.runtime.segment import Selection
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import Any
 
     from pgvec_py.core.options import Spec
+    from pgvec_py.runtime.coding import GrowingCodes
+    from pgvec_py.runtime.library import Struct
+    from pgvec_py.runtime.signatures import SegmentStruct
+    from pgvec_py.runtime.types import Buffer, Field, Key
 
-VALID, ZERO_VECTOR, FAULTY = range(3)
-LEAST_CODED = 32
+LEAST_CODED = 32  # fewer rows are scanned too quickly for codes to pay
 
 
-def decode(spec: Spec, datums: Sequence[bytes], out: Any) -> bytearray:
+def decode(spec: Spec, datums: Sequence[bytes], out: Buffer) -> bytearray:
     """Writes the valid vectors to `out` in their stored form, and returns the status of each datum."""
     status = bytearray(len(datums))
     sizes = numbers([*map(len, datums)])
@@ -31,46 +34,59 @@ class Scanned:
     """A segment that has no method's structure and is stored nowhere."""
 
     search = 0
+    method_struct: Struct | None = None  # pending texts have their postings here
 
-    def __init__(self, struct: Any) -> None:
+    def __init__(self, struct: SegmentStruct) -> None:
         self.struct, self.arrays = struct, struct.held
 
 
 class Pending:
+    """The pending rows of one index. Rows are appended, and removed only by marking them dead."""
+
     def __init__(self, spec: Spec, key_kind: KeyKind) -> None:
         self.spec, self.key_kind, self.row_bytes = spec, key_kind, 4 * spec.width
         self.struct = library("layout").Segment(dims=spec.dims)
-        self.arrays: dict[str, Any] = {"vectors": b"", "keys": b"", "key_text": b""}
+        self.arrays: dict[str, memoryview] = dict.fromkeys(("vectors", "keys", "key_text"), memoryview(b""))
         self._room = self._text_size = 0
-        self.kept = False  # between searches
-        self._codes: Any = None
+        self.kept = False  # whether these rows outlive the search that read them
+        self._codes: GrowingCodes | None = None
         self._dead = 0  # a bit for each row
 
-    def _coded(self) -> dict[str, Any]:
-        """Coding a row costs about as much as scanning it, so it pays once the same rows are searched again."""
+    def _coded(self) -> dict[str, Field]:
+        """Returns the fields of the rows' codes, if they have any.
+
+        Coding a row costs about as much as scanning it, so it pays once the same rows are searched again.
+        """
         if self._codes is None and self.kept and self.struct.rows >= LEAST_CODED:
-            from pgvec_py.runtime import coding
+            from pgvec_py.runtime import coding  # not at the top, where every first search would wait for it
 
             stride = coding.stride_of(self.spec.metric, self.spec.dims)
-            self._codes = stride and coding.GrowingCodes(stride, self.spec.dims)
+            if stride:
+                self._codes = coding.GrowingCodes(stride, self.spec.dims)
         return self._codes.fields(self.arrays["vectors"], self.struct.rows) if self._codes else {}
 
-    def selection(self) -> Selection:
+    def _frozen(self) -> Scanned:
         """The rows as they are now: later changes only append, but for the key table, which is copied."""
-        rows, arrays = self.struct.rows, self.struct.held
+        rows = self.struct.rows
+        arrays = self.struct.held
         arrays = arrays | {"key_slots": bytes(arrays.get("key_slots", b""))} | self._coded()
-        frozen = Scanned(library("layout").Segment(dims=self.spec.dims, rows=rows, nodes=rows, **arrays))
+        return Scanned(library("layout").Segment(dims=self.spec.dims, rows=rows, nodes=rows, **arrays))
+
+    def selection(self) -> Selection:
+        """Returns the live rows as they are now, unaffected by later changes."""
+        frozen = self._frozen()
+        rows = self.struct.rows
         if not self._dead:
             return Selection(frozen)
         live = ((1 << rows) - 1) & ~self._dead
         return Selection(frozen, live.to_bytes((rows + 63) // 64 * 8, "little"), live.bit_count())
 
-    def remove(self, handles: Any) -> None:
+    def remove(self, handles: Buffer) -> None:
         bits = bitmap(self.struct.rows)
         if library("rows").mark(self.struct, handles, bits, 1):
             self._dead |= int.from_bytes(bits, "little")
 
-    def add(self, keys: Sequence[Any], datums: Sequence[bytes]) -> None:
+    def add(self, keys: Sequence[Key], datums: Sequence[bytes]) -> None:
         """Appends rows whose keys are not here. A faulty vector, which only a disabled trigger lets in, is left out."""
         struct = self.struct
         first = indexed = struct.rows
@@ -93,7 +109,7 @@ class Pending:
         struct.rows = struct.nodes = first + len(kept)
         library("rows").index_keys(struct, indexed)
 
-    def _store(self, keys: Sequence[Any], datums: Sequence[bytes]) -> Sequence[Any]:
+    def _store(self, keys: Sequence[Key], datums: Sequence[bytes]) -> Sequence[Key]:
         """Appends the values, and returns the keys of those that it kept."""
         if len(self.arrays["vectors"]) < self._room * self.row_bytes:
             self._grow("vectors", self._room * self.row_bytes)
@@ -104,4 +120,4 @@ class Pending:
         larger = allocate(size)
         larger[: len(self.arrays[name])] = self.arrays[name]
         self.arrays[name] = larger
-        self.struct.set(**{name: larger})
+        self.struct.set_fields({name: larger})

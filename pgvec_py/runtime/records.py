@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 
+from pgvec_py.core.constants import MALFORMED
 from pgvec_py.core.errors import BAD_DATA, PgvecError
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate
@@ -13,9 +14,9 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-MALFORMED = -(2**62)
+    from pgvec_py.runtime.types import Buffer
+
 ENTRY_BYTES = 8  # the least that a feature takes in a datum
-FIELDS = {"starts": "q", "sizes": "q", "counts": "d", "hashes": "q"}
 
 
 class Records:
@@ -29,14 +30,19 @@ class Records:
     def _reserve(self, entries: int, records: int) -> None:
         if entries > self._entries:
             self._entries = entries = max(entries, 64, 2 * self._entries)
-            fields = {name: allocate(entries, code) for name, code in FIELDS.items()}
-            self.struct.set(slots=allocate(2 * entries, "i"), **fields)
+            self.struct.set(
+                slots=allocate(2 * entries, "i"),
+                starts=allocate(entries, "q"),
+                sizes=allocate(entries, "q"),
+                counts=allocate(entries, "d"),
+                hashes=allocate(entries, "q"),
+            )
         if records > self._records:
             self._records = records
             self.struct.set(ends=allocate(records + 1, "q"))
 
     def read_datum(self, datum: bytes, is_json: bool = False) -> int:
-        """The body of a jsonb object, or what pgvec._words gives."""
+        """Reads one record from the body of a jsonb object, or from what pgvec._words gives."""
         self.text = datum
         self._reserve(len(datum) // ENTRY_BYTES, 1)
         return self._checked(self._read_datum(self.struct.address, datum, len(datum), is_json))
@@ -61,14 +67,15 @@ class Records:
             text = b"".join(features)
         return text, array("q", list(map(len, features)))
 
-    def read_lists(self, lengths: Sequence[int], features: Sequence[Any], counts: Any) -> int:
+    def read_lists(self, lengths: Sequence[int], features: Sequence[str | bytes], counts: Buffer) -> int:
         """Record r has the next lengths[r] of `features`, and of `counts`, which are float64."""
         text, sizes = self.pack(features)
         if not sum(lengths) == len(sizes) == len(counts):
             raise PgvecError(BAD_DATA, f"there are {len(sizes)} features and {len(counts)} counts; expected as many")
         return self.read_packed(array("q", lengths), text, b"", sizes, counts)
 
-    def read_packed(self, lengths: Any, text: bytes, starts: Any, sizes: Any, counts: Any) -> int:
+    def read_packed(self, lengths: Buffer, text: bytes, starts: Buffer, sizes: Buffer, counts: Buffer) -> int:
+        """Reads records whose features lie in `text`: end to end, or at `starts` if there are any."""
         self.text = text
         self._reserve(len(sizes), len(lengths))
         return self._checked(library("records").read_lists(self.struct, text, lengths, starts, sizes, counts))

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+from pgvec_py.core.constants import CALIBRATED, NO_FINGER
 from pgvec_py.core.methods import METRICS
 from pgvec_py.runtime.curve import effort_for
 from pgvec_py.runtime.effort import TUNING_UNIT, USUAL_RECALL, Efforts
 from pgvec_py.runtime.keys import INTEGER_KEYS, KeyKind
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate, locate, numbers
+from pgvec_py.runtime.segment import Segment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Any
+    from collections.abc import Mapping, Sequence
 
     from pgvec_py.core.options import Tuning
     from pgvec_py.runtime.segment import Selection
+    from pgvec_py.runtime.signatures import PartStruct, QueryStruct
+    from pgvec_py.runtime.types import Buffer, Field
 
 INFINITY = float("inf")
 SCATTER_COST = 2.5  # of a node that a method scores, against one that a scan does
-NO_FINGER, NO_CODES, CALIBRATED = 1, 2, 4  # Part.flags
+# A user's own effort is followed unless a filter leaves under one node in this many,
+FILTERED_THINNING = 2
+SCANNED_PER_EFFORT = 20  # and then each unit of it is taken to cost as much as scanning this many nodes
+SLICE_WORK = 2e8  # nodes times dimensions: more makes a batch slower to cancel, and less adds calls
+SLICE_HITS = 100_000
 HIT_COST = 100  # of each hit that a scan keeps, most of which it replaces several times
 SHARED_EFFORT = 0.7  # finding a few of the hits takes about this much of the effort of finding them all
 SLACK = 1024  # scratch entries beyond one for each node
@@ -30,9 +37,9 @@ def scan_cost(nodes: int, want: int) -> int:
     return nodes + min(nodes, HIT_COST * want)
 
 
-def _efforts(segment: Any, want: int, recall: float, tuning: Tuning | None) -> Efforts:
-    """The segment keeps the last, since each write makes a new plan."""
-    if segment.last_efforts[0] != (want, recall, tuning):
+def _efforts(segment: Segment, want: int, recall: float, tuning: Tuning | None) -> Efforts:
+    """Reads a segment's calibration. The segment keeps the last answer, since each write makes a new plan."""
+    if segment.last_efforts is None or segment.last_efforts[0] != (want, recall, tuning):
         tuned = effort_for(tuning, min(want, tuning[-1][0]), recall) if tuning else None
         settings = (USUAL_RECALL, tuned[0] / TUNING_UNIT) if tuned else (recall, 1.0)
         efforts = Efforts(segment.header["rules"], want, *settings)
@@ -41,16 +48,17 @@ def _efforts(segment: Any, want: int, recall: float, tuning: Tuning | None) -> E
 
 
 def _method_search(
-    segment: Any, eligible: int, want: int, recall: float, options: dict[str, Any], tuning: Tuning | None
-) -> tuple[float, dict[str, Any]]:
-    """The typical cost of searching a segment by its method, in scanned nodes, and the fields of the part that does."""
+    segment: Segment, eligible: int, want: int, recall: float, options: Mapping[str, int], tuning: Tuning | None
+) -> tuple[float, dict[str, Field]]:
+    """Returns the typical cost of searching a segment by its method, in scanned nodes, and the fields that ask for it."""
     thinning = segment.struct.nodes / eligible
     node_cost = segment.header.get("node_cost", SCATTER_COST) * thinning
     if not segment.method.effort:
         return segment.header["scored"] * node_cost, {}
-    if effort := options.get(segment.method.effort):
-        # A user's own effort is followed unless a filter makes it plainly dearer than a scan.
-        return 0 if thinning < 2 else 20 * effort * thinning, {"effort": effort}
+    effort = options.get(segment.method.effort)
+    if effort:
+        cost = 0 if thinning < FILTERED_THINNING else SCANNED_PER_EFFORT * effort * thinning
+        return cost, {"effort": effort}
     if recall == 1 or "rules" not in segment.header:
         return INFINITY, {}
     efforts = _efforts(segment, want, recall, tuning)
@@ -66,7 +74,7 @@ class Plan:
         selections: Sequence[Selection],
         want: int,
         recall: float,
-        options: dict[str, Any],
+        options: Mapping[str, int],
         flags: int = 0,
         tuning: Tuning | None = None,
     ) -> None:
@@ -75,9 +83,12 @@ class Plan:
         self.want, self.rows = want, sum(s.count for s in selections)
         self.hits = max(1, min(want, self.rows))
         self.nodes = max((s.segment.struct.nodes for s in selections), default=0)
-        self.selections, self.parts, self.exact = selections, [], True
+        self.selections = selections
+        self.parts: list[PartStruct] = []  # one for each selection
+        self.exact = True
         self.cost = 0.0  # in scanned nodes
-        flags |= NO_FINGER * (options.get("finger") is False)
+        if options.get("finger") is False:
+            flags |= NO_FINGER
         # Misses fall as effort rises, so the least work for a total of misses goes by the root of each one's rows.
         roots = SHARED_EFFORT * sum(s.count**0.5 for s in selections) / max(1, self.rows)
         for selection in selections:
@@ -87,24 +98,26 @@ class Plan:
             part = library("layout").Part(
                 segment=segment.struct, eligible=eligible, want=want, share=share, flags=flags
             )
-            if nodes is not None:
+            if selection.rows is not None and nodes is not None:
                 part.set(rows=selection.rows, nodes=nodes)
             cost: float = eligible
-            if segment.search and want < eligible:
+            if segment.search and want < eligible and isinstance(segment, Segment):
                 searched, settings = _method_search(segment, eligible, want, recall, options, tuning)
                 if searched < scan_cost(eligible, want):
-                    part.set(method=segment.method_struct.address, search=segment.search, **settings)
+                    part.method = segment.method_struct.address
+                    part.search = segment.search
+                    part.set_fields(settings)
                     part.flags |= flags  # beside those of the settings
                     self.exact &= not segment.method.effort
                     cost = searched
             self.cost += cost
             self.parts.append(part)
-        self.addresses = numbers([part.address for part in self.parts]).obj
+        self.addresses = numbers([part.address for part in self.parts]).tobytes()
 
     def slice_size(self) -> int:
         """How many queries take some tens of milliseconds, with results that fit a few megabytes."""
         dims = self.parts[0].held["segment"].dims if self.parts else 1
-        return max(1, min(int(2e8 / ((self.cost + 100) * (dims + 200))), 100_000 // self.want))
+        return max(1, min(int(SLICE_WORK / ((self.cost + 100) * (dims + 200))), SLICE_HITS // self.want))
 
 
 class Searcher:
@@ -127,7 +140,7 @@ class Searcher:
         )
         self._nodes = self._k = -1
 
-    def reserve(self, nodes: int, k: int) -> Any:
+    def reserve(self, nodes: int, k: int) -> QueryStruct:
         """Makes room to search segments of this size for k hits, and returns the query."""
         if nodes > self._nodes:
             self._nodes = nodes = max(nodes, 2 * self._nodes)
@@ -143,9 +156,11 @@ class Searcher:
         return self.query
 
     def run_many(
-        self, plan: Plan, k: int, vectors: Any, picks: Any, own_keys: Any = b"", hidden: Any = b""
-    ) -> tuple[Any, Any, Any]:
-        """The key handles and distances of the hits, end to end, and the number for each query."""
+        self, plan: Plan, k: int, vectors: Buffer, picks: Buffer, own_keys: Buffer = b"", hidden: Buffer = b""
+    ) -> tuple[memoryview, memoryview[float], memoryview]:
+        """Searches for each picked vector. Returns the hits' key handles and distances, end to end, and each query's
+        count.
+        """
         k = max(1, min(k, plan.rows))
         keys, distances = allocate(k * len(picks), "q"), allocate(k * len(picks), "d")
         counts = allocate(len(picks), "i")
@@ -156,7 +171,8 @@ class Searcher:
         return keys[:total], distances[:total], counts
 
 
-def _aligned(size: int) -> Any:
+def _aligned(size: int) -> memoryview:
+    """Allocates bytes that start on a cache line."""
     buffer = allocate(size + 64)
     start = -locate(buffer)[0] % 64
     return buffer[start : start + size]

@@ -11,9 +11,11 @@ from pgvec_py.runtime.library import library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Self
+    from collections.abc import Callable
+    from typing import Self
 
     from pgvec_py.runtime.records import Records
+    from pgvec_py.runtime.types import SketchHeader
 
 
 def counter_values(top: int, reserved: int, max_count: int) -> array[float]:
@@ -30,14 +32,17 @@ def counter_values(top: int, reserved: int, max_count: int) -> array[float]:
 
 
 class Sketch:
-    def __init__(self, **options: Any) -> None:
+    """Counts in how many records each feature occurs, approximately and in fixed space."""
+
+    def __init__(self, **options: object) -> None:
         self.shape = shape = sketch_shape(options)
         size = COUNTERS[shape["sketch"]][0]
         self.cells = bytearray(size * shape["width"] * shape["depth"])
         self.records, self.length = 0, 0.0  # the length is the sum of the records' counts, as a record's own is
         self.struct = library("sketch").Sketch(
-            width=shape["width"], depth=shape["depth"], reserved=shape["num_reserved"], **{shape["sketch"]: self.cells}
+            width=shape["width"], depth=shape["depth"], reserved=shape["num_reserved"]
         )
+        self.struct.set_fields({shape["sketch"]: self.cells})  # each kind of counter has a field of its own
         if shape["sketch"] != "linear":
             self.struct.set(values=counter_values(256**size - 1, shape["num_reserved"], shape["max_count"]))
 
@@ -53,12 +58,12 @@ class Sketch:
         library("sketch").merge(self.struct, other.struct)
         self.records, self.length = self.records + other.records, self.length + other.length
 
-    def header(self) -> dict[str, Any]:
-        """With `cells`, all that `restore` needs."""
+    def header(self) -> SketchHeader:
+        """Returns all that `restore` needs besides `cells`."""
         return {"shape": self.shape, "records": self.records, "length": self.length, "draws": self.struct.draws}
 
     @classmethod
-    def restore(cls, header: dict[str, Any], cells: bytes) -> Self:
+    def restore(cls, header: SketchHeader, cells: bytes) -> Self:
         sketch = cls(**header["shape"])
         if len(cells) != len(sketch.cells):
             raise PgvecError(CORRUPTED, f"the sketch has {len(cells)} bytes; expected {len(sketch.cells)}")
@@ -67,5 +72,5 @@ class Sketch:
         sketch.struct.draws = header["draws"] % 2**62
         return sketch
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[SketchHeader, bytes], Self], tuple[SketchHeader, bytes]]:
         return type(self).restore, (self.header(), bytes(self.cells))

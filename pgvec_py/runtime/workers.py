@@ -14,7 +14,10 @@ from pgvec_py.runtime.memory import libc
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Sequence
-    from typing import Any
+    from typing import TypeVar
+
+    Item = TypeVar("Item")
+    Result = TypeVar("Result")
 
 MAX_THREADS = 64
 TICK_SECONDS = 0.01
@@ -33,7 +36,10 @@ def signals_blocked() -> Iterator[None]:
 
 
 class Workers:
-    """`tick` runs often, on the calling thread alone. It raises to cancel, and returns true if it has more to do."""
+    """Spreads work over threads, and counts its progress.
+
+    `tick` runs often, on the calling thread alone. It raises to cancel, and returns true if it has more to do.
+    """
 
     def __init__(self, tick: Callable[[Workers], object] = lambda workers: False, threads: int | None = None) -> None:
         self.threads, self._tick = threads or min(len(os.sched_getaffinity(0)), MAX_THREADS), tick
@@ -46,9 +52,9 @@ class Workers:
     def tick(self) -> object:
         return self._tick(self)
 
-    def each(self, items: Sequence[Any], work: Callable[[int, Any], Any]) -> list[Any]:
-        """work(thread number, item) for every item; the results keep the items' order."""
-        results: list[Any] = [None] * len(items)
+    def each(self, items: Sequence[Item], work: Callable[[int, Item], Result]) -> list[Result]:
+        """Calls work(thread number, item) for every item. The results keep the items' order."""
+        results: dict[int, Result] = {}
         waiting = deque(range(len(items)))
 
         def steps(thread: int) -> Iterator[None]:
@@ -64,9 +70,9 @@ class Workers:
             self.tick()
             for _ in steps(0):
                 self.tick()
-        return results
+        return [results[place] for place in range(len(items))]
 
-    def stream(self, items: Sequence[Any], work: Callable[[int, Any], Any]) -> Iterator[Any]:
+    def stream(self, items: Sequence[Item], work: Callable[[int, Item], Result]) -> Iterator[Result]:
         """As `each`, holding only a few results at a time."""
         for i in range(0, len(items), 2 * self.threads):
             yield from self.each(items[i : i + 2 * self.threads], work)
@@ -103,10 +109,10 @@ class Workers:
         if failures:
             raise failures.pop()
 
-    def ranges(self, count: int, size: int, work: Callable[[int, int, int], Any]) -> list[Any]:
+    def ranges(self, count: int, size: int, work: Callable[[int, int, int], Result]) -> list[Result]:
         """work(thread number, start, stop) over range(count), in slices of `size`, counted as progress."""
 
-        def counted(thread: int, start: int) -> Any:
+        def counted(thread: int, start: int) -> Result:
             result = work(thread, start, min(count, start + size))
             self.done += min(size, count - start)
             return result

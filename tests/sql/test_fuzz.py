@@ -11,8 +11,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from psycopg.sql import Literal
 
-from pgvec_py.core.methods import METHODS, METRICS
-from pgvec_py.core.options import OPTIONS
+from pgvec_py.core.methods import METHODS, METRICS, all_options
 from tests.helpers.brute_force import call, clustered, indexed
 from tests.helpers.sites import one, refused
 
@@ -61,7 +60,7 @@ JSON = st.recursive(
     max_leaves=4,
 )
 KNOBS = mostly(
-    st.dictionaries(st.sampled_from(sorted(OPTIONS)), mostly(INTEGERS | st.booleans(), JSON), max_size=1), JSON
+    st.dictionaries(st.sampled_from(sorted(all_options())), mostly(INTEGERS | st.booleans(), JSON), max_size=1), JSON
 )
 FILTERS = words("true", "tag < 5", "tag = $1", "id = ANY ($1)", "v[1] > 0", "1 / (tag - 3) > 0", "NULL", "$2", "tag")
 HEADERS = st.sampled_from([(1, 0, 700, DIMS, 1), (1, 0, 701, DIMS, 1), (2, 0, 700, 2, DIMS, 1, 1)])

@@ -1,1 +1,10 @@
-"""The method flat."""
+"""Scans every vector, which is exact and needs no structure."""
+
+from pgvec_py.core.methods import METRICS, Method
+
+METHOD = Method(
+    metrics=METRICS,
+    kernel=None,
+    row_bytes=100,
+    rank=1,
+)

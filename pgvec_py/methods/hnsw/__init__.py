@@ -1,1 +1,15 @@
-"""The method hnsw."""
+"""Searches a hierarchical navigable small world graph."""
+
+from pgvec_py.core.methods import METRICS, Method
+
+METHOD = Method(
+    metrics=METRICS,
+    kernel=("hnsw", "Graph"),
+    inner_structs={"finger": ("finger", "Finger")},
+    options={"m": range(2, 65), "ef_construction": range(4, 1001), "finger": bool},
+    effort="ef",
+    effort_work=10,
+    stand_in_misses=1.2,
+    row_bytes=350,
+    rank=2,
+)

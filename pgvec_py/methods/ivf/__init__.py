@@ -1,1 +1,14 @@
-"""The method ivf."""
+"""Clusters the vectors into lists, and searches the lists nearest to the query."""
+
+from pgvec_py.core.methods import METRICS, Method
+
+METHOD = Method(
+    metrics=METRICS,
+    kernel=("ivf", "Lists"),
+    inner_structs={"planes": ("planes", "Planes"), "signs": ("signs", "Signs")},
+    options={"lists": range(1, 32769)},
+    effort="nprobe",
+    least_effort=1,
+    row_bytes=110,
+    rank=3,
+)
