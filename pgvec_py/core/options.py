@@ -52,7 +52,9 @@ class Spec:
         self.tuning = tuning
 
     def replace(self, **changes: Unpack[SpecChanges]) -> Spec:
-        return Spec(**vars(self) | changes)
+        settings = dict(vars(self))
+        settings.update(changes)
+        return Spec(**settings)
 
     @property
     def of_text(self) -> bool:

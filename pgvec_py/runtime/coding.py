@@ -32,7 +32,7 @@ class GrowingCodes:
         self._errors = allocate(0, "f")
 
     def fields(self, vectors: memoryview, count: int) -> dict[str, Field]:
-        """Codes the first `count` of `vectors`, which are bytes, and returns the fields that give a segment the codes."""
+        """Codes the first `count` of `vectors`, which are bytes. Returns the fields that give a segment those codes."""
         if count > len(self._errors):
             self._grow(2 * count)
         if count > self._count:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from pgvec_py.runtime.types import Field, Rule
+else:
+    Rule = dict
 
 USUAL_RECALL = 0.95
 TUNING_UNIT = 1000  # the effort in a tuning that stands for the calibrated efforts at the usual recall

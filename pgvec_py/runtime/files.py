@@ -92,7 +92,7 @@ class FileWriter:
         self._tail = bytearray()
 
     def append(self, data: Buffer) -> None:
-        view = memoryview(data)
+        view = memoryview(data)  # type: ignore[arg-type]  # NumPy declares the buffer protocol only from Python 3.12
         view = view.cast("B") if view.nbytes else NOTHING
         if self._summing:
             import zlib  # not at the top, where every connection's first search would wait for it
@@ -115,7 +115,7 @@ class FileWriter:
 
     def overwrite(self, start: int, data: Buffer) -> None:
         """Replaces bytes that have been flushed. Only for a file with no checksum."""
-        view = memoryview(data).cast("B")
+        view = memoryview(data).cast("B")  # type: ignore[arg-type]  # as in `append`
         while len(view):
             written = os.pwrite(self._file.fileno(), view, start)
             view, start = view[written:], start + written

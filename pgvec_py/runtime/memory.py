@@ -80,7 +80,7 @@ def bitmap(bits: int, full: bool = False) -> bytearray:
 
 def memory_file() -> int:
     """The descriptor of an empty file that lies on no disk. conda-forge's Python lacks os.memfd_create."""
-    descriptor = libc.memfd_create(b"pgvec", CLOSE_ON_EXEC)
+    descriptor: int = libc.memfd_create(b"pgvec", CLOSE_ON_EXEC)
     if descriptor == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor

@@ -46,7 +46,7 @@ class Pending:
     def __init__(self, spec: Spec, key_kind: KeyKind) -> None:
         self.spec, self.key_kind, self.row_bytes = spec, key_kind, 4 * spec.width
         self.struct = library("layout").Segment(dims=spec.dims)
-        self.arrays: dict[str, memoryview] = dict.fromkeys(("vectors", "keys", "key_text"), memoryview(b""))
+        self.arrays: dict[str, memoryview] = dict.fromkeys(("vectors", "keys", "key_text"), allocate(0))
         self._room = self._text_size = 0
         self.kept = False  # whether these rows outlive the search that read them
         self._codes: GrowingCodes | None = None

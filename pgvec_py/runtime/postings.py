@@ -98,7 +98,7 @@ class PendingTexts(Pending):
 
 
 class TextSelections:
-    """Selections as the BM25 kernels take them. A selection keeps its struct, and so what has been counted of its rows."""
+    """Selections as the BM25 kernels take them. A selection keeps its struct, with the counts of its rows."""
 
     def __init__(self, selections: Sequence[Selection]) -> None:
         self.source, self.rows = selections, sum(selection.count for selection in selections)

@@ -50,7 +50,7 @@ def _efforts(segment: Segment, want: int, recall: float, tuning: Tuning | None) 
 def _method_search(
     segment: Segment, eligible: int, want: int, recall: float, options: Mapping[str, int], tuning: Tuning | None
 ) -> tuple[float, dict[str, Field]]:
-    """Returns the typical cost of searching a segment by its method, in scanned nodes, and the fields that ask for it."""
+    """Returns the typical cost of searching a segment by its method, in scanned nodes, and the fields that do so."""
     thinning = segment.struct.nodes / eligible
     node_cost = segment.header.get("node_cost", SCATTER_COST) * thinning
     if not segment.method.effort:
