@@ -15,6 +15,7 @@ from pgvec_py.core import vectors
 from pgvec_py.core.constants import NO_CODES, NO_FINGER
 from pgvec_py.core.options import Spec
 from pgvec_py.runtime.files import CacheFile
+from pgvec_py.runtime.keys import INTEGER_KEYS
 from pgvec_py.runtime.search import Plan, Searcher
 from pgvec_py.runtime.segment import Segment, Selection
 from pgvec_py.runtime.workers import Workers
@@ -25,7 +26,7 @@ RECALLS = (0.95, 0.98)
 def build(data: Dataset, **options: Any) -> Segment:
     dims = data.rows.shape[1]
     with tempfile.TemporaryDirectory() as folder:
-        with Draft(Spec("hnsw", data.metric, dims, 0.95, options), False, folder, Workers()) as draft:
+        with Draft(Spec("hnsw", data.metric, dims, 0.95, options), INTEGER_KEYS, folder, Workers()) as draft:
             for start in range(0, len(data.rows), 4096):
                 block = data.rows[start : start + 4096]
                 draft.add_datums(

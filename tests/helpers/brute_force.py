@@ -6,6 +6,7 @@ from pgvec_py.build.draft import Draft
 from pgvec_py.core.options import Spec
 from pgvec_py.psycopg import as_vector, copy_vectors
 from pgvec_py.runtime.files import CacheFile
+from pgvec_py.runtime.keys import INTEGER_KEYS
 from pgvec_py.runtime.segment import Segment
 from pgvec_py.runtime.workers import Workers
 
@@ -44,7 +45,7 @@ def recall(metric, rows, queries, answers, k, among=slice(None)):
 
 
 def built(folder, rows, method, metric="l2", **options):
-    with Draft(Spec(method, metric, rows.shape[1], 0.95, options), False, str(folder), Workers()) as draft:
+    with Draft(Spec(method, metric, rows.shape[1], 0.95, options), INTEGER_KEYS, str(folder), Workers()) as draft:
         draft._add(range(len(rows)), rows)
         header = draft.finish(1 << 30)
     return Segment(header, CacheFile(str(folder), header).open())
