@@ -4,21 +4,24 @@ It adds `op.create_pgvec_index` and `op.drop_pgvec_index`, each the reverse of t
 """
 
 import logging
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Literal
 
 from alembic.autogenerate import comparators, renderers
 from alembic.autogenerate.api import AutogenContext
 from alembic.operations import MigrateOperation, Operations, ops
 from alembic.util import DispatchPriority
-from sqlalchemy import Column, MetaData, Table, exc, text
+from sqlalchemy import Column, Connection, MetaData, RowMapping, Table, exc, text
 
 from pgvec_py.sqlalchemy import Vector, VectorIndex
 from pgvec_py.sqlalchemy.indexes import CreateSearchIndex, DropSearchIndex, SearchIndex, indexes_of
 
 log = logging.getLogger("alembic.autogenerate.pgvec")
 
-DEFAULTS = {"method": "auto", "metric": "cosine", "recall": 0.95, "options": {}}
+Place = tuple[str | None, str]  # the schema, None for the default one, and the name of a table or an index
+
+# The defaults of pgvec.create_index, which a script leaves out. A test holds them to the SQL function's.
+DEFAULTS: dict[str, object] = {"method": "auto", "metric": "cosine", "recall": 0.95, "options": {}}
 INDEXES = text("""
 SELECT i.name, i.schema, c.relname AS table_name, i.column_name, i.method, i.metric, i.dims, i.recall, i.options
 FROM pgvec.indexes i JOIN pg_class c ON c.oid = i.table_name
@@ -28,12 +31,25 @@ ORDER BY i.schema, i.name
 
 @Operations.register_operation("create_pgvec_index")
 class CreateIndexOp(MigrateOperation):
-    def __init__(self, name: str, table: str, column: str, schema: str | None, settings: dict[str, Any]) -> None:
-        self.name, self.table, self.column, self.schema, self.settings = name, table, column, schema, settings
+    """The migration step that creates a pgvec index."""
+
+    def __init__(self, name: str, table: str, column: str, schema: str | None, settings: Mapping[str, object]) -> None:
+        self.name = name
+        self.table = table
+        self.column = column
+        self.schema = schema
+        self.settings = settings
 
     @classmethod
     def create_pgvec_index(
-        cls, operations: Operations, name: str, table: str, column: str, *, schema: str | None = None, **settings: Any
+        cls,
+        operations: Operations,
+        name: str,
+        table: str,
+        column: str,
+        *,
+        schema: str | None = None,
+        **settings: object,
     ) -> None:
         """Create an index. `settings` are the named arguments of `pgvec.create_index`."""
         operations.invoke(cls(name, table, column, schema, settings))
@@ -41,16 +57,21 @@ class CreateIndexOp(MigrateOperation):
     def reverse(self) -> "DropIndexOp":
         return DropIndexOp(self.name, self.schema, created=self)
 
-    def to_diff_tuple(self) -> tuple[Any, ...]:
+    def to_diff_tuple(self) -> tuple[str, str | None, str]:
         return "add_pgvec_index", self.schema, self.name
 
 
 @Operations.register_operation("drop_pgvec_index")
 class DropIndexOp(MigrateOperation):
+    """The migration step that drops a pgvec index. `created` is the step that would make it again."""
+
     def __init__(
         self, name: str, schema: str | None, if_exists: bool = False, created: CreateIndexOp | None = None
     ) -> None:
-        self.name, self.schema, self.if_exists, self.created = name, schema, if_exists, created
+        self.name = name
+        self.schema = schema
+        self.if_exists = if_exists
+        self.created = created
 
     @classmethod
     def drop_pgvec_index(
@@ -64,16 +85,18 @@ class DropIndexOp(MigrateOperation):
             raise ValueError(f"dropping {self.name!r} cannot be reversed without the index's definition")
         return self.created
 
-    def to_diff_tuple(self) -> tuple[Any, ...]:
+    def to_diff_tuple(self) -> tuple[str, str | None, str]:
         return "remove_pgvec_index", self.schema, self.name
 
 
 class CreateExtensionOp(ops.ExecuteSQLOp):
+    """The migration step that creates the extension, for a database that lacks it."""
+
     def __init__(self) -> None:
         super().__init__("CREATE EXTENSION IF NOT EXISTS pgvec CASCADE")
 
     def reverse(self) -> ops.OpContainer:
-        """Nothing: others may have come to use the extension."""
+        """Do nothing on a downgrade, since others may have come to use the extension."""
         return ops.ModifyTableOps("pgvec", [])
 
 
@@ -89,7 +112,8 @@ def _drop(operations: Operations, op: DropIndexOp) -> None:
     operations.execute(DropSearchIndex(op.name, Table(op.name, MetaData(), schema=op.schema), op.if_exists))
 
 
-def _render_call(context: AutogenContext, function: str, *arguments: str, **named: Any) -> str:
+def _render_call(context: AutogenContext, function: str, *arguments: str, **named: object) -> str:
+    """Write a call of `op.<function>` for a script, without the named arguments that are empty."""
     context.imports.add("import pgvec_py.alembic  # noqa: F401")
     parts = [repr(str(argument)) for argument in arguments]
     parts += [f"{key}={value!r}" for key, value in named.items() if value]
@@ -112,8 +136,8 @@ def _prepare(context: AutogenContext, upgrade: ops.UpgradeOps, schemas: set[str 
     schemas.discard("pgvec")
     users_own = context.opts.get("render_item")
 
-    def render_item(kind: str, item: Any, context: AutogenContext) -> Any:
-        rendered = users_own(kind, item, context) if users_own else False
+    def render_item(kind: str, item: object, context: AutogenContext) -> str | Literal[False]:
+        rendered: str | Literal[False] = users_own(kind, item, context) if users_own else False
         if rendered is False and kind == "type":
             module = type(item).__module__
             if type(item) is Vector:
@@ -126,9 +150,12 @@ def _prepare(context: AutogenContext, upgrade: ops.UpgradeOps, schemas: set[str 
     context.opts["render_item"] = render_item
 
 
-def _flatten(container: ops.OpContainer) -> Iterator[Any]:
+def _flatten(container: ops.OpContainer) -> Iterator[MigrateOperation]:
     for op in container.ops:
-        yield from _flatten(op) if isinstance(op, ops.OpContainer) else [op]
+        if isinstance(op, ops.OpContainer):
+            yield from _flatten(op)
+        else:
+            yield op
 
 
 def _differ(wanted: CreateIndexOp, found: CreateIndexOp) -> bool:
@@ -138,67 +165,99 @@ def _differ(wanted: CreateIndexOp, found: CreateIndexOp) -> bool:
     return (wanted.table, wanted.column, expected) != (found.table, found.column, actual)
 
 
-@comparators.dispatch_for("schema", qualifier="postgresql", priority=DispatchPriority.LAST)
-def _compare(context: AutogenContext, upgrade: ops.UpgradeOps, schemas: set[str | None]) -> None:
-    connection = context.connection
-    assert connection is not None
+def _settings_of(row: RowMapping) -> dict[str, object]:
+    """Return the arguments that would make the index in a row of `INDEXES` again, but for the defaults."""
+    names = ("method", "options") if row["method"] == "bm25" else (*DEFAULTS, "dims")
+    return {name: row[name] for name in names if row[name] and row[name] != DEFAULTS.get(name)}
 
-    def place(schema: str | None, name: str) -> tuple[str | None, str]:
-        return None if schema in (None, connection.dialect.default_schema_name) else str(schema), name
 
-    def included(op: CreateIndexOp, index: SearchIndex, reflected: bool) -> bool:
-        parents: Any = {"schema_name": op.schema, "table_name": op.table}
+class _Comparison:
+    """Works out which indexes a migration must drop and create, given the other changes that it makes."""
+
+    def __init__(self, context: AutogenContext, connection: Connection, upgrade: ops.UpgradeOps) -> None:
+        self._context = context
+        self._default_schema = connection.dialect.default_schema_name
+        self._tables = {self._place(table.schema, table.name): table for table in context.sorted_tables}
+        self._dropped_tables: set[Place] = set()
+        self._retyped_columns: set[tuple[Place, str]] = set()
+        for op in _flatten(upgrade):
+            if isinstance(op, ops.DropTableOp):
+                self._dropped_tables.add(self._place(op.schema, op.table_name))
+            elif isinstance(op, ops.AlterColumnOp) and op.modify_type is not None:
+                self._retyped_columns.add((self._place(op.schema, op.table_name), op.column_name))
+
+        self.creates: dict[Place, CreateIndexOp] = {}
+        self.drops: list[DropIndexOp] = []
+        self._declared: set[Place] = set()
+        self._rebuilt: set[Place] = set()
+        for (schema, _), table in self._tables.items():
+            for index in indexes_of(table):
+                self._add_declared(schema, table, index)
+
+    def add_existing(self, row: RowMapping) -> None:
+        """Take account of an index in the database: it stays, is dropped, or is dropped and made again."""
+        place = self._place(row["schema"], row["name"])
+        schema, name = place
+        found = CreateIndexOp(name, row["table_name"], row["column_name"], schema, _settings_of(row))
+        if (schema, found.table) not in self._tables and (schema, found.table) not in self._dropped_tables:
+            return  # the table is not this project's, and neither is its index, whatever the name
+        if place in self.creates:
+            if place in self._rebuilt or _differ(self.creates[place], found):
+                self.drops.append(found.reverse())
+            else:
+                del self.creates[place]
+        elif place not in self._declared:
+            reflected = Table(found.table, MetaData(), Column(found.column), schema=schema)
+            if self._is_included(found, VectorIndex(name, reflected.c[found.column]), reflected=True):
+                self.drops.append(found.reverse())
+
+    def _add_declared(self, schema: str | None, table: Table, index: SearchIndex) -> None:
+        """Plan to create a declared index, until `add_existing` finds that the database has it."""
+        op = CreateIndexOp(index.name, table.name, index.column_of(table).name, schema, index.settings_for(table))
+        place = (schema, op.name)
+        if place in self._declared:
+            raise exc.ArgumentError(f"two pgvec indexes of one schema are named {op.name!r}: rename one")
+        self._declared.add(place)
+        if not self._is_included(op, index, reflected=False):
+            return
+        self.creates[place] = op
+        # PostgreSQL refuses to change the type of a column that a trigger names, so the index is made again.
+        columns = [op.column, *(key.name for key in table.primary_key)]
+        if any(((schema, table.name), column) in self._retyped_columns for column in columns):
+            self._rebuilt.add(place)
+
+    def _place(self, schema: str | None, name: str) -> Place:
+        if schema in (None, self._default_schema):
+            return None, name
+        return str(schema), name
+
+    def _is_included(self, op: CreateIndexOp, index: SearchIndex, reflected: bool) -> bool:
+        """Tell whether the user's `include_name` and `include_object` pass both the index and its table."""
+        context = self._context
         return (
             context.run_name_filters(op.table, "table", {"schema_name": op.schema})
-            and context.run_name_filters(op.name, "index", parents)
+            and context.run_name_filters(op.name, "index", {"schema_name": op.schema, "table_name": op.table})
             and context.run_object_filters(index.table, op.table, "table", reflected, None)
             and context.run_object_filters(index, op.name, "index", reflected, None)
         )
 
-    changes = list(_flatten(upgrade))
-    tables = {place(table.schema, table.name): table for table in context.sorted_tables}
-    dropped = {place(op.schema, op.table_name) for op in changes if isinstance(op, ops.DropTableOp)}
-    # PostgreSQL refuses to change the type of a column that a trigger names, so the index is made again around that.
-    retyped = {place(op.schema, op.table_name): set[str]() for op in changes if isinstance(op, ops.AlterColumnOp)}
-    for op in changes:
-        if isinstance(op, ops.AlterColumnOp) and op.modify_type is not None:
-            retyped[place(op.schema, op.table_name)].add(op.column_name)
 
-    wanted, rebuilt, declared = {}, set(), set()
-    for (schema, _), table in tables.items():
-        for index in indexes_of(table):
-            op = CreateIndexOp(index.name, table.name, index.column_of(table).name, schema, index.settings_for(table))
-            if (schema, op.name) in declared:
-                raise exc.ArgumentError(f"two pgvec indexes of one schema are named {op.name!r}: rename one")
-            declared.add((schema, op.name))
-            if included(op, index, reflected=False):
-                wanted[schema, op.name] = op
-                if retyped.get((schema, table.name), set()) & {op.column, *(key.name for key in table.primary_key)}:
-                    rebuilt.add((schema, op.name))
-
+@comparators.dispatch_for("schema", qualifier="postgresql", priority=DispatchPriority.LAST)
+def _compare(context: AutogenContext, upgrade: ops.UpgradeOps, schemas: set[str | None]) -> None:
+    """Add the steps for pgvec's indexes around those that Alembic has found."""
+    connection = context.connection
+    assert connection is not None
+    comparison = _Comparison(context, connection, upgrade)
     installed = connection.scalar(text("SELECT count(*) FROM pg_extension WHERE extname = 'pgvec'"))
-    drops = []
-    for row in connection.execute(INDEXES).mappings().all() if installed else ():
-        key = schema, name = place(row["schema"], row["name"])
-        settings = {k: row[k] for k in (*DEFAULTS, "dims") if row[k] and row[k] != DEFAULTS.get(k)}
-        if row["method"] == "bm25":
-            settings = {k: settings[k] for k in ("method", "options") if k in settings}
-        found = CreateIndexOp(name, row["table_name"], row["column_name"], schema, settings)
-        if (schema, found.table) not in tables and (schema, found.table) not in dropped:
-            continue  # the table is not this project's, and neither is its index, whatever the name
-        if key in wanted:
-            if key in rebuilt or _differ(wanted[key], found):
-                drops.append(found.reverse())
-            else:
-                del wanted[key]
-        elif key not in declared:
-            reflected = Table(found.table, MetaData(), Column(found.column), schema=schema)
-            if included(found, VectorIndex(name, reflected.c[found.column]), reflected=True):
-                drops.append(found.reverse())
+    if installed:
+        for row in connection.execute(INDEXES).mappings().all():
+            comparison.add_existing(row)
 
-    for change, operations in (("removed", drops), ("added", wanted.values())):
-        for operation in operations:
-            log.info("Detected %s pgvec index %r", change, operation.name)
+    creates = list(comparison.creates.values())
+    for drop in comparison.drops:
+        log.info("Detected removed pgvec index %r", drop.name)
+    for create in creates:
+        log.info("Detected added pgvec index %r", create.name)
     # An index goes before its column does, and comes after it.
-    extension = [CreateExtensionOp()] if wanted and not installed else []
-    upgrade.ops[:] = [*extension, *drops, *upgrade.ops, *wanted.values()]
+    extension = [CreateExtensionOp()] if creates and not installed else []
+    upgrade.ops[:] = [*extension, *comparison.drops, *upgrade.ops, *creates]

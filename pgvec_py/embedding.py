@@ -1,4 +1,4 @@
-"""Sentence embeddings from an ONNX model, for the demo, `pgvec load` and the benchmarks."""
+"""Computes sentence embeddings with an ONNX model, for the demo, `pgvec load` and the benchmarks."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, Truncation
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-MAX_TOKENS = 256
+MAX_TOKENS = 256  # the rest of a longer text is ignored: more would see more of it, and take longer
 
 
 class Embedder:
-    """Mean-pooled unit vectors from `model`: a Hugging Face name, or a folder laid out like one.
+    """Gives mean-pooled unit vectors from `model`: a Hugging Face name, or a folder laid out like one.
 
     A quantised model scales its activations over all that it is given at once, padding included. So that a vector
     depends on nothing but its text, each text runs alone, and the cores work on different texts.
@@ -53,4 +53,5 @@ class Embedder:
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         outputs = self._session.run(None, {name: known[name] for name in self._input_names})
         pooled = outputs[0][0].sum(axis=0)
-        return pooled / np.linalg.norm(pooled)
+        unit: NDArray[np.float32] = pooled / np.linalg.norm(pooled)
+        return unit

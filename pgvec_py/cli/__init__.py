@@ -13,7 +13,7 @@ from pgvec_py.deploy import DeployError
 class Commands(click.Group):
     """Shows a fault that the user can mend as a message, with no traceback."""
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except psycopg.Error as error:

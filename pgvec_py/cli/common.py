@@ -1,4 +1,4 @@
-"""What the commands share: connecting, finding an index, progress bars and output."""
+"""Holds what the commands have in common: connecting, finding an index, progress bars and output."""
 
 import json
 import os
@@ -6,11 +6,13 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict, cast
 
 import click
 import psycopg
-from psycopg.rows import dict_row
+from psycopg import sql
+from psycopg.abc import Params
+from psycopg.rows import DictRow, TupleRow, dict_row
 from rich import box
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
@@ -23,8 +25,30 @@ from pgvec_py.deploy import embedded
 if TYPE_CHECKING:
     from pgvec_py.embedding import Embedder
 
-Connection = psycopg.Connection[Any]
-Record = dict[str, Any]
+Connection = psycopg.Connection[TupleRow]
+
+
+class IndexRecord(TypedDict):
+    """Describes an index by the columns of pgvec.indexes that the commands use, and the names that `indexes` adds."""
+
+    name: str
+    table_name: str
+    column_name: str
+    method: str
+    chosen_method: str | None
+    metric: str | None
+    dims: int | None
+    recall: float | None
+    options: dict[str, object] | None
+    state: str
+    rows: int | None
+    pending: int | None
+    bytes: int | None
+    index: str
+    shown: str
+    table: str
+
+
 
 MODEL_COMMENT = "Embedded by pgvec with "
 QUOTED_NAMES = ("index", "shown", "table")  # what `indexes` adds to the view's columns
@@ -40,16 +64,19 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def say(message: str) -> None:
+    """Prints a remark to standard error, which keeps standard output for results."""
     click.echo(message, err=True)
 
 
 def describe(error: Exception) -> str:
+    """Returns an error's message for the user: of a server's error, its text, detail and hint."""
     if not isinstance(error, psycopg.Error) or not error.diag.message_primary:
         return str(error).strip()
     return "\n".join(filter(None, [error.diag.message_primary, error.diag.message_detail, error.diag.message_hint]))
 
 
 def resolve_url(url: str | None) -> str:
+    """Returns what to connect to: `url`, or else libpq's own settings, or else the embedded server."""
     if url:
         return re.sub(r"^postgresql\+\w+:", "postgresql:", url)  # SQLAlchemy's form names a driver
     if os.environ.keys() & {"PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE"}:
@@ -61,6 +88,7 @@ def resolve_url(url: str | None) -> str:
 
 
 def connect(url: str | None, *, needs_extension: bool = True) -> Connection:
+    """Opens an autocommit connection to the database that `resolve_url` chooses."""
     connection = psycopg.connect(
         resolve_url(url), autocommit=True, client_encoding="UTF8", fallback_application_name="pgvec"
     )
@@ -72,11 +100,11 @@ def connect(url: str | None, *, needs_extension: bool = True) -> Connection:
     return connection
 
 
-def records(connection: Connection, query: Any, params: Any = None) -> list[Record]:
+def records(connection: Connection, query: str | sql.Composed, params: Params | None = None) -> list[DictRow]:
     return connection.cursor(row_factory=dict_row).execute(query, params).fetchall()
 
 
-def indexes(connection: Connection, condition: str = "true", params: Any = ()) -> list[Record]:
+def indexes(connection: Connection, condition: str = "true", params: Params = ()) -> list[IndexRecord]:
     """Returns the rows of pgvec.indexes that meet `condition`, each with three names quoted as in SQL.
 
     `index` always has the schema, `shown` has it unless the bare name can mean nothing else, and `table` is the table.
@@ -89,10 +117,10 @@ def indexes(connection: Connection, condition: str = "true", params: Any = ()) -
             ) THEN quote_ident(name) ELSE format('%%I.%%I', schema, name) END AS shown
         FROM visible AS own WHERE {condition} ORDER BY schema, name
     """
-    return records(connection, query, params)
+    return cast(list[IndexRecord], records(connection, query, params))
 
 
-def find_indexes(connection: Connection, name: str) -> list[Record]:
+def find_indexes(connection: Connection, name: str) -> list[IndexRecord]:
     """Returns the indexes that `name` can mean, as an index or as a table. An index's full name means only it."""
     by_full_name = "parse_ident(%(name)s) = ARRAY[schema, name]"
     by_other_names = """table_name = to_regclass(%(name)s)
@@ -105,7 +133,8 @@ def find_indexes(connection: Connection, name: str) -> list[Record]:
     return found
 
 
-def find_index(connection: Connection, name: str) -> Record:
+def find_index(connection: Connection, name: str) -> IndexRecord:
+    """Returns the one index that `name` means, or asks the user to choose."""
     found = find_indexes(connection, name)
     if len(found) > 1:
         raise click.ClickException(f"{name} could mean {' or '.join(row['index'] for row in found)}: name one")
@@ -113,7 +142,7 @@ def find_index(connection: Connection, name: str) -> Record:
 
 
 def recorded_model(connection: Connection, table: str, column: str) -> str | None:
-    """The model that `load --embed` noted on the column. Another model's vectors would give nonsense."""
+    """Returns the model that `load --embed` noted on the column. Another model's vectors would give nonsense."""
     query = (
         "SELECT col_description(attrelid, attnum) AS note FROM pg_attribute"
         " WHERE attrelid = to_regclass(%s) AND attname = %s"
@@ -123,6 +152,7 @@ def recorded_model(connection: Connection, table: str, column: str) -> str | Non
 
 
 def open_embedder(model: str | None) -> "Embedder":
+    """Loads `model`, or the default one. The libraries for that are optional, so they are imported here."""
     try:
         from pgvec_py.embedding import DEFAULT_MODEL, Embedder
     except ImportError as error:
@@ -151,7 +181,9 @@ def progress_bar(title: str, total: int | None) -> Iterator[Callable[[int], None
 def server_progress(connection: Connection, title: str) -> Iterator[None]:
     """Shows what pgvec.progress says of `connection`, which is busy meanwhile."""
     finished = threading.Event()
-    dsn, password, pid = connection.info.dsn, connection.info.password, connection.info.backend_pid
+    dsn = connection.info.dsn
+    password = connection.info.password
+    pid = connection.info.backend_pid
 
     def watch() -> None:
         # The work goes on whether or not a second connection can be had.
@@ -173,16 +205,17 @@ def server_progress(connection: Connection, title: str) -> Iterator[None]:
         progress.update(task, description=title, completed=1, total=1)
 
 
-def build_index(connection: Connection, table: str, column: str, **settings: Any) -> str:
+def build_index(connection: Connection, table: str, column: str, *, method: str | None = None, metric: str | None = None, name: str | None = None) -> str:
+    """Creates an index while showing its progress, and returns its name."""
     with server_progress(connection, "Indexing"):
-        return client.create_index(connection, table, column, **settings)
+        return client.create_index(connection, table, column, method=method, metric=metric, name=name)
 
 
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2, default=str, ensure_ascii=False))
 
 
-def print_table(rows: Sequence[Mapping[str, Any]], columns: Iterable[str] | None = None) -> None:
+def print_table(rows: Sequence[Mapping[str, object]], columns: Iterable[str] | None = None) -> None:
     names = list(columns or rows[0])
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for name in names:
@@ -195,8 +228,10 @@ def print_table(rows: Sequence[Mapping[str, Any]], columns: Iterable[str] | None
 
 
 def _cell(value: object) -> Text:
-    """Stored text stays text: neither rich's markup nor the terminal's escapes act."""
+    """Formats a value for a table, so that neither rich's markup nor the terminal's escapes in it act."""
     if isinstance(value, dict | list):
         value = json.dumps(value, ensure_ascii=False)
-    text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    elif isinstance(value, float):
+        value = f"{value:.6g}"
+    text = "" if value is None else str(value)
     return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text))

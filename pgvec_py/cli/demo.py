@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
+from numpy.typing import NDArray
 from psycopg import sql
 
 from pgvec_py import psycopg as client
@@ -35,10 +37,16 @@ FROM pgvec.search({index}, %s::real[], k => {k}{more}) AS hit
 JOIN pgvec_demo d USING (id) ORDER BY hit.distance"""
 
 
-def docstrings() -> Iterator[tuple[str, str]]:
-    """The name and first paragraph of each public function and class. The modules are parsed, not imported."""
+def _python_files(path: Path) -> list[Path]:
+    if path.is_dir():
+        return sorted(path.rglob("*.py"))
+    return [path] if path.suffix == ".py" else []
 
-    def walk(node: Any, prefix: str) -> Iterator[tuple[str, str]]:
+
+def docstrings() -> Iterator[tuple[str, str]]:
+    """Yields the name and first paragraph of each public function and class. No module is imported for that."""
+
+    def walk(node: ast.Module | ast.ClassDef, prefix: str) -> Iterator[tuple[str, str]]:
         for child in node.body:
             if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) and child.name[0] != "_":
                 summary = " ".join((ast.get_docstring(child) or "").split("\n\n")[0].split())
@@ -49,7 +57,7 @@ def docstrings() -> Iterator[tuple[str, str]]:
 
     root = Path(sysconfig.get_path("stdlib"))
     for top in sorted(path for path in root.iterdir() if path.name not in SKIPPED and path.name[0] != "_"):
-        for path in sorted(top.rglob("*.py")) if top.is_dir() else [top] if top.suffix == ".py" else []:
+        for path in _python_files(top):
             parts = path.relative_to(root).with_suffix("").parts
             if SKIPPED.isdisjoint(parts):
                 with warnings.catch_warnings(action="ignore"):
@@ -95,7 +103,8 @@ def demo(questions: tuple[str, ...], url: str | None, limit: int | None) -> None
             _ask(connection, index, {question: embedder([question])[0]}, f",\n    filter => $$module = '{module}'$$")
 
 
-def _ask(connection: Connection, index: str, questions: dict[str, Any], more: str) -> None:
+def _ask(connection: Connection, index: str, questions: dict[str, NDArray[np.float32]], more: str) -> None:
+    """Prints the hits for each question, with the search's time and recall. `more` is further SQL arguments."""
     literal = sql.quote(index, connection)
     statement = SEARCH.format(index=literal, k=K, more=more)
     click.secho("\n" + statement.replace("%s::real[]", ":question"), fg="cyan")

@@ -1,4 +1,4 @@
-"""`pgvec doctor`."""
+"""`pgvec doctor` checks an installation step by step, and says how to mend what is wrong."""
 
 import json
 import shlex
@@ -17,6 +17,8 @@ from pgvec_py.deploy.installation import VERSIONS, Installation
 
 REINSTALL = "On the server's machine, run: pgvec install --pg-config PATH"
 
+# Finds the interpreter that the server starts merges with. It repeats the server's rule, and imports nothing of pgvec,
+# because it must work where the package is missing or broken.
 INTERPRETER = """
 DO LANGUAGE plpython3u $$
 import json, os, sysconfig
@@ -34,12 +36,14 @@ ALTER TABLE pgvec_doctor.trial ADD PRIMARY KEY (id)
 
 @dataclass
 class Finding:
+    """Holds the result of one check and, for a fault, what to do about it."""
     ok: bool
     message: str
     remedy: str | None = None
 
 
-def check(ok: object, good: str, bad: str, remedy: str) -> Finding:
+def check(ok: bool, good: str, bad: str, remedy: str) -> Finding:
+    """Returns the finding `good` if `ok`, and else `bad` with its remedy."""
     return Finding(True, good) if ok else Finding(False, bad, remedy)
 
 
@@ -66,6 +70,7 @@ def doctor(pg_config: str | None, url: str | None, as_json: bool) -> None:
 
 
 def examine_files(pg_config: str) -> Iterator[Finding]:
+    """Checks that an installation has PL/Python and all of pgvec's files. It needs no running server."""
     try:
         installation = Installation.at(pg_config)
         python = installation.python_version()
@@ -87,6 +92,7 @@ def examine_files(pg_config: str) -> Iterator[Finding]:
 
 
 def examine_database(url: str | None) -> Iterator[Finding]:
+    """Checks a running database, as far as the first fault that would make later checks fail too."""
     try:
         connection = common.connect(url, needs_extension=False)
     except (psycopg.Error, click.ClickException) as error:
@@ -99,21 +105,24 @@ def examine_database(url: str | None) -> Iterator[Finding]:
                 return
         if connection.info.parameter_status("is_superuser") == "on":
             yield _server_python(connection)
-        yield (trial := _trial(connection))
+        trial = _trial(connection)
+        yield trial
         if trial.ok:
             yield from _indexes(connection)
 
 
 def _prerequisites(connection: Connection) -> Iterator[Finding]:
-    """Each depends on the one before."""
-    major, database = connection.info.server_version // 10000, connection.info.dbname
+    """Checks the server and the extension. Each check depends on the one before, so stop at the first fault."""
+    major = connection.info.server_version // 10000
+    database = connection.info.dbname
     wanted = f"Use PostgreSQL {VERSIONS[0]} to {VERSIONS[-1]}"
     yield check(major in VERSIONS, f"Connected to PostgreSQL {major}", f"The server is PostgreSQL {major}", wanted)
     offered = {row["name"]: row for row in common.records(connection, "SELECT * FROM pg_available_extensions")}
     remedy = f"Install postgresql-plpython3-{major} or its like. Many managed hosts do not offer it"
     yield check("plpython3u" in offered, "The server has PL/Python", "The server has no PL/Python", remedy)
     yield check("pgvec" in offered, "The server has pgvec's files", "The server does not have pgvec's files", REINSTALL)
-    created, newest = offered["pgvec"]["installed_version"], offered["pgvec"]["default_version"]
+    created = offered["pgvec"]["installed_version"]
+    newest = offered["pgvec"]["default_version"]
     if not created:
         yield Finding(False, f"{database} has no pgvec", "As a superuser, run: CREATE EXTENSION pgvec CASCADE")
     yield check(
@@ -130,6 +139,7 @@ def _interpreter(name: str, present: bool) -> Finding:
 
 
 def _server_python(connection: Connection) -> Finding:
+    """Checks that PL/Python runs, and that the server can start an interpreter of its own version."""
     messages: list[str] = []
     connection.add_notice_handler(lambda notice: messages.append(notice.message_primary or ""))
     try:

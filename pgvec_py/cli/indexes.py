@@ -5,12 +5,14 @@ from typing import Any
 
 import click
 import numpy as np
+from numpy.typing import NDArray
 from psycopg import sql
+from psycopg.rows import DictRow
 from rich.filesize import decimal
 
 from pgvec_py import psycopg as client
 from pgvec_py.cli import common
-from pgvec_py.cli.common import Connection, Record
+from pgvec_py.cli.common import Connection, IndexRecord
 from pgvec_py.cli.files import open_source
 from pgvec_py.cli.files.source import Options
 from pgvec_py.cli.files.values import parse_vector, shorten
@@ -76,10 +78,12 @@ def _brief(value: object) -> object:
     return shorten(str(value), 100) if isinstance(value, str | list | dict | float) else value
 
 
-def _query_vector(connection: Connection, index: Record, query: str, model: str | None) -> Any:
+def _query_vector(connection: Connection, index: IndexRecord, query: str, model: str | None) -> NDArray[np.floating]:
+    """Embeds the query if it is words and there is a model, and else reads it as a vector."""
     model = model or common.recorded_model(connection, index["table"], index["column_name"])
     if model and query.strip()[:1] + query.strip()[-1:] not in ("[]", "{}"):
-        return common.open_embedder(model)([query])[0]
+        embedded: NDArray[np.float32] = common.open_embedder(model)([query])[0]
+        return embedded
     advice = "To search with words, name the table's model with --model"
     try:
         vector = parse_vector(query)
@@ -90,7 +94,7 @@ def _query_vector(connection: Connection, index: Record, query: str, model: str 
     return vector
 
 
-def _search_vectors(connection: Connection, index: Record, values: Record) -> list[Record]:
+def _search_vectors(connection: Connection, index: IndexRecord, values: dict[str, object]) -> list[DictRow]:
     statement = """
         SELECT distance, to_json(item) AS row
         FROM pgvec.search_rows(NULL::{}, %(index)s::text, %(query)s::real[], k => %(k)s::int,
@@ -102,7 +106,7 @@ def _search_vectors(connection: Connection, index: Record, values: Record) -> li
     return rows
 
 
-def _search_text(connection: Connection, index: Record, values: Record) -> list[Record]:
+def _search_text(connection: Connection, index: IndexRecord, values: dict[str, object]) -> list[DictRow]:
     keys = common.records(connection, KEY, [index["table"]])
     statement = """
         SELECT hit.score, to_json(item.*) AS row
@@ -118,7 +122,8 @@ def _search_text(connection: Connection, index: Record, values: Record) -> list[
     return common.records(connection, query, values)
 
 
-def _table(index: Record) -> sql.SQL:
+def _table(index: IndexRecord) -> sql.SQL:
+    """Returns the index's table, for a statement that has placeholders."""
     return sql.SQL(index["table"].replace("%", "%%"))
 
 
@@ -132,22 +137,22 @@ def status(index: str | None, url: str | None, as_json: bool) -> None:
         rows = common.find_indexes(connection, index) if index else common.indexes(connection)
         building = common.records(connection, "SELECT * FROM pgvec.progress")
     if as_json:
-        common.print_json([{name: row[name] for name in row if name not in common.QUOTED_NAMES} for row in rows])
+        common.print_json([{name: value for name, value in row.items() if name not in common.QUOTED_NAMES} for row in rows])
         return
     if rows:
         common.print_table([_summary(row) for row in rows])
     else:
         common.say("There is no pgvec index here. `pgvec load` or pgvec.create_index makes one.")
-    for row in building:
-        click.echo(f"Building {row['index']}: {row['phase']}, {row['done']} of {row['total']}")
+    for build in building:
+        click.echo(f"Building {build['index']}: {build['phase']}, {build['done']} of {build['total']}")
 
 
-def _summary(row: Record) -> Record:
+def _summary(row: IndexRecord) -> dict[str, object]:
     return {
         "index": row["shown"],
         "on": f"{row['table_name']}({row['column_name']})",
         "method": row["chosen_method"] or row["method"],
-        **{name: row[name] for name in ("metric", "dims", "state", "rows", "pending")},
+        "metric": row["metric"], "dims": row["dims"], "state": row["state"], "rows": row["rows"], "pending": row["pending"],
         "size": None if row["bytes"] is None else decimal(row["bytes"]),
     }
 
@@ -178,8 +183,8 @@ def tune(index: str, queries: Path | None, dry_run: bool, url: str | None, as_js
         common.say("There is nothing to tune: every search of this index is exact.")
 
 
-def _read_queries(path: Path) -> Any:
-    vectors: list[Any] = []
+def _read_queries(path: Path) -> NDArray[np.floating]:
+    vectors: list[NDArray[np.float32]] = []
     with open_source(path, Options()) as source:
         for batch in source.batches({}):
             vectors += [vector for vector in batch.vectors if vector is not None]
@@ -190,8 +195,8 @@ def _read_queries(path: Path) -> Any:
     return np.array(vectors[:MAX_QUERIES])
 
 
-def _plot(curve: list[Record]) -> list[Record]:
-    """A bar of speed for each level of recall."""
+def _plot(curve: list[DictRow]) -> list[DictRow]:
+    """Returns the rows of a table that has a bar of speed for each level of recall."""
     speeds = [1000 / max(point["milliseconds"], 1e-6) for point in curve]
     return [
         {

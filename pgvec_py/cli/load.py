@@ -1,10 +1,10 @@
-"""`pgvec load`."""
+"""`pgvec load` copies a file into a table, which it creates if need be, and indexes the vectors."""
 
 import codecs
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 import click
 import psycopg
@@ -12,9 +12,9 @@ from psycopg import sql
 
 from pgvec_py import psycopg as client
 from pgvec_py.cli import common, remedies
-from pgvec_py.cli.common import Connection, Record
+from pgvec_py.cli.common import Connection
 from pgvec_py.cli.files import FORMATS, open_source
-from pgvec_py.cli.files.source import VECTOR_NAMES, BadFile, Batch, Options, Source, column_name
+from pgvec_py.cli.files.source import VECTOR_NAMES, BadFile, Batch, Options, Source, Vectors, column_name
 
 if TYPE_CHECKING:
     from pgvec_py.embedding import Embedder
@@ -30,7 +30,20 @@ WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped ORDER BY at
 """
 
 
+class Result(TypedDict):
+    """Says what a load did. `--json` prints it as it is."""
+
+    table: str
+    created: bool
+    columns: dict[str, str]
+    column: str
+    rows: int
+    index: str | None
+    notes: list[str]
+
+
 def _encoding(context: click.Context, parameter: click.Parameter, name: str) -> str:
+    """Checks the option --encoding, and makes UTF-8 skip a byte order mark."""
     try:
         "".encode(name)
     except LookupError:
@@ -66,7 +79,7 @@ def load(
     format: str | None,
     url: str | None,
     as_json: bool,
-    **options: Any,
+    column: str | None, embed: str | None, encoding: str, decimal_comma: bool,
 ) -> None:
     """Load an npy, npz, fvecs, Parquet, CSV or JSON FILE into TABLE, and index it.
 
@@ -77,9 +90,10 @@ def load(
         pgvec load products.parquet products --key sku --metric l2
         pgvec load articles.csv articles --embed body
     """
+    options = Options(column=column, embed=embed, encoding=encoding, decimal_comma=decimal_comma)
     with common.connect(url) as connection, connection.transaction(), ExitStack() as stack:
         with common.progress_bar("Reading", None):
-            source = stack.enter_context(open_source(file, Options(**options), format))
+            source = stack.enter_context(open_source(file, options, format))
         result = _load(connection, source, table, key, model)
         if not no_index:
             _index(connection, result, metric=metric, method=method, name=index_name)
@@ -95,7 +109,8 @@ def load(
     click.echo(f"Loaded {result['rows']:,} rows into {result['table']}{indexed}")
 
 
-def _load(connection: Connection, source: Source, name: str, key: str | None, model: str | None) -> Record:
+def _load(connection: Connection, source: Source, name: str, key: str | None, model: str | None) -> Result:
+    """Copies the file into the table `name`, which is created first if it does not exist."""
     (found,) = common.records(connection, "SELECT to_regclass(%s)::text AS table, parse_ident(%s)", [name, name])
     table = found["table"] or sql.Identifier(*found["parse_ident"]).as_string(connection)
     column = source.vector_column or column_name(source.options.column or VECTOR_NAMES[0])
@@ -110,6 +125,20 @@ def _load(connection: Connection, source: Source, name: str, key: str | None, mo
     names = _match(source, table, types, column)
     column = names.pop(column)
     embedder = _embedder(connection, table, column, model, not found["table"]) if source.options.embed else None
+    missing = _copy_rows(connection, source, table, column, names, types, embedder)
+    if missing:
+        notes.append(f"{missing:,} of the rows have no vector, so no search will find them.")
+    # Statistics on a vector's elements help no plan, and take as long as the load.
+    others = [sql.Identifier(name) for name in types if name != column] or [sql.Identifier(column)]
+    connection.execute(sql.SQL("ANALYZE {} ({})").format(sql.SQL(table), sql.SQL(", ").join(others)))
+    (shown,) = common.records(connection, "SELECT %s::regclass::text AS table", [table])
+    return Result(table=shown["table"], created=not found["table"], columns=types, column=column, rows=source.rows, index=None, notes=notes)
+
+
+def _copy_rows(
+    connection: Connection, source: Source, table: str, column: str, names: Mapping[str, str], types: Mapping[str, str], embedder: "Embedder | None"
+) -> int:
+    """Copies the file's rows, and returns how many have no vector. `names` maps the file's columns to the table's."""
 
     def copy(batch: Batch) -> None:
         columns = {names[name]: values for name, values in batch.columns.items()}
@@ -122,19 +151,15 @@ def _load(connection: Connection, source: Source, name: str, key: str | None, mo
             if embedder:
                 batch.vectors = _embed(embedder, batch.columns[source.wanted_names()[0]], advance)
             _copy_or_blame(source, batch, copy)
-            missing += sum(vector is None for vector in batch.vectors) if isinstance(batch.vectors, list) else 0
-            advance(0 if embedder else len(batch.places))
-    if missing:
-        notes.append(f"{missing:,} of the rows have no vector, so no search will find them.")
-    # Statistics on a vector's elements help no plan, and take as long as the load.
-    others = [sql.Identifier(name) for name in types if name != column] or [sql.Identifier(column)]
-    connection.execute(sql.SQL("ANALYZE {} ({})").format(sql.SQL(table), sql.SQL(", ").join(others)))
-    (shown,) = common.records(connection, "SELECT %s::regclass::text AS table", [table])
-    summary = {"created": not found["table"], "columns": types, "column": column, "rows": source.rows}
-    return {**shown, **summary, "index": None, "notes": notes}
+            if isinstance(batch.vectors, list):
+                missing += len([vector for vector in batch.vectors if vector is None])
+            if not embedder:  # which advances the bar itself
+                advance(len(batch.places))
+    return missing
 
 
 def _create(connection: Connection, table: str, source: Source, column: str, key: str | None) -> None:
+    """Creates a table with the file's columns, and a counter for its key if the file has none."""
     if key and column_name(key) not in source.types:
         raise BadFile(
             f"{source.path.name} has no column {key} to be the key: it has {', '.join(source.types) or 'none'}"
@@ -152,7 +177,7 @@ def _create(connection: Connection, table: str, source: Source, column: str, key
 
 
 def _skip_row_labels(source: Source, table: str, types: Mapping[str, str]) -> list[str]:
-    """pandas writes its index unasked, so a table need have no column for it. Returns a note on each left out."""
+    """Leaves out pandas' index, which it writes unasked, if the table has no column for it. Returns the notes."""
     skipped = sorted((source.row_labels & source.types.keys()) - set(map(column_name, types)))
     for name in skipped:
         del source.types[name]
@@ -160,7 +185,7 @@ def _skip_row_labels(source: Source, table: str, types: Mapping[str, str]) -> li
 
 
 def _match(source: Source, table: str, types: Mapping[str, str], column: str) -> dict[str, str]:
-    """The table's column for each of the file's."""
+    """Returns the table's column for each of the file's."""
     known = {column_name(name): name for name in types} | {name: name for name in types}
     vector_columns = [name for name, kind in types.items() if kind in VECTOR_TYPES and name not in source.types]
     if not source.options.column and len(vector_columns) == 1:
@@ -172,6 +197,7 @@ def _match(source: Source, table: str, types: Mapping[str, str], column: str) ->
 
 
 def _embedder(connection: Connection, table: str, column: str, model: str | None, is_new: bool) -> "Embedder":
+    """Loads the model, refuses one that the column was not filled by, and notes it on a new table's column."""
     recorded = common.recorded_model(connection, table, column)
     embedder = common.open_embedder(model or recorded)
     if recorded and embedder.model != recorded:
@@ -184,10 +210,11 @@ def _embedder(connection: Connection, table: str, column: str, model: str | None
     return embedder
 
 
-def _embed(embedder: "Embedder", values: Any, advance: Callable[[int], None]) -> list[Any]:
+def _embed(embedder: "Embedder", values: Sequence[object], advance: Callable[[int], None]) -> Vectors:
+    """Returns a vector for each text, and None for each that is empty."""
     texts = ["" if value is None else str(value).strip() for value in values]
     present = list(filter(None, texts))
-    vectors: Iterator[Any] = iter(embedder(present, advance) if present else [])
+    vectors = iter(embedder(present, advance) if present else [])
     advance(len(texts) - len(present))
     return [next(vectors) if text else None for text in texts]
 
@@ -204,11 +231,12 @@ def _copy_or_blame(source: Source, batch: Batch, copy: Callable[[Batch], None]) 
         _copy_or_blame(source, batch[half:], copy)
 
 
-def _index(connection: Connection, result: Record, **settings: str | None) -> None:
+def _index(connection: Connection, result: Result, **settings: str | None) -> None:
     """Adds to `result` an index on its column with these settings, which is made now if there is none."""
-    table, column = result["table"], result["column"]
+    table = result["table"]
+    column = result["column"]
     found = common.indexes(connection, "table_name = %s::regclass AND column_name = %s", [table, column])
-    suitable = [index for index in found if all(value in (None, index[name]) for name, value in settings.items())]
+    suitable = [index for index in found if all(value in (None, index.get(name)) for name, value in settings.items())]
     if not suitable:
         try:
             result["index"] = common.build_index(connection, table, column, **settings)

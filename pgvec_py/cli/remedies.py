@@ -1,11 +1,12 @@
-"""The SQL that brings an index that is not ready back into use."""
+"""Writes the SQL that brings an index that is not ready back into use."""
 
 import json
 
 from psycopg import sql
+from psycopg.rows import DictRow
 
 from pgvec_py.cli import common
-from pgvec_py.cli.common import Connection, Record
+from pgvec_py.cli.common import Connection, IndexRecord
 
 EVENTS = 4  # an index has a trigger for each of INSERT, UPDATE, DELETE and TRUNCATE
 
@@ -27,12 +28,12 @@ GROUP BY family.oid ORDER BY family.oid
 """
 
 
-def fault(index: Record) -> str:
+def fault(index: IndexRecord) -> str:
     """Says what is wrong with an index that is not ready."""
     return f"{index['index']} is {index['state']}, so its searches scan the table"
 
 
-def remedy(connection: Connection, index: Record) -> str:
+def remedy(connection: Connection, index: IndexRecord) -> str:
     """Gives the statements that make the index ready, when its table's owner runs them."""
     if index["state"] != "stale":
         return f"Run: SELECT pgvec.optimize({sql.quote(index['index'], connection)})"
@@ -45,15 +46,17 @@ def remedy(connection: Connection, index: Record) -> str:
     return "Run: " + "; ".join(statements)
 
 
-def _enable(table: Record) -> str:
-    """Names each trigger, since the user's own may be disabled on purpose."""
+def _enable(table: DictRow) -> str:
+    """Gives the statement that enables the index's triggers by name: the user's own may be disabled on purpose."""
     actions = ", ".join(f"ENABLE ALWAYS TRIGGER {name}" for name in table["disabled"])
     return f"ALTER TABLE ONLY {table['table']} {actions}"
 
 
-def _make_again(connection: Connection, index: Record) -> list[str]:
-    of_vectors = () if index["method"] == "bm25" else ("metric", "dims", "recall")
-    settings = {name: index[name] for name in ("name", "method", *of_vectors)}
+def _make_again(connection: Connection, index: IndexRecord) -> list[str]:
+    """Gives the statements that drop the index and create it with the same settings."""
+    settings: dict[str, object] = {"name": index["name"], "method": index["method"]}
+    if index["method"] != "bm25":
+        settings |= {"metric": index["metric"], "dims": index["dims"], "recall": index["recall"]}
     settings["options"] = json.dumps(index["options"]) if index["options"] else None
     arguments = [sql.quote(index[name], connection) for name in ("table", "column_name")]
     arguments += [f"{name} => {sql.quote(value, connection)}" for name, value in settings.items() if value is not None]

@@ -1,1 +1,1 @@
-"""What the psycopg and SQLAlchemy layers share. Nothing here runs in the server."""
+"""Implements `pgvec_py.psycopg`, and what the SQLAlchemy layer has in common with it. None of it runs in the server."""

@@ -1,26 +1,27 @@
-"""The stream of a binary COPY, built a block of rows at a time with NumPy."""
+"""Loads vectors by binary COPY, whose stream is built a block of rows at a time with NumPy."""
 
 import json
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
-from typing import Any
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 from psycopg import Connection, Cursor, errors, sql
+from psycopg.abc import Buffer
 from psycopg.adapt import PyFormat, Transformer
-from psycopg.rows import tuple_row
+from psycopg.rows import TupleRow, tuple_row
 
-from pgvec_py.client.arrays import array_header, cell, numbers
+from pgvec_py.client.arrays import MatrixLike, VectorLike, array_header, cell, numbers
 from pgvec_py.core.vectors import COPY_HEADER, MAX_DIMS
 
 TRAILER = b"\xff\xff"
 NULL = b"\xff\xff\xff\xff"
 # Small enough to stay in the processor's cache, and for the server to parse one block while the next is built.
 BLOCK_BYTES = 1 << 17
-CONVERSION_ROWS = 10_000
+CONVERSION_ROWS = 10_000  # values that the server converts in one query: more take fewer round trips, and more memory
 
 VECTOR_TYPES = {"_float4": ">f4", "_float8": ">f8", "vector": ">f4", "halfvec": ">f2"}
 NUMBER_TYPES = {"int2": ">i2", "int4": ">i4", "int8": ">i8", "float4": ">f4", "float8": ">f8", "bool": "?"}
@@ -37,27 +38,33 @@ WHERE a.attrelid = %s::regclass AND a.attnum > 0 AND NOT a.attisdropped
 ORDER BY a.attnum
 """
 
+Vectors = MatrixLike | Sequence[VectorLike | None]
+Values = Collection[object]  # one for each row
 # One column's fields, sizes included: a record array where all have one width, else bytes for each row.
 Fields = NDArray[np.void] | list[bytes]
 
 
 @dataclass
 class Target:
+    """Describes a column that is copied into."""
+
     name: str
-    type: str
-    sql_type: str
+    type: str  # as pg_type names it
+    sql_type: str  # as a cast names it
 
 
 class VectorFields:
     """Encodes vectors for a column. `vectors` is a matrix, or a sequence of vectors with None for NULL."""
 
-    def __init__(self, target: Target, vectors: Any) -> None:
+    def __init__(self, target: Target, vectors: Vectors) -> None:
         if target.type not in VECTOR_TYPES:
             raise errors.DatatypeMismatch(
                 f'column "{target.name}" is {target.sql_type}: expected real[], double precision[], vector or halfvec'
             )
         self.name = target.name
-        self.rows = vectors if isinstance(vectors, list | tuple) else numbers(vectors, 2)
+        self.rows: Sequence[VectorLike | None] | NDArray[np.generic] = (
+            vectors if isinstance(vectors, list | tuple) else numbers(cast(MatrixLike, vectors), 2)
+        )
         self.dims = next((len(numbers(row, 1)) for row in self.rows if row is not None), 1)
         if not 1 <= self.dims <= MAX_DIMS:
             raise ValueError(f"a vector has 1 to {MAX_DIMS:,} dimensions, not {self.dims:,}")
@@ -83,7 +90,8 @@ class VectorFields:
         fields = _split(self._encode(matrix, block.start))
         return [NULL if row is None else field for row, field in zip(rows, fields, strict=True)]
 
-    def _encode(self, matrix: NDArray[Any], first: int) -> NDArray[np.void]:
+    def _encode(self, matrix: NDArray[np.generic], first: int) -> NDArray[np.void]:
+        """Encode a block of vectors. `first` is the number of its first row, for an error."""
         with np.errstate(over="ignore"):
             values = matrix.astype(self.element.newbyteorder("="), copy=False)
         if not np.isfinite(values).all():
@@ -103,15 +111,18 @@ class VectorFields:
 
 
 def _split(records: NDArray[np.void]) -> list[bytes]:
-    return records.view(f"V{records.itemsize}").tolist()
+    """Return the bytes of each record."""
+    fields: list[bytes] = records.view(f"V{records.itemsize}").tolist()
+    return fields
 
 
-def _sized(value: Any) -> bytes:
+def _sized(value: Buffer | None) -> bytes:
+    """Return a value as a field, which starts with its size."""
     return NULL if value is None else len(value).to_bytes(4, "big") + value
 
 
-def _number_fields(target: Target, values: Any) -> NDArray[np.void] | None:
-    """The fields, if `values` are all numbers that fit the column. Anything else is the server's to judge."""
+def _number_fields(target: Target, values: Values) -> NDArray[np.void] | None:
+    """Encode `values` if they are all numbers that fit the column. Anything else is the server's to judge."""
     dtype = np.dtype(NUMBER_TYPES[target.type])
     array = np.asarray(values)
     if array.ndim != 1 or array.dtype.kind not in {"i": "iu", "f": "fiu", "b": "b"}[dtype.kind]:
@@ -124,12 +135,15 @@ def _number_fields(target: Target, values: Any) -> NDArray[np.void] | None:
     return fields if fits.all() else None
 
 
-def _column_fields(cursor: Cursor[Any], target: Target, values: Any) -> Fields:
-    if target.type in NUMBER_TYPES and (fields := _number_fields(target, values)) is not None:
-        return fields
+def _column_fields(cursor: Cursor[TupleRow], target: Target, values: Values) -> Fields:
+    """Encode the values of a column other than the vectors', in the quickest way that its type allows."""
+    if target.type in NUMBER_TYPES:
+        fields = _number_fields(target, values)
+        if fields is not None:
+            return fields
     adapter = Transformer(cursor)
 
-    def text(value: Any) -> bytes | None:
+    def text(value: object) -> bytes | None:
         if isinstance(value, np.ndarray):
             value = value.tolist()
         if value is None:
@@ -144,11 +158,17 @@ def _column_fields(cursor: Cursor[Any], target: Target, values: Any) -> Fields:
     texts = [text(value) for value in values]
     if target.type in TEXT_TYPES:
         return [_sized(value) for value in texts]
-    # The server knows every type's text and binary forms, so it turns the one into the other.
+    return _converted_fields(cursor, target, texts, adapter.encoding)
+
+
+def _converted_fields(
+    cursor: Cursor[TupleRow], target: Target, texts: list[bytes | None], encoding: str
+) -> list[bytes]:
+    """Have the server turn texts into the column's binary form, since it knows both forms of every type."""
     convert = f"SELECT v::{target.sql_type.replace('%', '%%')} FROM unnest(%b::text[]) AS v"
     converted = []
     for start in range(0, len(texts), CONVERSION_ROWS):
-        block = [t if t is None else t.decode(adapter.encoding) for t in texts[start : start + CONVERSION_ROWS]]
+        block = [t if t is None else t.decode(encoding) for t in texts[start : start + CONVERSION_ROWS]]
         result = cursor.execute(convert, [block], binary=True).pgresult
         assert result is not None
         converted += [_sized(result.get_value(row, 0)) for row in range(len(block))]
@@ -156,6 +176,7 @@ def _column_fields(cursor: Cursor[Any], target: Target, values: Any) -> Fields:
 
 
 def _join(columns: Sequence[Fields]) -> bytes:
+    """Interleave the columns' fields into rows, each of which starts with its number of fields."""
     records = [fields for fields in columns if isinstance(fields, np.ndarray)]
     count = struct.pack(">h", len(columns))
     if len(records) < len(columns):
@@ -166,10 +187,10 @@ def _join(columns: Sequence[Fields]) -> bytes:
     return np.hstack([counts, *(fields.view(np.uint8).reshape(rows, -1) for fields in records)]).tobytes()
 
 
-def prepare(
-    conn: Connection[Any], table: str, column: str, vectors: Any, columns: Mapping[str, Any]
+def _prepare(
+    conn: Connection[object], table: str, column: str, vectors: Vectors, columns: Mapping[str, Values]
 ) -> tuple[sql.Composed, Iterator[tuple[bytes, int]]]:
-    """The COPY statement, and its stream as pairs of bytes and the number of rows in them."""
+    """Return the COPY statement, and its stream as pairs of bytes and the number of rows in them."""
     with Cursor(conn, row_factory=tuple_row) as cursor:
         found = cursor.execute(COLUMNS, [table]).fetchall()
         targets = {row[1]: Target(*row[1:]) for row in found}
@@ -193,3 +214,27 @@ def prepare(
 
     names = sql.SQL(", ").join(map(sql.Identifier, (column, *columns)))
     return sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary)").format(sql.SQL(found[0][0]), names), stream()
+
+
+def copy_vectors(
+    conn: Connection[object],
+    table: str,
+    column: str,
+    vectors: Vectors,
+    columns: Mapping[str, Values] | None = None,
+    *,
+    advance: Callable[[int], object] = lambda rows: None,
+) -> int:
+    """Add a row to `table` for each vector, in one binary COPY, and return how many. All go in, or none.
+
+    `vectors` is a matrix (a memory-mapped one is streamed), or a list of vectors with None for NULL.
+    `columns` gives other columns a value for each row: `{"id": ids, "title": titles}`. Strings are read as
+    PostgreSQL reads the column's type. `advance` is told the number of rows in each block sent.
+    """
+    statement, stream = _prepare(conn, table, column, vectors, columns or {})
+    with Cursor(conn) as cursor:
+        with cursor.copy(statement) as sink:
+            for data, rows in stream:
+                sink.write(data)
+                advance(rows)
+        return cursor.rowcount

@@ -6,10 +6,11 @@ import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 from urllib.parse import quote
 
 import psycopg
+from psycopg.rows import TupleRow
 
 from pgvec_py.deploy import DeployError, host
 from pgvec_py.deploy.installation import Installation
@@ -22,11 +23,13 @@ Settings = Mapping[str, str | int]
 
 
 def machine_settings() -> dict[str, str | int]:
-    """Memory and workers for a server that shares this machine, or this container, with its clients."""
+    """Chooses memory and workers for a server that shares this machine, or this container, with its clients."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with suppress(OSError, ValueError):  # no control group, or no limit on it
         memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    megabytes, cores = memory // MEGABYTE, len(os.sched_getaffinity(0))
+    megabytes = memory // MEGABYTE
+    cores = len(os.sched_getaffinity(0))
+    # Each size is a fraction of the memory, with a floor for a small machine and a ceiling for a large one.
     return {
         "shared_buffers": f"{min(max(megabytes // 4, 128), 16384)}MB",
         "effective_cache_size": f"{megabytes // 2}MB",
@@ -42,7 +45,7 @@ def machine_settings() -> dict[str, str | int]:
 
 
 class Cluster:
-    """By default it listens on a Unix socket alone. The socket's folder is closed to other users: that is the lock."""
+    """Creates, starts and stops a cluster, on a Unix socket alone by default, in a folder closed to other users."""
 
     def __init__(self, installation: Installation, data: Path, settings: Settings | None = None) -> None:
         self.installation = installation
@@ -57,11 +60,11 @@ class Cluster:
             f"postgresql://{quote(user, safe='')}@/{quote(database, safe='')}?host={self.socket_dir}&port={self.port}"
         )
 
-    def connect(self, database: str = "postgres") -> psycopg.Connection[Any]:
-        """An autocommit connection as the superuser."""
+    def connect(self, database: str = "postgres") -> psycopg.Connection[TupleRow]:
+        """Opens an autocommit connection as the superuser."""
         return psycopg.connect(self.url(database), autocommit=True)
 
-    def run(self, program: str, *arguments: str | Path, **options: Any) -> str:
+    def run(self, program: str, *arguments: str | Path, **options: Unpack[host.RunOptions]) -> str:
         """Runs one of the installation's programs on this cluster, as the server's account, and returns its output."""
         # Little is inherited: the caller's PATH or PYTHONPATH would lead the server's Python into the caller's.
         environment = {
@@ -147,6 +150,7 @@ class Cluster:
         self.start()
 
     def _claim_socket_dir(self) -> None:
+        """Makes the socket's folder, and refuses one that others can enter: whoever reaches the socket is trusted."""
         host.public_folder(self.socket_dir.parent)
         with suppress(FileExistsError):
             self.socket_dir.mkdir(mode=0o700)
@@ -157,7 +161,10 @@ class Cluster:
 
 
 def _socket_dir(data: Path) -> Path:
-    """The same at each start. A socket's path holds about 100 bytes, and goes unquoted into URLs and lists."""
+    """Chooses the socket's folder, which is the same at each start.
+
+    A socket's path holds about 100 bytes, and goes unquoted into URLs and lists.
+    """
     name = host.short_hash(data)
     folder = host.cache_home() / "run" / name
     return folder if re.fullmatch(r"[\w./-]{1,80}", str(folder), re.ASCII) else Path(f"/tmp/pgvec-{name}")

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import psycopg
 from psycopg import sql
@@ -25,12 +25,21 @@ RELOADING = f"{__version__}+reloading"
 DATABASES = "SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2"
 
 
+class Note(TypedDict, total=False):
+    """Records, in the file `NOTE`, what a folder's server runs on. It is empty before the first start."""
+
+    version: int  # PostgreSQL's major version
+    pgvector: bool
+    bindir: str
+    functions: str  # the hash of the SQL functions that the databases have
+
+
 def default_folder() -> Path:
     return Path(os.environ.get("PGVEC_DIR") or host.data_home() / "server")
 
 
 def find(folder: Path) -> Cluster | None:
-    """The cluster that `start` made in `folder`, running or not."""
+    """Returns the cluster that `start` made in `folder`, running or not."""
     note = _read_note(folder)
     if not note:
         return None
@@ -85,14 +94,14 @@ def start(
 
 
 def stop(folder: Path) -> bool:
-    """Says whether a server was running in `folder`."""
+    """Stops the server in `folder`, and says whether one was running."""
     cluster = find(folder)
     return cluster is not None and cluster.stop()
 
 
 @contextmanager
 def temporary(report: Report = silent) -> Iterator[Cluster]:
-    """A server that is deleted afterwards, with its data."""
+    """Yields a running server that is deleted afterwards, with its data."""
     with tempfile.TemporaryDirectory(prefix="pgvec-") as name:
         folder = Path(name)
         folder.chmod(0o755)  # under root, the server runs as another account
@@ -103,17 +112,21 @@ def temporary(report: Report = silent) -> Iterator[Cluster]:
             shutil.rmtree((folder / "data").resolve(), ignore_errors=True)
 
 
-def _read_note(folder: Path) -> dict[str, Any]:
+def _read_note(folder: Path) -> Note:
     path = folder / NOTE
     if not path.exists():
         return {}
     if path.stat().st_uid != os.geteuid():  # the note names programs that we would run
         raise DeployError(f"the server in {folder} is another user's: run the command as that user")
-    return json.loads(path.read_text())
+    note: Note = json.loads(path.read_text())
+    return note
 
 
 def _data_folder(folder: Path, report: Report) -> Path:
-    """Root's folders are often closed to the server's account, and are not ours to open: `data` is then a link."""
+    """Returns the server's data folder.
+
+    Root's folders are often closed to the server's account, and are not ours to open: `data` is then a link.
+    """
     data = folder / "data"
     if not data.exists() and not data.is_symlink() and not host.server_can_enter(folder):
         data.symlink_to(tempfile.mkdtemp(prefix="data-", dir=host.data_home()))

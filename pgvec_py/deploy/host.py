@@ -1,4 +1,4 @@
-"""What deployment needs of the operating system: an account, folders, locks, atomic writes and programs."""
+"""Gives deployment what it needs of the operating system: an account, folders, locks, atomic writes and programs."""
 
 import fcntl
 import hashlib
@@ -6,10 +6,10 @@ import os
 import pwd
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, Unpack
 
 import platformdirs
 
@@ -18,12 +18,29 @@ from pgvec_py.deploy import DeployError
 ACCOUNT = "pgvec"
 
 
+class Identity(TypedDict, total=False):
+    """The arguments of `subprocess.run` that say who runs a program."""
+
+    user: int
+    group: int
+    extra_groups: list[int]
+
+
+class RunOptions(Identity, total=False):
+    """The arguments of `subprocess.run` that a caller of `run` may choose."""
+
+    cwd: str | Path
+    env: Mapping[str, str]
+    input: str
+    umask: int
+
+
 def is_root() -> bool:
     return os.geteuid() == 0
 
 
 def server_account() -> pwd.struct_passwd:
-    """Who runs PostgreSQL: the caller or, since it refuses to run as root, a system account that does nothing else."""
+    """Returns who runs PostgreSQL: the caller or, as it refuses root, a system account that does nothing else."""
     if not is_root():
         return pwd.getpwuid(os.geteuid())
     with locked(cache_home()):
@@ -34,8 +51,8 @@ def server_account() -> pwd.struct_passwd:
             return pwd.getpwnam(ACCOUNT)
 
 
-def as_server() -> dict[str, Any]:
-    """Arguments for `subprocess` that run a program as the server's account."""
+def as_server() -> Identity:
+    """Returns the arguments for `subprocess` that run a program as the server's account."""
     if not is_root():
         return {}
     account = server_account()
@@ -53,11 +70,12 @@ def server_can_enter(folder: Path) -> bool:
 
 
 def cache_home() -> Path:
-    """Holds what can be fetched again. Root's own home is closed to the server's account."""
+    """Returns the folder for what can be fetched again. Root's own home is closed to the server's account."""
     return public_folder(Path("/var/cache/pgvec") if is_root() else platformdirs.user_cache_path("pgvec"))
 
 
 def data_home() -> Path:
+    """Returns the folder for what cannot be fetched again, such as a server's data."""
     return public_folder(Path("/var/lib/pgvec") if is_root() else platformdirs.user_data_path("pgvec"))
 
 
@@ -76,6 +94,7 @@ def public_umask() -> Iterator[None]:
 
 
 def public_folder(path: Path) -> Path:
+    """Makes the folder if need be, so that the server's account can read it, and returns it."""
     with public_umask():
         path.mkdir(parents=True, exist_ok=True)
     return path
@@ -106,7 +125,7 @@ def publish(path: Path, content: bytes) -> bool:
     return True
 
 
-def run(*command: str | Path, **options: Any) -> str:
+def run(*command: str | Path, **options: Unpack[RunOptions]) -> str:
     """Runs a program to its end and returns what it printed. `options` go to `subprocess.run`."""
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", **options)

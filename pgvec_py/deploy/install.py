@@ -13,10 +13,11 @@ MADE_IN_PLACE = {"__pycache__", "compiled"}
 
 
 def install(installation: Installation, report: Report = silent) -> None:
-    """Afterwards `CREATE EXTENSION pgvec CASCADE` works. Safe while the server runs, and quick if nothing changed."""
+    """Makes `CREATE EXTENSION pgvec CASCADE` work. It is safe while the server runs, and quick if nothing changed."""
     python_version = installation.python_version()
     files = scripts.extension_files()
-    home, linker = installation.home, installation.linker()
+    home = installation.home
+    linker = installation.linker()
     try:
         with host.locked(home), host.public_umask():
             needs = [] if installation.has_own("numpy") else ["numpy>=2"]
@@ -40,6 +41,7 @@ def install(installation: Installation, report: Report = silent) -> None:
 
 
 def _add_kernels(dest: Path, linker: str | None) -> None:
+    # Imported here, so that no other command waits for the compiler.
     from pgvec_py.kernels.toolchain.compile import build_kernels
 
     build_kernels(
@@ -77,5 +79,6 @@ def _mirror(source: Path, dest: Path) -> bool:
 
 
 def _listing(folder: Path) -> set[Path]:
+    """Returns the relative paths of the files under `folder`, but for those that are made in place."""
     names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     return {name for name in names if MADE_IN_PLACE.isdisjoint(name.parts)}

@@ -18,6 +18,8 @@ EMBEDDED_PYTHON = "3.12"  # later ones take 3 ms longer to import ctypes, in eac
 
 @dataclass(frozen=True)
 class Installation:
+    """Holds the folders and the major version that an installation's pg_config reports."""
+
     bindir: Path
     pkglibdir: Path
     sharedir: Path
@@ -43,7 +45,7 @@ class Installation:
         return self.sharedir / "extension"
 
     def python_version(self) -> str:
-        """Such as "3.11": that of the library which PL/Python is linked against."""
+        """Returns the version of the Python library that PL/Python is linked against, such as "3.11"."""
         plpython = self.pkglibdir / "plpython3.so"
         if not plpython.exists():
             raise DeployError(
@@ -57,11 +59,12 @@ class Installation:
         return f"3.{int(match[1])}"
 
     def python(self) -> str | None:
-        """An interpreter of the server's Python version, if there is one."""
+        """Finds an interpreter of the server's Python version, if there is one."""
         folders = [str(self.bindir), "/usr/bin", *os.get_exec_path()]
         return shutil.which(f"python{self.python_version()}", path=os.pathsep.join(folders))
 
     def linker(self) -> str | None:
+        """Finds a linker for the kernels: a conda environment's own, or else the system's."""
         return next((str(path) for path in self.bindir.glob("*-ld")), None) or shutil.which("ld")
 
     def has_own(self, package: str) -> bool:
@@ -70,7 +73,7 @@ class Installation:
 
 
 def fetch(version: int = DEFAULT_VERSION, *, pgvector: bool = False, report: Report = silent) -> Installation:
-    """PostgreSQL with PL/Python from conda-forge, downloaded on first use.
+    """Returns PostgreSQL with PL/Python from conda-forge, which is downloaded on first use.
 
     Each copy of pgvec_py gets an installation of its own, since its code is installed there. The files are hard links.
     """
@@ -86,7 +89,8 @@ def fetch(version: int = DEFAULT_VERSION, *, pgvector: bool = False, report: Rep
                 raise DeployError(f"cannot fetch PostgreSQL {version} from conda-forge: {error}") from error
             # The packages' bytecode is stale once unpacked. The server cannot renew it, and would compile at
             # each import.
-            library, unused = prefix / "lib" / f"python{EMBEDDED_PYTHON}", r"/(tests?|idlelib|tkinter|f2py|turtledemo)/"
+            library = prefix / "lib" / f"python{EMBEDDED_PYTHON}"
+            unused = r"/(tests?|idlelib|tkinter|f2py|turtledemo)/"
             host.run(prefix / "bin" / library.name, "-I", "-m", "compileall", "-q", "-j0", "-x", unused, library)
             (prefix / ".complete").touch()
     return Installation.at(prefix / "bin" / "pg_config")

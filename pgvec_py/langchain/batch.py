@@ -6,11 +6,11 @@ from uuid import uuid4
 
 from pgvec_py.langchain.values import Json, checked_text, to_json
 
-Metadatas: TypeAlias = Collection[Mapping[Any, object] | None]
+Metadatas: TypeAlias = Collection[Mapping[Any, object] | None]  # any keys: a Mapping's key type is invariant
 Ids: TypeAlias = Collection[object]
 
 
-class Entry(NamedTuple):
+class CheckedDocument(NamedTuple):
     """A document that PostgreSQL can store."""
 
     id: str
@@ -18,11 +18,11 @@ class Entry(NamedTuple):
     metadata: Json
 
 
-def entries(texts: Iterable[str], metadatas: Metadatas | None, ids: Ids | None) -> list[Entry]:
-    """Returns an entry for each text, with a new id where it has none. A ValueError names the first faulty one."""
+def checked_documents(texts: Iterable[str], metadatas: Metadatas | None, ids: Ids | None) -> list[CheckedDocument]:
+    """Returns a document for each text, with a new id where it has none. A ValueError names the first faulty one."""
     contents = list(texts)
     documents = zip(contents, _one_each(contents, metadatas, "metadatas"), _one_each(contents, ids, "ids"), strict=True)
-    return [_entry(number, *document) for number, document in enumerate(documents)]
+    return [_checked_document(number, *document) for number, document in enumerate(documents)]
 
 
 def check_count(texts: Collection[object], values: Collection[object], name: str) -> None:
@@ -31,17 +31,18 @@ def check_count(texts: Collection[object], values: Collection[object], name: str
 
 
 def _one_each(texts: list[str], values: Collection[object] | None, name: str) -> Collection[object]:
+    """Returns a value for each text: those given, or None for each where none are."""
     if values is None or len(values) == 0:
         return [None] * len(texts)
     check_count(texts, values, name)
     return values
 
 
-def _entry(number: int, text: object, metadata: object, key: object) -> Entry:
+def _checked_document(number: int, text: object, metadata: object, key: object) -> CheckedDocument:
     try:
         if not isinstance(metadata, Mapping | None):
             raise ValueError(f"metadata is {metadata!r:.80}; expected a dict")
-        return Entry(
+        return CheckedDocument(
             checked_text(str(uuid4() if key is None else key), "the id"),
             checked_text(text, "the text"),
             to_json(metadata or {}, "metadata"),

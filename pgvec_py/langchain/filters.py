@@ -17,8 +17,9 @@ from sqlalchemy.dialects.postgresql import ARRAY, JSONB, JSONPATH
 
 from pgvec_py.langchain.values import Json, is_list, native, to_json, to_key
 
-Filter: TypeAlias = Mapping[Any, object]
+Filter: TypeAlias = Mapping[Any, object]  # any keys: a Mapping's key type is invariant
 Condition: TypeAlias = ColumnElement[bool]
+Jsonb: TypeAlias = ColumnElement[Json]
 
 COMPARISONS = {"$eq": "==", "$ne": "!=", "$lt": "<", "$lte": "<=", "$gt": ">", "$gte": ">="}  # as jsonpath has them
 OPERATORS = (*COMPARISONS, "$between", "$in", "$nin", "$exists", "$like", "$ilike")
@@ -34,7 +35,7 @@ TO_INSTANT = [
 ]
 
 
-def condition(metadata: ColumnElement[Any], filter: Filter | None) -> Condition | None:
+def condition(metadata: Jsonb, filter: Filter | None) -> Condition | None:
     """Returns the condition that `filter` means, or None if by its form alone it passes every document."""
     if is_absent(filter):
         return None
@@ -46,8 +47,11 @@ def is_absent(filter: object) -> bool:
     return filter is None or (isinstance(filter, Mapping) and not filter)
 
 
-def _all_of(metadata: ColumnElement[Any], filter: object, negated: bool) -> Condition:
-    """`negated` says that an odd number of `$not` lie above, so that false and NULL must be kept apart."""
+def _all_of(metadata: Jsonb, filter: object, negated: bool) -> Condition:
+    """Joins the conditions of one filter by AND.
+
+    `negated` says that an odd number of `$not` lie above, so that false and NULL must be kept apart.
+    """
     if not isinstance(filter, Mapping) or not filter:
         raise ValueError(f"a filter is a dict with at least one condition, not {filter!r:.80}")
     parts = []
@@ -60,7 +64,8 @@ def _all_of(metadata: ColumnElement[Any], filter: object, negated: bool) -> Cond
     return _and(parts)
 
 
-def _logical(metadata: ColumnElement[Any], name: str, operand: object, negated: bool) -> Condition:
+def _logical(metadata: Jsonb, name: str, operand: object, negated: bool) -> Condition:
+    """Returns the condition for `$and`, `$or` or `$not` over one filter or a list of them."""
     operator = name.lower()
     if operator not in ("$and", "$or", "$not"):
         raise ValueError(f"unknown filter operator {name!r}: expected a field's name, $and, $or or $not")
@@ -86,17 +91,17 @@ def _or(parts: list[Condition]) -> Condition:
     return false() if all(part is false() for part in parts) else or_(*parts)
 
 
-def _jsonb(value: Json) -> ColumnElement[Any]:
+def _jsonb(value: Json) -> Jsonb:
     return cast(literal(json.dumps(value), Text), JSONB)
 
 
-def _holds(stored: ColumnElement[Any], predicate: str, value: Json) -> Condition:
+def _holds(stored: Jsonb, predicate: str, value: Json) -> Condition:
     """Tests a jsonpath predicate. It holds of a list if it does of a member, and is NULL between unlike types."""
     path = cast(literal(predicate, Text), JSONPATH)
     return func.jsonb_path_match(stored, path, _jsonb({"value": value}), true(), type_=Boolean)
 
 
-def _member(parent: ColumnElement[Any], key: str) -> ColumnElement[Any]:
+def _member(parent: Jsonb, key: str) -> Jsonb:
     return parent.op("->", return_type=JSONB)(cast(key, Text))
 
 
@@ -104,7 +109,7 @@ def _member(parent: ColumnElement[Any], key: str) -> ColumnElement[Any]:
 class _Field:
     """A field of the metadata, and the tests that a filter can make of it."""
 
-    metadata: ColumnElement[Any]
+    metadata: Jsonb
     name: str
     negated: bool
 
@@ -114,7 +119,7 @@ class _Field:
         return [self.name.split("."), [self.name]] if "." in self.name else [[self.name]]
 
     @property
-    def stored(self) -> ColumnElement[Any]:
+    def stored(self) -> Jsonb:
         places = [reduce(_member, path, self.metadata) for path in self.paths]
         return func.coalesce(*places, type_=JSONB) if len(places) > 1 else places[0]
 
@@ -123,6 +128,7 @@ class _Field:
         return self.stored.op("#>>", return_type=Text)(cast([], ARRAY(Text)))
 
     def passes(self, test: object) -> Condition:
+        """Returns the condition for `test`: a value to equal, or a dict of operators and their operands."""
         if not isinstance(test, Mapping):
             return self._compare("$eq", test)
         if not test:
@@ -156,6 +162,7 @@ class _Field:
         raise ValueError(f"{operator} takes {expected.get(operator, 'a string')}, not {operand!r:.80}")
 
     def _compare(self, operator: str, operand: object) -> Condition:
+        """Returns the condition for one of `COMPARISONS`."""
         operand = native(operand)
         value = self._json(operand)
         orders = operator not in ("$eq", "$ne")
@@ -185,14 +192,14 @@ class _Field:
         )
         return or_(*(self.metadata.bool_op("@>")(_jsonb(document)) for document in nested))
 
-    def _compare_time(self, sign: str, moment: datetime.date) -> Condition:
+    def _compare_time(self, sign: str, when: datetime.date) -> Condition:
         """Compares a date with the field's day, and a datetime with its instant, in whichever zone it is written."""
-        if not isinstance(moment, datetime.datetime):
-            return _holds(func.to_jsonb(func.substring(self.text, DAY)), f"$ {sign} $value", moment.isoformat())
+        if not isinstance(when, datetime.datetime):
+            return _holds(func.to_jsonb(func.substring(self.text, DAY)), f"$ {sign} $value", when.isoformat())
         text = self.text
         for pattern, replacement in TO_INSTANT:
             text = func.regexp_replace(text, pattern, replacement)
-        zoned = moment.astimezone(datetime.UTC) if moment.utcoffset() else moment.replace(tzinfo=datetime.UTC)
+        zoned = when.astimezone(datetime.UTC) if when.utcoffset() else when.replace(tzinfo=datetime.UTC)
         instant = zoned.isoformat(timespec="microseconds")
         return _holds(func.to_jsonb(text), f"$.datetime() {sign} $value.datetime()", instant)
 

@@ -1,7 +1,7 @@
-"""LangChain's `VectorStore` interface. Each method has an asynchronous twin, whose name starts with `a`."""
+"""Implements LangChain's `VectorStore`. Each method has an asynchronous twin, whose name starts with `a`."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, Self, cast
 
 import numpy as np
 from langchain_core.documents import Document
@@ -30,7 +30,7 @@ Scored = list[tuple[Document, float]]
 
 
 class PgvecVectorStore(VectorStore):
-    """Documents in the table `table`, which is made, with its index, if it is missing.
+    """Keeps documents in the table `table`, which is made, with its index, if it is missing.
 
     `connection` is a PostgreSQL URL or a SQLAlchemy engine. An `AsyncEngine` serves only the asynchronous methods.
     """
@@ -85,19 +85,19 @@ class PgvecVectorStore(VectorStore):
         return store
 
     def add_texts(
-        self, texts: Iterable[str], metadatas: Metadatas | None = None, *, ids: Ids | None = None, **kwargs: Any
+        self, texts: Iterable[str], metadatas: Metadatas | None = None, *, ids: Ids | None = None, **kwargs: object
     ) -> list[str]:
         self._database.synchronous_engine()  # a refusal must not wait until the embeddings are paid for
-        entries = batch.entries(texts, metadatas, ids)
-        embeddings = self._embedding.embed_documents([entry.content for entry in entries]) if entries else []
-        return self._database.run(self._documents.upsert, entries, embeddings)
+        documents = batch.checked_documents(texts, metadatas, ids)
+        embeddings = self._embedding.embed_documents([each.content for each in documents]) if documents else []
+        return self._database.run(self._documents.upsert, documents, embeddings)
 
     async def aadd_texts(
-        self, texts: Iterable[str], metadatas: Metadatas | None = None, *, ids: Ids | None = None, **kwargs: Any
+        self, texts: Iterable[str], metadatas: Metadatas | None = None, *, ids: Ids | None = None, **kwargs: object
     ) -> list[str]:
-        entries = batch.entries(texts, metadatas, ids)
-        embeddings = await self._embedding.aembed_documents([entry.content for entry in entries]) if entries else []
-        return await self._database.arun(self._documents.upsert, entries, embeddings)
+        documents = batch.checked_documents(texts, metadatas, ids)
+        embeddings = await self._embedding.aembed_documents([each.content for each in documents]) if documents else []
+        return await self._database.arun(self._documents.upsert, documents, embeddings)
 
     def add_embeddings(
         self,
@@ -108,7 +108,7 @@ class PgvecVectorStore(VectorStore):
         ids: Ids | None = None,
     ) -> list[str]:
         """Add texts whose vectors you have, in one transaction. A known id is overwritten."""
-        return self._database.run(self._documents.upsert, batch.entries(texts, metadatas, ids), embeddings)
+        return self._database.run(self._documents.upsert, batch.checked_documents(texts, metadatas, ids), embeddings)
 
     async def aadd_embeddings(
         self,
@@ -118,13 +118,15 @@ class PgvecVectorStore(VectorStore):
         *,
         ids: Ids | None = None,
     ) -> list[str]:
-        return await self._database.arun(self._documents.upsert, batch.entries(texts, metadatas, ids), embeddings)
+        return await self._database.arun(
+            self._documents.upsert, batch.checked_documents(texts, metadatas, ids), embeddings
+        )
 
-    def delete(self, ids: Ids | None = None, filter: Filter | None = None, **kwargs: Any) -> bool:
+    def delete(self, ids: Ids | None = None, filter: Filter | None = None, **kwargs: object) -> bool:
         """Delete the documents that have one of `ids` and match `filter`. With neither given, none is deleted."""
         return self._database.run(self._documents.delete, ids, filter)
 
-    async def adelete(self, ids: Ids | None = None, filter: Filter | None = None, **kwargs: Any) -> bool:
+    async def adelete(self, ids: Ids | None = None, filter: Filter | None = None, **kwargs: object) -> bool:
         return await self._database.arun(self._documents.delete, ids, filter)
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
@@ -134,43 +136,45 @@ class PgvecVectorStore(VectorStore):
         return await self._database.arun(self._documents.get, ids)
 
     def similarity_search_with_score_by_vector(
-        self, embedding: Embedding, k: int = 4, filter: Filter | None = None, **kwargs: Any
+        self, embedding: Embedding, k: int = 4, filter: Filter | None = None, **kwargs: object
     ) -> Scored:
         """Return documents with their distances, nearest first. Every search also takes `recall`."""
-        return _scored(self._database.run(self._documents.search, embedding, k, filter, kwargs.get("recall")))
+        return _scored(self._database.run(self._documents.search, embedding, k, filter, _recall(kwargs)))
 
     async def asimilarity_search_with_score_by_vector(
-        self, embedding: Embedding, k: int = 4, filter: Filter | None = None, **kwargs: Any
+        self, embedding: Embedding, k: int = 4, filter: Filter | None = None, **kwargs: object
     ) -> Scored:
-        return _scored(await self._database.arun(self._documents.search, embedding, k, filter, kwargs.get("recall")))
+        return _scored(await self._database.arun(self._documents.search, embedding, k, filter, _recall(kwargs)))
 
     def similarity_search_with_score(
-        self, query: str, k: int = 4, filter: Filter | None = None, **kwargs: Any
+        self, query: str, k: int = 4, filter: Filter | None = None, **kwargs: object
     ) -> Scored:
         embedding = self._embedding.embed_query(query)
         return self.similarity_search_with_score_by_vector(embedding, k, filter, **kwargs)
 
     async def asimilarity_search_with_score(
-        self, query: str, k: int = 4, filter: Filter | None = None, **kwargs: Any
+        self, query: str, k: int = 4, filter: Filter | None = None, **kwargs: object
     ) -> Scored:
         embedding = await self._embedding.aembed_query(query)
         return await self.asimilarity_search_with_score_by_vector(embedding, k, filter, **kwargs)
 
     def similarity_search_by_vector(
-        self, embedding: Embedding, k: int = 4, filter: Filter | None = None, **kwargs: Any
+        self, embedding: Embedding, k: int = 4, filter: Filter | None = None, **kwargs: object
     ) -> list[Document]:
         return _unscored(self.similarity_search_with_score_by_vector(embedding, k, filter, **kwargs))
 
     async def asimilarity_search_by_vector(
-        self, embedding: Embedding, k: int = 4, filter: Filter | None = None, **kwargs: Any
+        self, embedding: Embedding, k: int = 4, filter: Filter | None = None, **kwargs: object
     ) -> list[Document]:
         return _unscored(await self.asimilarity_search_with_score_by_vector(embedding, k, filter, **kwargs))
 
-    def similarity_search(self, query: str, k: int = 4, filter: Filter | None = None, **kwargs: Any) -> list[Document]:
+    def similarity_search(
+        self, query: str, k: int = 4, filter: Filter | None = None, **kwargs: object
+    ) -> list[Document]:
         return _unscored(self.similarity_search_with_score(query, k, filter, **kwargs))
 
     async def asimilarity_search(
-        self, query: str, k: int = 4, filter: Filter | None = None, **kwargs: Any
+        self, query: str, k: int = 4, filter: Filter | None = None, **kwargs: object
     ) -> list[Document]:
         return _unscored(await self.asimilarity_search_with_score(query, k, filter, **kwargs))
 
@@ -183,7 +187,7 @@ class PgvecVectorStore(VectorStore):
         filter: Filter | None = None,
         **kwargs: Any,
     ) -> list[Document]:
-        hits = self._database.run(self._documents.search, embedding, max(k, fetch_k), filter, kwargs.get("recall"))
+        hits = self._database.run(self._documents.search, embedding, max(k, fetch_k), filter, _recall(kwargs))
         return _diverse(embedding, hits, k, lambda_mult)
 
     async def amax_marginal_relevance_search_by_vector(
@@ -196,7 +200,7 @@ class PgvecVectorStore(VectorStore):
         **kwargs: Any,
     ) -> list[Document]:
         search = self._documents.search
-        hits = await self._database.arun(search, embedding, max(k, fetch_k), filter, kwargs.get("recall"))
+        hits = await self._database.arun(search, embedding, max(k, fetch_k), filter, _recall(kwargs))
         return _diverse(embedding, hits, k, lambda_mult)
 
     def max_marginal_relevance_search(
@@ -216,6 +220,11 @@ class PgvecVectorStore(VectorStore):
         return lambda distance: min(1.0, max(0.0, relevance(distance)))
 
 
+def _recall(kwargs: Mapping[str, object]) -> float | None:
+    """Returns the one extra keyword that a search uses. LangChain's callers pass others, which are ignored."""
+    return cast(float | None, kwargs.get("recall"))
+
+
 def _scored(hits: list[Hit]) -> Scored:
     return [(hit.document, hit.distance) for hit in hits]
 
@@ -225,5 +234,6 @@ def _unscored(scored: Scored) -> list[Document]:
 
 
 def _diverse(query: Embedding, hits: list[Hit], k: int, lambda_mult: float) -> list[Document]:
+    """Chooses `k` of the hits by maximal marginal relevance."""
     chosen = maximal_marginal_relevance(np.array(query), [hit.embedding for hit in hits], lambda_mult, k)
     return [hits[number].document for number in chosen]

@@ -1,4 +1,4 @@
-"""The table of a store, and the statements on it. Each runs in a transaction that the caller holds."""
+"""Defines the table of a store and the statements on it. Each runs in a transaction that the caller holds."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -11,7 +11,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, JSONB, insert
 
 from pgvec_py.core.names import MAX_NAME_BYTES
 from pgvec_py.langchain import filters
-from pgvec_py.langchain.batch import Entry, check_count
+from pgvec_py.langchain.batch import CheckedDocument, check_count
 from pgvec_py.langchain.values import UNSTORABLE
 from pgvec_py.sqlalchemy import Vector, nearest
 
@@ -26,6 +26,8 @@ CREATE_INDEX = text("SELECT pgvec.create_index(to_regclass(CAST(:table AS text))
 
 
 class Hit(NamedTuple):
+    """A document that a search found, with the vector that a search for diverse results needs."""
+
     document: Document
     distance: float
     embedding: list[float]
@@ -67,16 +69,26 @@ class DocumentTable:
             raise ValueError(f"table {self.table.name!r} was made with metric {', '.join(names)}, not {self.metric}")
         self._index = names[self.metric]
 
-    def upsert(self, connection: Connection, entries: list[Entry], embeddings: Collection[Embedding]) -> list[str]:
+    def upsert(
+        self, connection: Connection, documents: list[CheckedDocument], embeddings: Collection[Embedding]
+    ) -> list[str]:
         """Stores the documents, and returns their ids. Of several with one id, the last stays."""
-        check_count(entries, embeddings, "embeddings")
-        pairs = zip(entries, embeddings, strict=True)
-        rows = {entry.id: {**entry._asdict(), "embedding": embedding} for entry, embedding in pairs}
+        check_count(documents, embeddings, "embeddings")
+        pairs = zip(documents, embeddings, strict=True)
+        rows = {
+            document.id: {
+                "id": document.id,
+                "content": document.content,
+                "metadata": document.metadata,
+                "embedding": embedding,
+            }
+            for document, embedding in pairs
+        }
         if rows:
             statement = insert(self.table)
             changes = {name: statement.excluded[name] for name in ("content", "embedding", "metadata")}
             connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=changes), [*rows.values()])
-        return [entry.id for entry in entries]
+        return [document.id for document in documents]
 
     def delete(self, connection: Connection, ids: Iterable[object] | None, filter: filters.Filter | None) -> bool:
         """Deletes the documents that have one of `ids` and match `filter`, and says whether either was given."""

@@ -1,18 +1,19 @@
-"""SQLAlchemy conditions as a search's `filter` and `params`.
+"""Renders SQLAlchemy conditions as a search's `filter` and `params`.
 
 The text holds `$n` for each value, and `params` holds the statement's own bound parameters. So the SQL is the same
 for any values, and SQLAlchemy's cache and the server's both hit.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import (
     JSON,
     REAL,
+    BinaryExpression,
     BindParameter,
-    ColumnElement,
+    ColumnClause,
     DateTime,
     Dialect,
     Enum,
@@ -20,7 +21,6 @@ from sqlalchemy import (
     FromClause,
     Integer,
     Numeric,
-    Select,
     String,
     Time,
     TupleType,
@@ -30,72 +30,97 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import INTERVAL, JSONPATH
 from sqlalchemy.sql.compiler import SQLCompiler
-from sqlalchemy.types import TypeEngine, UserDefinedType
+from sqlalchemy.sql.operators import OperatorType
+from sqlalchemy.types import UserDefinedType
 
+from pgvec_py.sqlalchemy import internals
+from pgvec_py.sqlalchemy.aliases import Expression, Parameter, SqlType
 from pgvec_py.sqlalchemy.reading import side_compiler
 
+# PostgreSQL makes float4 of FLOAT(p) up to this precision, and float8 of a greater one or none.
+REAL_PRECISION = 24
 
-class _Members(UserDefinedType[Any]):
-    """The list of an IN as one array; for a list of tuples, the array of their members at `position`."""
+
+class _Members(UserDefinedType[Iterable[object]]):
+    """Binds the list of an IN as one array; or for a list of tuples, the array of their members at `position`."""
 
     cache_ok = True
 
-    def __init__(self, member: TypeEngine[Any], position: int | None) -> None:
-        self.member, self.position = member, position
+    def __init__(self, member: SqlType, position: int | None) -> None:
+        self.member = member
+        self.position = position
 
-    def bind_processor(self, dialect: Dialect) -> Any:
-        process = self.member._cached_bind_processor(dialect) or (lambda value: value)
+    def bind_processor(self, dialect: Dialect) -> Callable[[Any], list[object]]:
+        process = internals.bind_processor_of(self.member, dialect)
+        if process is None:
+            return lambda values: list(self._members(values, dialect))
         return lambda values: [process(value) for value in self._members(values, dialect)]
 
-    def literal_processor(self, dialect: Dialect) -> Any:
-        process: Any = self.member._cached_literal_processor(dialect)
+    def literal_processor(self, dialect: Dialect) -> Callable[[Iterable[object]], str]:
+        # For a type with no literal form, the call fails, and SQLAlchemy reports the value that it could not render.
+        process = cast(Callable[[object], str], internals.literal_processor_of(self.member, dialect))
         return lambda values: f"ARRAY[{', '.join(map(process, self._members(values, dialect)))}]"
 
-    def _members(self, values: Iterable[Any], dialect: Dialect) -> Iterable[Any]:
+    def _members(self, values: Iterable[Any], dialect: Dialect) -> Iterable[object]:
         members = values if self.position is None else (value[self.position] for value in values)
         if not isinstance(self.member, Integer):
             return members
         # A list takes its type from its first member, so a later one can have a fraction. A driver's cast rounds it.
-        if _is_cast_by_driver(self.member, dialect):
+        if internals.is_cast_by_driver(self.member, dialect):
             return (round(member) if isinstance(member, float) else member for member in members)
         return (member for member in members if not isinstance(member, float | Decimal) or member % 1 == 0)
 
 
-def _is_cast_by_driver(type_: TypeEngine[Any], dialect: Dialect) -> bool:
-    return dialect._bind_typing_render_casts and type_._unwrapped_dialect_impl(dialect).render_bind_cast
+def _is_real(type_: SqlType) -> bool:
+    """Tell whether a column of this type holds float4."""
+    if isinstance(type_, REAL):
+        return True
+    if isinstance(type_, Float) and type_.precision:
+        return type_.precision <= REAL_PRECISION
+    return False
 
 
-def _is_real(type_: TypeEngine[Any]) -> bool:
-    """Tell whether a column holds float4, which PostgreSQL also makes of FLOAT(24) and less."""
-    return isinstance(type_, REAL) or isinstance(type_, Float) and (type_.precision or 53) <= 24
-
-
-def _cast(compiler: SQLCompiler, type_: TypeEngine[Any]) -> str:
-    """The cast to `type_`, with no length or scale that would cut a value short.
+def _cast(compiler: SQLCompiler, type_: SqlType) -> str:
+    """Return the cast to `type_`, with no length or scale that would cut a value short.
 
     It is empty where a value should take its type from the condition, as a quoted constant does.
     """
     if isinstance(type_, _Members):
         member = _cast(compiler, type_.member)
-        return member and member + "[]"
-    impl = type_._unwrapped_dialect_impl(compiler.dialect)
+        return f"{member}[]" if member else ""
+    impl = internals.dialect_type(type_, compiler.dialect)
     if isinstance(impl, JSON.JSONIntIndexType):
         return "::integer"
     if isinstance(impl, JSON.JSONPathType) and not isinstance(type_, JSONPATH):
         return "::text[]"
-    if isinstance(impl, Float | Numeric):
-        return "::float8" if isinstance(impl, Float) else "::numeric"
-    typed_by_driver = _is_cast_by_driver(type_, compiler.dialect)
-    if not typed_by_driver and isinstance(impl, INTERVAL):
-        return "::interval"
-    if not typed_by_driver and isinstance(impl, DateTime | Time):
-        return ("::time" if isinstance(impl, Time) else "::timestamp") + ("tz" if impl.timezone else "")
-    is_text = isinstance(impl, String) and not (isinstance(impl, Enum) and impl.native_enum)
-    is_open = not typed_by_driver and (impl._isnull or is_text or isinstance(impl, JSON.JSONElementType))
-    return "" if is_open or compiler.dialect.name != "postgresql" else compiler.render_bind_cast(type_, impl, "")
+    if isinstance(impl, Float):
+        return "::float8"
+    if isinstance(impl, Numeric):
+        return "::numeric"
+    if not internals.is_cast_by_driver(type_, compiler.dialect):
+        if isinstance(impl, INTERVAL):
+            return "::interval"
+        if isinstance(impl, Time):
+            return "::timetz" if impl.timezone else "::time"
+        if isinstance(impl, DateTime):
+            return "::timestamptz" if impl.timezone else "::timestamp"
+        is_text = isinstance(impl, String) and not (isinstance(impl, Enum) and impl.native_enum)
+        if is_text or internals.is_untyped(impl) or isinstance(impl, JSON.JSONElementType):
+            return ""
+    if compiler.dialect.name != "postgresql":
+        return ""
+    return cast(str, compiler.render_bind_cast(type_, impl, ""))  # type: ignore[no-untyped-call]
 
 
-def _render_bind(compiler: SQLCompiler, bind: BindParameter[Any], **kw: Any) -> str:
+def _list_parameter(element: Expression | None) -> Parameter | None:
+    """Return the parameter that holds the list of an IN, or None if its right side is something else."""
+    while element is not None and not isinstance(element, BindParameter):
+        element = internals.lambda_variable_value(element)
+    return element if element is not None and element.expanding else None
+
+
+def _render_bind(compiler: SQLCompiler, bind: Parameter, **kw: object) -> str:
+    """Render a parameter with `compiler`, which then sends its value at each execution."""
     if not isinstance(bind.type, _Members):
         return compiler.process(bind, **kw)
     # The array has its list's key, and so its value at each execution. But the list is in the statement too, so
@@ -113,36 +138,44 @@ class _FilterCompiler(SQLCompiler):
     """Renders a condition for the search to run on its own, and hands each value to the statement's compiler."""
 
     outer: SQLCompiler
-    outer_kw: dict[str, Any]
+    outer_kw: Mapping[str, object]
     values: list[str]
     correlated: Collection[FromClause]
 
     def placeholder(self, rendered: str) -> str:
+        """Add a rendered value to the search's `params`, and return the `$n` that stands for it."""
         self.values.append(f"CAST({rendered} AS text)")
         return f"${len(self.values)}"
 
-    def bindparam_string(self, name: str, *args: Any, **kw: Any) -> str:
+    def bindparam_string(self, name: str, *args: object, **kw: object) -> str:
         bind = self.binds[name]
         if bind.expanding:
             raise exc.CompileError("in a search's conditions, a list of values can only follow in_() or not_in()")
         rendered = _render_bind(self.outer, bind, skip_bind_expression=True, **self.outer_kw)
-        cast = _cast(self, bind.type)
-        driver_needs = cast or ("::text[]" if isinstance(bind.type, _Members) else "")
-        return self.placeholder(rendered if rendered.endswith(driver_needs) else f"({rendered}){driver_needs}") + cast
+        suffix = _cast(self, bind.type)
+        driver_suffix = suffix
+        if not suffix and isinstance(bind.type, _Members):
+            driver_suffix = "::text[]"
+        if not rendered.endswith(driver_suffix):
+            rendered = f"({rendered}){driver_suffix}"
+        return self.placeholder(rendered) + suffix
 
-    def visit_column(self, column: Any, *args: Any, **kw: Any) -> str:  # type: ignore[override]
-        """A column of an enclosing statement, as in a LATERAL join, is a value to the search."""
-        if column.table in self.correlated and not any(column.table in e["asfrom_froms"] for e in self.stack[1:]):
-            cast = "::real" if _is_real(column.type) else _cast(self, column.type)
-            return self.placeholder(self.outer.process(column, **self.outer_kw)) + cast
+    def visit_column(self, column: ColumnClause[object], *args: Any, **kw: Any) -> str:
+        """Pass a column of an enclosing statement, as in a LATERAL join, to the search as a value."""
+        is_own = any(column.table in level["asfrom_froms"] for level in self.stack[1:])
+        if column.table in self.correlated and not is_own:
+            suffix = "::real" if _is_real(column.type) else _cast(self, column.type)
+            return self.placeholder(self.outer.process(column, **self.outer_kw)) + suffix
         return super().visit_column(column, *args, **kw)
 
-    def _array(self, bind: BindParameter[Any], member: TypeEngine[Any], position: int | None) -> str:
-        array = bind._clone(maintain_key=True)
-        array.expanding, array.type = False, _Members(member, position)
+    def _array(self, bind: Parameter, member: SqlType, position: int | None) -> str:
+        """Render the list in `bind`, or the members of its tuples at `position`, as one array parameter."""
+        array = internals.clone_with_key(bind)
+        array.expanding = False
+        array.type = _Members(member, position)
         return _render_bind(self, array)
 
-    def _list_for(self, left: TypeEngine[Any], bind: BindParameter[Any]) -> str:
+    def _list_for(self, left: SqlType, bind: Parameter) -> str:
         """Render the list of an IN as an array of the type in which the statement itself compares."""
         driver = getattr(self.dialect, "driver", None)  # the dialect of str() has none
         if driver != "psycopg2" or not isinstance(bind.type, Integer | Float | Numeric):
@@ -153,50 +186,62 @@ class _FilterCompiler(SQLCompiler):
             return f"CASE WHEN cardinality({array}) > 1 THEN {array}::real[]::float8[] ELSE {array} END"
         return self._array(bind, left if isinstance(left, Float | Numeric) else bind.type, None)
 
-    def _membership(self, binary: Any, **kw: Any) -> str | None:
-        bind = binary.right
-        while not isinstance(bind, BindParameter) and hasattr(bind, "_resolved"):  # a lambda's variable
-            bind = bind._resolved
-        if not isinstance(bind, BindParameter) or not bind.expanding:
+    def _unnested(self, bind: Parameter, members: Sequence[tuple[SqlType, int | None]], **kw: object) -> str:
+        """Render a list as a subquery with a column for each of `members`: a type, and its position in a tuple."""
+        arrays = []
+        names = []
+        columns: list[Expression] = []
+        for number, (type_, position) in enumerate(members):
+            array = self._array(bind, type_, position)
+            arrays.append(array if "::" in array else f"{array}::text[]")
+            names.append(f"member_{number}")
+            column: Expression = literal_column(names[-1], type_)
+            if internals.has_bind_expression(column.type):
+                column = cast(Expression, column.type.bind_expression(cast(Parameter, column)))
+            columns.append(column)
+        selected = ", ".join(self.process(column, **kw) for column in columns)
+        return f"SELECT {selected} FROM unnest({', '.join(arrays)}) AS members ({', '.join(names)})"
+
+    def _membership(self, binary: BinaryExpression[bool], **kw: object) -> str | None:
+        """Render an IN over a list so that the SQL is the same for any length. Return None for any other IN."""
+        bind = _list_parameter(binary.right)
+        if bind is None:
             return None
         left = self.process(binary.left, **kw)
         if isinstance(bind.type, TupleType):
-            members: list[tuple[Any, int | None]] = [(member, i) for i, member in enumerate(bind.type.types)]
-        elif bind.type._has_bind_expression:
-            members = [(bind.type, None)]
-        else:
-            return f"{left} = ANY ({self._list_for(binary.left.type, bind)})"
-        arrays = [self._array(bind, *member) for member in members]
-        arrays = [array if "::" in array else f"{array}::text[]" for array in arrays]
-        names = [f"member_{i}" for i in range(len(members))]
-        picked: list[Any] = [literal_column(name, member) for name, (member, _) in zip(names, members, strict=True)]
-        picked = [c.type.bind_expression(c) if c.type._has_bind_expression else c for c in picked]
-        columns = ", ".join(self.process(column, **kw) for column in picked)
-        return f"{left} IN (SELECT {columns} FROM unnest({', '.join(arrays)}) AS members ({', '.join(names)}))"
+            members = [(type_, position) for position, type_ in enumerate(bind.type.types)]
+            return f"{left} IN ({self._unnested(bind, members, **kw)})"
+        if internals.has_bind_expression(bind.type):
+            return f"{left} IN ({self._unnested(bind, [(bind.type, None)], **kw)})"
+        return f"{left} = ANY ({self._list_for(binary.left.type, bind)})"
 
-    def visit_in_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
-        return self._membership(binary, **kw) or self._generate_generic_binary(binary, " IN ", **kw)
+    def visit_in_op_binary(self, binary: BinaryExpression[bool], operator: OperatorType, **kw: object) -> str:
+        return self._membership(binary, **kw) or internals.render_plain_in(self, binary, kw)
 
-    def visit_not_in_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
+    def visit_not_in_op_binary(self, binary: BinaryExpression[bool], operator: OperatorType, **kw: object) -> str:
         membership = self._membership(binary, **kw)
-        return f"(NOT ({membership}))" if membership else super().visit_not_in_op_binary(binary, operator, **kw)
+        if membership:
+            return f"(NOT ({membership}))"
+        return cast(str, super().visit_not_in_op_binary(binary, operator, **kw))  # type: ignore[no-untyped-call]
 
 
 class Filters:
     """Renders the conditions of one search. They share one list of `params`."""
 
-    def __init__(self, outer: SQLCompiler, correlated: set[FromClause], **kw: Any) -> None:
+    def __init__(self, outer: SQLCompiler, correlated: set[FromClause], **kw: object) -> None:
         self.params: list[str] = []
-        self._outer, self._correlated, self._kw = outer, correlated, kw
+        self._outer = outer
+        self._correlated = correlated
+        self._kw = kw
 
     def render(
         self,
-        conditions: Sequence[ColumnElement[Any]],
+        conditions: Sequence[Expression],
         table: FromClause,
         froms: Sequence[FromClause],
-        keys: Sequence[ColumnElement[Any]],
+        keys: Sequence[Expression],
     ) -> str | None:
-        """A condition on `table` for the rows that `SELECT keys FROM froms WHERE conditions` gives; None for all."""
+        """Render a condition on `table` for the rows of `SELECT keys FROM froms WHERE conditions`; None for all."""
         alone = list(froms) == [table]
         if alone and not conditions:
             return None
@@ -206,22 +251,12 @@ class Filters:
         compiler.values = self.params
         compiler.correlated = self._correlated
 
-        def enter(froms: set[FromClause]) -> None:
-            entry: Any = {"asfrom_froms": froms, "correlate_froms": froms | self._correlated, "selectable": None}
-            compiler.stack.append(entry)
-
-        enter(self._correlated)
+        internals.enter_select(compiler, self._correlated, self._correlated)
         if alone:
-            enter({table})
-            text = compiler._generate_delimited_and_list(conditions)  # as in WHERE, where text() gets no brackets
+            internals.enter_select(compiler, {table}, self._correlated)
+            text = internals.render_conditions(compiler, conditions)
         else:
-            # A raw SELECT is not the ORM's, which has made its joins and added its criteria already.
-            rows = Select._create_raw_select(
-                _raw_columns=list(keys),
-                _from_obj=tuple(froms),
-                _where_criteria=tuple(conditions),
-                _correlate=tuple(self._correlated),
-                _auto_correlate=False,
-            )
+            # The ORM has made its joins and added its criteria already, and must not do so again.
+            rows = internals.raw_select(keys, froms, conditions, self._correlated)
             text = f"{compiler.process(tuple_(*table.primary_key))} IN ({compiler.process(rows)})"
-        return f"({compiler._render_cte_clause()} SELECT {text})" if compiler.ctes else text
+        return f"({internals.render_with_clause(compiler)} SELECT {text})" if compiler.ctes else text

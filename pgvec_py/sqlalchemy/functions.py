@@ -1,4 +1,4 @@
-"""The SQL functions whose effect on a statement's rows is known.
+"""Lists the SQL functions whose effect on a statement's rows is known.
 
 A name does not say whether its function is an aggregate or returns a set, and a statement is compiled without asking
 the database. So a function that is not listed here is taken to be either.

@@ -1,50 +1,49 @@
-"""The call of a search function in a statement's FROM list.
+"""Renders the call of a search function in a statement's FROM list.
 
 A condition outside a search would starve it of rows. So the call is rendered last of all, from the SELECT that
 holds it as the compiler finally sees it: by then the ORM has made its joins and added its loader criteria.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from sqlalchemy import ColumnElement, Dialect, Integer, Table, TableValuedAlias, Uuid, column, exc
+from sqlalchemy import Dialect, Integer, Table, TableValuedAlias, Uuid, column, exc
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.sql.visitors import InternalTraversal
-from sqlalchemy.types import TypeEngine
 
 from pgvec_py.client.calls import ARGUMENT_TYPES
 from pgvec_py.core.options import FIRST_BLOCK, MAX_K
+from pgvec_py.sqlalchemy import internals
+from pgvec_py.sqlalchemy.aliases import Expression, SqlType
 from pgvec_py.sqlalchemy.filters import Filters
 from pgvec_py.sqlalchemy.quoting import IndexReference, literal
 from pgvec_py.sqlalchemy.scope import Scope
 from pgvec_py.sqlalchemy.shape import Shape, sorts_as_server
 
-DEFAULT_K = 10
+DEFAULT_K = 10  # as in the SQL functions
 STABLE = "jsonb_build_object('stable', true)"
 
 
-class SearchCall(FunctionElement[Any]):
+@internals.traversed(
+    function=InternalTraversal.dp_string,
+    indexes=InternalTraversal.dp_plain_obj,
+    table=InternalTraversal.dp_has_cache_key,
+)
+class SearchCall(FunctionElement[object]):
     """A call of `function` on `indexes` of `table`. Its clauses are the key, perhaps of an alias of the table."""
 
     inherit_cache = True
-    _traverse_internals = [
-        *FunctionElement._traverse_internals,
-        ("function", InternalTraversal.dp_string),
-        ("indexes", InternalTraversal.dp_plain_obj),
-        ("table", InternalTraversal.dp_has_cache_key),
-    ]
 
     def __init__(
-        self, function: str, indexes: tuple[IndexReference, ...], table: Table, keys: Sequence[ColumnElement[Any]]
+        self, function: str, indexes: tuple[IndexReference, ...], table: Table, keys: Sequence[Expression]
     ) -> None:
         super().__init__(*keys)
         self.function = function
         self.indexes = indexes
         self.table = table
 
-    def hits(self, measures: dict[str, TypeEngine[Any]]) -> TableValuedAlias:
+    def hits(self, measures: dict[str, SqlType]) -> TableValuedAlias:
         """Make the result, whose columns are `key_0`, ..., `neighbor_key_0`, ..., `measures` and `position`."""
         prefixes = ("key", "neighbor_key") if self.function == "neighbors" else ("key",)
         keys = {f"{prefix}_{i}": key.type for prefix in prefixes for i, key in enumerate(self.table.primary_key)}
@@ -53,29 +52,29 @@ class SearchCall(FunctionElement[Any]):
 
 
 def _key_type(table: Table, dialect: Dialect) -> str:
-    impl, *more = (key.type._unwrapped_dialect_impl(dialect) for key in table.primary_key)
-    if not more and isinstance(impl, Integer):
-        return "bigint"
-    return "uuid" if not more and isinstance(impl, Uuid) and impl.native_uuid else "text"
+    """Return the SQL type in which the search returns the table's keys."""
+    types = [internals.dialect_type(key.type, dialect) for key in table.primary_key]
+    match types:
+        case [Integer()]:
+            return "bigint"
+        case [Uuid(native_uuid=native)] if native:
+            return "uuid"
+    return "text"
 
 
-def _sql_type(compiler: SQLCompiler, type_: TypeEngine[Any]) -> str:
+def _sql_type(compiler: SQLCompiler, type_: SqlType) -> str:
+    """Render a type for a CAST, which takes no collation."""
     sql = compiler.dialect.type_compiler_instance.process(type_, identifier_preparer=compiler.preparer)
     return sql.partition(" COLLATE ")[0]
-
-
-def _reloads_rows(compiler: SQLCompiler) -> bool:
-    """Tell whether this is subqueryload's query, which repeats a statement that has passed the checks."""
-    options = getattr(compiler.statement, "_execution_options", ())
-    return any(isinstance(key, tuple) and key[0] == "orig_query" for key in options)
 
 
 class _CallWriter:
     """Renders the arguments of a search from the SELECT that holds it."""
 
-    def __init__(self, call: SearchCall, scope: Scope, compiler: SQLCompiler, kw: dict[str, Any]) -> None:
+    def __init__(self, call: SearchCall, scope: Scope, compiler: SQLCompiler, kw: Mapping[str, object]) -> None:
         self._call = call
         self._scope = scope
+        self._select = scope.select
         self._compiler = compiler
         self._kw = kw
         self._given = scope.arguments
@@ -83,9 +82,13 @@ class _CallWriter:
         self._key_type = _key_type(call.table, compiler.dialect)
 
     def arguments(self) -> list[str]:
+        """Render all the arguments: first those that go by position, then those that go by name."""
         indexes = [index.render(self._compiler.preparer, self._call.table) for index in self._call.indexes]
         queries = [self._argument(name) for name in ("query", "text") if name in self._given]
-        required = [item for pair in zip(indexes, queries, strict=False) for item in pair] or indexes
+        if queries:  # each index is followed by what to look for in it
+            required = [item for pair in zip(indexes, queries, strict=False) for item in pair]
+        else:
+            required = indexes
 
         named = {} if self._key_type == "bigint" else {"key_type": f"NULL::{self._key_type}"}
         named |= self._after()
@@ -97,7 +100,7 @@ class _CallWriter:
                 named[name] = self._argument(name)
         return [*required, *(f"{name} => {text}" for name, text in named.items())]
 
-    def _value(self, element: ColumnElement[Any], sql_type: str) -> str:
+    def _value(self, element: Expression, sql_type: str) -> str:
         return f"CAST({self._compiler.process(element, **self._kw)} AS {sql_type})"
 
     def _argument(self, name: str) -> str:
@@ -108,8 +111,7 @@ class _CallWriter:
         after = [value for name, value in self._given.items() if name.startswith("after_key_")]
         if not after:
             return {}
-        select = self._scope.select
-        if select._distinct and not select._distinct_on and not sorts_as_server(self._keys):
+        if self._select.is_distinct and not self._select.has_distinct_on and not sorts_as_server(self._keys):
             raise exc.CompileError(
                 "after() cannot follow a distinct() page unless the key is one integer or uuid: tied rows would repeat."
                 " Use .where(relationship.any(...)) in place of the join, or .offset() with k="
@@ -132,8 +134,8 @@ class _CallWriter:
         named = {}
         if "k" not in self._given:
             named["k"] = self._k(has_radius=bool(radii))
-            limit = self._limit()
-            if self._call.function == "search" and limit is not None and self._can_be_null(limit):
+            limit = self._select.limit
+            if self._call.function == "search" and limit is not None and self._select.limit_can_be_null:
                 radii.append(f"CASE WHEN {self._value(limit, 'bigint')} IS NULL THEN 'Infinity'::float8 END")
         if radii:
             named["max_distance"] = f"least({', '.join(radii)})"
@@ -150,20 +152,13 @@ class _CallWriter:
         def stable() -> str:
             return f"{STABLE} || coalesce({own()}, jsonb_build_object())" if "options" in self._given else STABLE
 
-        if self._scope.select._offset_clause is not None:
+        if self._select.offset is not None:
             return {"options": stable()}
-        limit = self._limit()
+        limit = self._select.limit
         if limit is None or is_filtered or "k" in self._given:
             return {}
         is_short = f"{self._value(limit, 'bigint')} < {FIRST_BLOCK}"
         return {"options": f"CASE WHEN {is_short} THEN {stable()} ELSE {own()} END"}
-
-    def _limit(self) -> ColumnElement[Any] | None:
-        select = self._scope.select
-        return select._limit_clause if select._fetch_clause is None else select._fetch_clause
-
-    def _can_be_null(self, count: ColumnElement[Any]) -> bool:
-        return not self._scope.select._simple_int_clause(count)
 
     def _k(self, has_radius: bool) -> str:
         """Render how many hits the statement needs, or refuse one for which that is not known."""
@@ -175,7 +170,7 @@ class _CallWriter:
                 "a FULL JOIN would show the rows that the search leaves out as unmatched. Give k= to join the k best"
             )
         obstacle = self._obstacle()
-        if has_radius and (obstacle or self._limit() is None):
+        if has_radius and (obstacle or self._select.limit is None):
             return everything
         if obstacle:
             radius = ", or max_distance= for all the rows within a distance" if self._call.function == "search" else ""
@@ -186,18 +181,20 @@ class _CallWriter:
         return self._k_for_limit()
 
     def _obstacle(self) -> str | None:
-        if _reloads_rows(self._compiler) and not self._scope.select._has_row_limiting_clause:
+        # subqueryload's query repeats a statement that has passed the checks.
+        if internals.is_subqueryload(self._compiler) and not self._select.has_limit_or_offset:
             return None  # the loader has dropped the ORDER BY, and may have added DISTINCT
         return Shape(self._scope, self._keys).obstacle()
 
     def _k_for_limit(self) -> str:
-        limit = self._limit()
-        offset = self._scope.select._offset_clause
+        """Render the number of hits that the statement's LIMIT and OFFSET reach."""
+        limit = self._select.limit
+        offset = self._select.offset
         k = str(DEFAULT_K) if limit is None else self._value(limit, "integer")
         if offset is not None:
             k += f" + coalesce({self._value(offset, 'integer')}, 0)"
         k = f"greatest({k}, 1)"  # LIMIT 0 is valid, and k => 0 is not
-        if limit is None or not self._can_be_null(limit):
+        if limit is None or not self._select.limit_can_be_null:
             return k
         # LIMIT NULL asks for every row. A vector search then has an infinite radius; the others have no radius.
         everything = "NULL" if self._call.function == "search" else MAX_K
@@ -207,7 +204,7 @@ class _CallWriter:
         """Render the conditions and joins that go inside the search, and their values."""
         filters = Filters(self._compiler, self._compiler.stack[-1]["correlate_froms"], **self._kw)
 
-        def render(conditions: Sequence[ColumnElement[Any]]) -> str | None:
+        def render(conditions: Sequence[Expression]) -> str | None:
             return filters.render(conditions, self._call.table, self._scope.froms, self._keys)
 
         named = {}
@@ -229,10 +226,13 @@ def _columns(call: SearchCall, hits: TableValuedAlias, compiler: SQLCompiler) ->
     as_text = _key_type(call.table, compiler.dialect) == "text"
     columns = []
     for name, hit in hits.c.items():
-        prefix, is_key, i = name.rpartition("key_")
+        prefix, is_key, number = name.rpartition("key_")
         if is_key:
-            text = f"{prefix}id" if len(keys) == 1 else f"({prefix}id::text[])[{int(i) + 1}]"
-            key = f"CAST({text} AS {_sql_type(compiler, hit.type)})" if as_text else text
+            key = f"{prefix}id"
+            if len(keys) > 1:  # a key of several columns comes as the text of an array
+                key = f"({key}::text[])[{int(number) + 1}]"
+            if as_text:
+                key = f"CAST({key} AS {_sql_type(compiler, hit.type)})"
             columns.append(f"{key} AS {name}")
         elif name != "position":
             columns.append(name)
@@ -242,16 +242,19 @@ def _columns(call: SearchCall, hits: TableValuedAlias, compiler: SQLCompiler) ->
 
 
 @compiles(SearchCall)
-def _render_call(call: SearchCall, compiler: SQLCompiler, enclosing_alias: Any = None, **kw: Any) -> str:
+def _render_call(
+    call: SearchCall, compiler: SQLCompiler, enclosing_alias: TableValuedAlias | None = None, **kw: object
+) -> str:
     if not compiler.stack:  # SQLAlchemy prints the hits alone in some of its errors
         return f"pgvec.{call.function}()"
+    assert enclosing_alias is not None  # a call is only used through `SearchCall.hits`
     scope = Scope(compiler, enclosing_alias)
     kw = {"literal_binds": True} if kw.get("literal_binds") else {}
     # A subquery among the arguments is worked out before the search, so it must not correlate to the searched table.
-    entry = compiler.stack[-1]
-    enclosing = entry["correlate_froms"] - entry["asfrom_froms"]
-    compiler.stack[-1] = {**entry, "correlate_froms": enclosing, "asfrom_froms": set()}
+    level = compiler.stack[-1]
+    enclosing = level["correlate_froms"] - level["asfrom_froms"]
+    compiler.stack[-1] = {**level, "correlate_froms": enclosing, "asfrom_froms": set()}
     arguments = _CallWriter(call, scope, compiler, kw).arguments()
-    compiler.stack[-1] = entry
+    compiler.stack[-1] = level
     columns = _columns(call, enclosing_alias, compiler)
     return f"(SELECT {', '.join(columns)} FROM pgvec.{call.function}({', '.join(arguments)}))"

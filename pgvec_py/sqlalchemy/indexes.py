@@ -1,55 +1,63 @@
-"""`VectorIndex` and `TextIndex`: pgvec's indexes as part of a table's definition."""
+"""Makes pgvec's indexes part of a table's definition, as `VectorIndex` and `TextIndex`."""
 
 import json
-from typing import Any
+from collections.abc import Mapping
 
-from sqlalchemy import Column, Connection, Table, event, exc
+from sqlalchemy import Connection, SQLColumnExpression, Table, event, exc
 from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.schema import ExecutableDDLElement, SchemaItem
+from sqlalchemy.schema import ExecutableDDLElement
 from sqlalchemy.sql.compiler import DDLCompiler
 
+from pgvec_py.sqlalchemy import internals
+from pgvec_py.sqlalchemy.aliases import TableColumn
 from pgvec_py.sqlalchemy.quoting import IndexReference, index_literal, literal, text_literal
 
 
-class SearchIndex(SchemaItem):
-    """What the two kinds share. It is no `Index`, for which SQLAlchemy and Alembic would emit CREATE INDEX."""
+class SearchIndex(internals.TableItem):
+    """The base of both kinds of index. It is no `Index`, for which SQLAlchemy and Alembic would emit CREATE INDEX."""
 
     table: Table
 
-    def __init__(self, name: str, column: Any, settings: dict[str, Any]) -> None:
+    def __init__(self, name: str, column: str | SQLColumnExpression[object], settings: Mapping[str, object]) -> None:
         self.name = name
-        self._column = column
         self._settings = {key: value for key, value in settings.items() if value is not None}
-        if not isinstance(column, str):
-            self._column = column = column.__clause_element__() if hasattr(column, "__clause_element__") else column
-            if isinstance(column.table, Table):
-                self._set_parent_with_dispatch(column.table)
+        # Declarative gives a mapped_column() its name and key later, so the column itself is held.
+        self._column: str | TableColumn = (
+            column.__clause_element__() if hasattr(column, "__clause_element__") else column  # type: ignore[assignment]
+        )
+        if not isinstance(self._column, str) and isinstance(self._column.table, Table):
+            self.attach_to(self._column.table)
 
-    def _set_parent(self, parent: Any, **kw: Any) -> None:
-        self.table = parent
-        self.column_of(parent)
+    def on_attach(self, table: Table) -> None:
+        self.table = table
+        self.column_of(table)  # refuses a column that the table lacks
         # The listener is also the record that the table has this index, and follows it through to_metadata().
         # Nothing listens for a drop: the index goes with its table.
-        if self not in indexes_of(parent):
-            event.listen(parent, "after_create", self, propagate=True)
+        if self not in indexes_of(table):
+            event.listen(table, "after_create", self, propagate=True)
 
-    def __call__(self, table: Table, connection: Connection, **kw: Any) -> None:
+    def __call__(self, table: Table, connection: Connection, **kw: object) -> None:
+        """Create the index along with its table. SQLAlchemy calls this as the table's `after_create` listener."""
         if connection.dialect.name == "postgresql":
-            connection.execute(self._create_statement(table, False))
+            connection.execute(self._create_statement(table, checkfirst=False))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {getattr(self._column, 'name', self._column)!r})"
 
-    def column_of(self, table: Table) -> Column[Any]:
+    def column_of(self, table: Table) -> TableColumn:
+        """Return the indexed column in `table`, which may be a copy of the table that declared the index."""
         key = self._column if isinstance(self._column, str) else self._column.key
         if key not in table.c:
             raise exc.ArgumentError(f"{self!r}: table {table.name!r} has no column {key!r}")
         return table.c[key]
 
-    def settings_for(self, table: Table) -> dict[str, Any]:
-        """The named arguments of `pgvec.create_index`, but for the name."""
+    def settings_for(self, table: Table) -> dict[str, object]:
+        """Return the named arguments of `pgvec.create_index`, but for the name."""
         dims = getattr(self.column_of(table).type, "dim", None)  # pgvector-python's types call it `dim` too
-        return {**self._settings, "dims": dims} if dims and "dims" not in self._settings else dict(self._settings)
+        settings = dict(self._settings)
+        if dims:
+            settings.setdefault("dims", dims)
+        return settings
 
     def _create_statement(self, table: Table, checkfirst: bool) -> "CreateSearchIndex":
         settings = self.settings_for(table) | ({"if_not_exists": True} if checkfirst else {})
@@ -70,13 +78,13 @@ class VectorIndex(SearchIndex):
     def __init__(
         self,
         name: str,
-        column: Any,
+        column: str | SQLColumnExpression[object],
         *,
         method: str | None = None,
         metric: str | None = None,
         dims: int | None = None,
         recall: float | None = None,
-        options: dict[str, Any] | None = None,
+        options: Mapping[str, object] | None = None,
     ) -> None:
         settings = {"method": method, "metric": metric, "dims": dims, "recall": recall, "options": options}
         super().__init__(name, column, settings)
@@ -85,15 +93,18 @@ class VectorIndex(SearchIndex):
 class TextIndex(SearchIndex):
     """A BM25 index on a text column, for `search_text` and `hybrid`."""
 
-    def __init__(self, name: str, column: Any, *, options: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, name: str, column: str | SQLColumnExpression[object], *, options: Mapping[str, object] | None = None
+    ) -> None:
         super().__init__(name, column, {"method": "bm25", "options": options})
 
 
 def indexes_of(table: Table) -> list[SearchIndex]:
+    """Return the pgvec indexes that `table` declares."""
     return [listener for listener in table.dispatch.after_create if isinstance(listener, SearchIndex)]
 
 
-def index_on(column: Column[Any], name: str | None) -> IndexReference:
+def index_on(column: TableColumn, name: str | None) -> IndexReference:
     """Refer to the index on `column`: the one named, or else the one declared, or else whichever the database has."""
     if name:
         return IndexReference(column.name, name)
@@ -104,8 +115,13 @@ def index_on(column: Column[Any], name: str | None) -> IndexReference:
 
 
 class CreateSearchIndex(ExecutableDDLElement):
-    def __init__(self, name: str, table: Table, column: str, settings: dict[str, Any]) -> None:
-        self.name, self.table, self.column, self.settings = name, table, column, settings
+    """Creates the index `name` on `column` of `table`, with the named arguments in `settings`."""
+
+    def __init__(self, name: str, table: Table, column: str, settings: Mapping[str, object]) -> None:
+        self.name = name
+        self.table = table
+        self.column = column
+        self.settings = settings
 
 
 class DropSearchIndex(ExecutableDDLElement):
@@ -119,8 +135,8 @@ class DropSearchIndex(ExecutableDDLElement):
 
 
 @compiles(CreateSearchIndex)
-def _render_create(element: CreateSearchIndex, compiler: DDLCompiler, **kw: Any) -> str:
-    def constant(value: Any) -> str:
+def _render_create(element: CreateSearchIndex, compiler: DDLCompiler, **kw: object) -> str:
+    def constant(value: object) -> str:
         if isinstance(value, int | float):
             return json.dumps(value)
         return text_literal(compiler.preparer, value if isinstance(value, str) else json.dumps(value))
@@ -131,7 +147,7 @@ def _render_create(element: CreateSearchIndex, compiler: DDLCompiler, **kw: Any)
 
 
 @compiles(DropSearchIndex)
-def _render_drop(element: DropSearchIndex, compiler: DDLCompiler, **kw: Any) -> str:
+def _render_drop(element: DropSearchIndex, compiler: DDLCompiler, **kw: object) -> str:
     preparer = compiler.preparer
     if element.column is None:
         name = index_literal(preparer, element.table, element.name)

@@ -1,4 +1,4 @@
-"""SQL as a string inside SQL: pgvec's functions take names and conditions as text."""
+"""Writes SQL as a string inside SQL, since pgvec's functions take names and conditions as text."""
 
 import secrets
 from typing import NamedTuple
@@ -6,13 +6,15 @@ from typing import NamedTuple
 from sqlalchemy import Table
 from sqlalchemy.sql.compiler import IdentifierPreparer
 
+from pgvec_py.sqlalchemy import internals
+
 # schema_translate_map puts its names in after compiling, when nothing can be escaped any more. A quote that
 # nobody can guess is safe whatever they hold.
 _QUOTE = f"$q{secrets.token_hex(8)}"
 
 
 def literal(rendered: str) -> str:
-    """A string constant holding `rendered`, in which the compiler has already escaped percent signs."""
+    """Return a string constant that holds `rendered`, in which the compiler has already escaped percent signs."""
     if "__[SCHEMA_" not in rendered and "\\" not in rendered:
         return "'" + rendered.replace("'", "''") + "'"
     quote = f"{_QUOTE}_{rendered.count(_QUOTE)}$"  # a search inside a filter has a quote of its own
@@ -20,7 +22,8 @@ def literal(rendered: str) -> str:
 
 
 def text_literal(preparer: IdentifierPreparer, text: str) -> str:
-    return literal(text.replace("%", "%%") if preparer._double_percents else text)
+    """Return a string constant that holds `text`, which has not been through the compiler."""
+    return literal(text.replace("%", "%%") if internals.doubles_percents(preparer) else text)
 
 
 def index_literal(preparer: IdentifierPreparer, table: Table, name: str) -> str:
@@ -30,7 +33,7 @@ def index_literal(preparer: IdentifierPreparer, table: Table, name: str) -> str:
 
 
 class IndexReference(NamedTuple):
-    """The index on a column. The server finds it by the column, and checks that it has the name if one is given."""
+    """Refers to the index on a column. The server finds it by the column, and checks its name if one is given."""
 
     column: str
     name: str | None

@@ -1,4 +1,4 @@
-"""Whether a statement's first n rows all come from its n best hits, so that its LIMIT can say how many to find.
+"""Checks that a statement's first n rows all come from its n best hits, so its LIMIT can say how many to find.
 
 They do where every hit gives at least one row, no row depends on a worse hit, and the rows sort as the hits do.
 Each check here passes only what is known to keep to that.
@@ -6,35 +6,35 @@ Each check here passes only what is known to keep to that.
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import ColumnElement, Integer, Over, Uuid
+from sqlalchemy import Integer, Over, Uuid
 
+from pgvec_py.sqlalchemy import internals
+from pgvec_py.sqlalchemy.aliases import Expression
 from pgvec_py.sqlalchemy.arguments import TIE_BREAK
 from pgvec_py.sqlalchemy.functions import AGGREGATES, RANKINGS, ROW_BY_ROW
 from pgvec_py.sqlalchemy.reading import Reading, calls_in
 from pgvec_py.sqlalchemy.scope import Scope
 
-# The places where SQLAlchemy 2.1 keeps what .ext() adds, such as distinct_on().
-EXTENSIONS = ("_post_select_clause", "_pre_columns_clause", "_post_criteria_clause", "_post_body_clause")
 _COMMENT = re.compile(r"/\*.*?\*/|--.*?$", re.DOTALL | re.MULTILINE)
 _DEFAULT_DIRECTION = re.compile(r"( ASC)?( NULLS (FIRST|LAST))?$")  # neither a measure nor a key is ever NULL
 
 
-def sorts_as_server(keys: Sequence[ColumnElement[Any]]) -> bool:
+def sorts_as_server(keys: Sequence[Expression]) -> bool:
     """Tell whether ORDER BY on this key breaks ties as the search does."""
     return len(keys) == 1 and isinstance(keys[0].type, Integer | Uuid)
 
 
 def _terms(order: Sequence[Reading]) -> list[str]:
+    """Return the SQL of each ORDER BY term, without the words that leave its order as it is."""
     return [_DEFAULT_DIRECTION.sub("", term.sql) for term in order]
 
 
 class Shape:
-    """The checks of one SELECT. Each returns the part that stands in the way, in words for an error, or None."""
+    """Checks one SELECT. Each check returns the part that stands in the way, in words for an error, or None."""
 
-    def __init__(self, scope: Scope, keys: Sequence[ColumnElement[Any]]) -> None:
-        def sql(column: ColumnElement[Any]) -> str:
+    def __init__(self, scope: Scope, keys: Sequence[Expression]) -> None:
+        def sql(column: Expression) -> str:
             return scope.read(column).sql
 
         hits = scope.hits.c
@@ -47,7 +47,7 @@ class Shape:
 
     def obstacle(self) -> str | None:
         """Name the first part of the statement that needs more hits than its LIMIT, if one does."""
-        return self._scope.thinning or self._grouping() or self._clauses() or self._order() or self._expressions()
+        return self._scope.drops_hits or self._grouping() or self._clauses() or self._order() or self._expressions()
 
     def _grouping(self) -> str | None:
         scope = self._scope
@@ -55,33 +55,30 @@ class Shape:
             return "HAVING"
         if scope.groups and (not self._tell_hits_apart(scope.groups) or any(term.calls for term in scope.groups)):
             return "GROUP BY"
-        if self._select._distinct_on:
+        if self._select.has_distinct_on:
             return "DISTINCT ON"
-        if self._select._distinct and not self._tell_hits_apart(scope.columns):
+        if self._select.is_distinct and not self._tell_hits_apart(scope.columns):
             return "DISTINCT over columns that lack the primary key"
         return None
 
     def _tell_hits_apart(self, columns: Sequence[Reading]) -> bool:
+        """Tell whether no two hits can agree in all of `columns`."""
         present = {column.sql for column in columns}
         return self._position in present or all(spellings & present for spellings in self._keys)
 
     def _clauses(self) -> str | None:
         select = self._select
-        if select._for_update_arg is not None and select._for_update_arg.skip_locked:
+        if select.skips_locked:
             return "SKIP LOCKED"
-        if self._fetches("percent"):
+        if self._select.has_fetch_option("percent"):
             return "FETCH with PERCENT"
-        if any(getattr(select, place, None) is not None for place in EXTENSIONS):
+        if select.has_extension:
             return "DISTINCT ON, or another extension of SELECT,"
-        added = [self._scope.read(text).sql for text, _ in (*select._prefixes, *select._suffixes)]
-        added += [text for _, text in select._statement_hints]
+        added = [self._scope.read(text).sql for text in select.prefixes_and_suffixes]
+        added += select.hints
         if any(_COMMENT.sub("", text).strip() for text in added):
             return "a prefix or a suffix"
         return None
-
-    def _fetches(self, option: str) -> bool:
-        options = self._select._fetch_clause_options
-        return self._select._fetch_clause is not None and options is not None and options[option]
 
     def _order(self) -> str | None:
         terms = _terms(self._scope.order)
@@ -90,14 +87,14 @@ class Shape:
         if terms and terms[0] != self._best_first:
             return "an ORDER BY that does not begin with the best hit"
         # From here on, the search and the statement can disagree about hits that tie.
-        if self._fetches("with_ties"):
+        if self._select.has_fetch_option("with_ties"):
             return "FETCH with TIES"
         if "after_key_0" in self._scope.arguments:
             return "after() with an ORDER BY that leaves ties open"
         if len(terms) < 2:
             return None
-        if TIE_BREAK in self._select._order_by_clauses[1]._annotations:
-            return None if self._select._offset_clause is None else "DISTINCT with OFFSET, on this type of key,"
+        if TIE_BREAK in internals.annotations_of(self._select.order_by[1]):
+            return None if self._select.offset is None else "DISTINCT with OFFSET, on this type of key,"
         return "an ORDER BY that breaks ties in its own way"
 
     def _is_order_of_hits(self, terms: Sequence[str]) -> bool:
@@ -106,13 +103,14 @@ class Shape:
             return True
         if len(terms) < 2 or terms[0] != self._best_first:
             return False
-        return terms[1] == self._position or self._sorts_as_server and terms[1] in self._keys[0]
+        return terms[1] == self._position or (self._sorts_as_server and terms[1] in self._keys[0])
 
     def _expressions(self) -> str | None:
         scope = self._scope
         known = ROW_BY_ROW | AGGREGATES | {"filter"} if scope.groups else ROW_BY_ROW
         for part in (*scope.columns, *scope.order):
-            if not all(map(self._is_ranking, part.windows)) or part.has_text and re.search(r"(?i)\bover\b", part.sql):
+            has_window_in_text = part.has_text and re.search(r"(?i)\bover\b", part.sql)
+            if has_window_in_text or not all(map(self._is_ranking, part.windows)):
                 return "a window function"
             # An aggregate in a subquery can belong to this SELECT, unless ORDER BY names a column that it would hide.
             nested = calls_in(" ".join(part.subqueries)) - {"select"} if not scope.order else set()
@@ -120,7 +118,7 @@ class Shape:
                 return f"{min(unknown)}(), which may be an aggregate or return a set,"
         return None
 
-    def _is_ranking(self, window: Over[Any]) -> bool:
+    def _is_ranking(self, window: Over[object]) -> bool:
         """Tell whether a window function only counts the rows of better hits."""
         if window.order_by is None or not self._scope.read(window.element).calls <= RANKINGS:
             return False

@@ -1,6 +1,6 @@
 """A real PostgreSQL with pgvec for your own tests: `PgvecContainer`, and the pytest fixture `pgvec_url`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pgvec_py.testing.container import PgvecContainer
@@ -9,8 +9,8 @@ if TYPE_CHECKING:
 __all__ = ["PgvecContainer", "pgvec_server_url", "pgvec_url"]
 
 
-def __getattr__(name: str) -> Any:
-    """The container needs testcontainers and the fixtures need pytest, and neither needs the other's."""
+def __getattr__(name: str) -> object:
+    """Imports each name on first use, since the container needs testcontainers and the fixtures need pytest."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "PgvecContainer":

@@ -1,4 +1,4 @@
-"""The project's image as a testcontainers container."""
+"""Runs the project's image as a testcontainers container."""
 
 import os
 import secrets
@@ -31,7 +31,7 @@ class PgvecContainer(PostgresContainer):
 
 
 def image_available() -> bool:
-    """Whether an engine answers and has the image."""
+    """Says whether a container engine answers and has the image."""
     try:
         with closing(DockerClient().client) as client:
             client.images.get(default_image())

@@ -9,13 +9,14 @@ import pytest
 
 
 def with_database(url: str, database: str) -> str:
+    """Returns `url` with another database's name in it."""
     base, mark, query = url.partition("?")
     return f"{base.rpartition('/')[0]}/{database}{mark}{query}"
 
 
 @contextmanager
 def fresh_database(server_url: str, template: str | None = None) -> Iterator[str]:
-    """The URL of a new database with the extension, which is dropped afterwards. A `template` has it already."""
+    """Yields the URL of a new database with the extension, and drops it afterwards. A `template` has it already."""
     import psycopg
 
     def execute(url: str, statement: str) -> None:

@@ -141,3 +141,10 @@ def test_a_name_is_never_cut_short(project):
     with pytest.raises(exc.DBAPIError, match="64 bytes"):
         project.migrate(Column("v", Vector(3)), VectorIndex(longest + "x", "v"))
     assert project.indexes() == [(longest, "auto", "cosine")]
+
+
+def test_the_defaults_that_scripts_leave_out_are_those_of_sql(db):
+    db.execute("CREATE TABLE plain (id int PRIMARY KEY, v real[])")
+    db.execute("SELECT pgvec.create_index('plain', 'v')")
+    defaults = pgvec_py.alembic.DEFAULTS
+    assert db.execute(f"SELECT {', '.join(defaults)} FROM pgvec.indexes").fetchone() == tuple(defaults.values())

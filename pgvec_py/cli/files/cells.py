@@ -40,19 +40,22 @@ class Column:
     """Finds the narrowest type that holds every value seen. With `untyped`, as in CSV, numbers come as strings too."""
 
     def __init__(self, untyped: bool, decimal_comma: bool) -> None:
-        self.untyped, self.decimal_comma = untyped, decimal_comma
-        self.examples: dict[str, tuple[int, Any]] = {}  # the first line and value of each kind
+        self.untyped = untyped
+        self.decimal_comma = decimal_comma
+        self.examples: dict[str, tuple[int, object]] = {}  # the first line and value of each kind
         self.long_integers = False  # which a double would round
         self.fractions = False  # whether any number is written with a point or an exponent
         self.whole = True  # whether a bigint can hold every number, however it is written
 
-    def see(self, line: int, value: Any) -> None:
+    def see(self, line: int, value: object) -> None:
+        """Takes account of one value of the column."""
         if isinstance(value, bytes):  # a JSON number that was only skimmed
             value = Number(value, "ascii")
         if kind := self._kind(value):
             self.examples.setdefault(kind, (line, value))
 
-    def _kind(self, value: Any) -> str | None:
+    def _kind(self, value: object) -> str | None:
+        """Returns the SQL type that one value has by itself, or None if it is missing."""
         if _is_null(value):
             return None
         if type(value) in JSON_TYPES:
@@ -61,7 +64,7 @@ class Column:
             return self._confirm("double precision", value)
         if isinstance(value, int):
             return self._confirm("bigint", str(value))
-        text = value.strip()
+        text = str(value).strip()
         if self.untyped and text.lower() in MISSING:
             return None
         number = _with_point(text) if self.decimal_comma else text
@@ -71,6 +74,7 @@ class Column:
         return "text"
 
     def _confirm(self, kind: str, text: str) -> str:
+        """Returns `kind` if `text`, which looks like one, really fits that type, and else a type that it fits."""
         if kind == "bigint":
             self.long_integers |= len(text) > 15
             fits = len(text) <= 20 and -(2**63) <= int(text) < 2**63
@@ -98,31 +102,31 @@ class Column:
 
     @property
     def key_type(self) -> str:
-        """The type for a primary key. Ids with fractions are text, because 1.1 and 1.10 are different ids."""
+        """The column's type as a primary key. Ids with fractions are text, because 1.1 and 1.10 are different ids."""
         if self.type not in ("double precision", "numeric") or not self.fractions:
             return self.type
         return "bigint" if self.whole else "text"
 
     def is_total(self, line: int) -> bool:
-        """Whether `line` has a spreadsheet's "Total" in a column that is otherwise not text."""
+        """Says whether `line` has a spreadsheet's "Total" in a column that is otherwise not text."""
         first, value = self.examples.get("text", (0, ""))
-        return first == line and len(self.examples) > 1 and value.strip(" :").lower() in ("total", "totals", "sum")
+        return first == line and len(self.examples) > 1 and str(value).strip(" :").lower() in ("total", "totals", "sum")
 
     def doubt(self) -> str | None:
-        """Why the column is text, if it looks as if it was meant to hold something else."""
+        """Says why the column is text, if it looks as if it was meant to hold something else."""
         if self.type != "text" or not self.examples:
             return None
         line, value = self.examples.get("text") or max(self.examples.values(), key=lambda example: example[0])
         cause = f"line {line} holds {shorten(repr(value))}"
         if LOCAL_DATE.match(str(value).strip()):
             return f"{cause}. For dates, write them as 2024-01-31"
-        if self.untyped and len(value) < 40 and LOCAL_NUMBER.fullmatch(value.strip()):
+        if self.untyped and len(str(value)) < 40 and LOCAL_NUMBER.fullmatch(str(value).strip()):
             return f"{cause}. For numbers, write them as 1234.5, or as 1234,5 and pass --decimal-comma"
         return cause if len(self.examples) > 1 else None
 
 
-def prepare(value: Any, sql_type: str, untyped: bool, decimal_comma: bool) -> Any:
-    """`value` as `copy_vectors` should get it for a column of `sql_type`."""
+def prepare(value: object, sql_type: str, untyped: bool, decimal_comma: bool) -> object:
+    """Returns `value` as `copy_vectors` should get it for a column of `sql_type`."""
     if _is_null(value) or (untyped and value == ""):
         return None
     if sql_type in TEXT_TYPES:
@@ -144,7 +148,7 @@ def prepare(value: Any, sql_type: str, untyped: bool, decimal_comma: bool) -> An
     return text
 
 
-def for_column(values: list[Any], sql_type: str) -> list[Any]:
+def for_column(values: list[object], sql_type: str) -> list[object]:
     """Prepares a binary file's values: an integer column takes whole floats, which pandas makes of ids with a gap."""
     if sql_type not in INTEGER_TYPES or float not in set(map(type, values)):
         return values
@@ -152,7 +156,7 @@ def for_column(values: list[Any], sql_type: str) -> list[Any]:
 
 
 def _is_null(value: object) -> bool:
-    """Python's json module writes NaN for what pandas holds as missing."""
+    """Says whether a value is null, or the NaN that Python's json module writes for what pandas holds as missing."""
     return value is None or (type(value) is Number and value == "NaN")
 
 
@@ -175,5 +179,5 @@ def _suits_double(text: str) -> bool:
 
 
 def _with_point(text: str) -> str:
-    """The two marks change places, so that 1.234 is refused where it may mean a thousand."""
+    """Swaps commas and points, so that 1,5 becomes 1.5, and 1.234 is refused where it may mean a thousand."""
     return text.translate(str.maketrans(",.", ".,"))

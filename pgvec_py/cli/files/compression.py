@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar
 
 from pgvec_py.cli.files.source import BadFile
 
@@ -28,6 +28,12 @@ def unpacking(path: Path) -> Iterator[None]:
         raise BadFile(f"cannot unpack {path.name}: {error}") from None
 
 
+class Readable(Protocol):
+    """An open file of any of the libraries, which gives its unpacked bytes."""
+
+    def read(self, size: int = ..., /) -> bytes: ...
+
+
 def _only(path: Path, members: Sequence[Member]) -> Member:
     if len(members) != 1:
         raise BadFile(f"{path.name} holds {len(members)} files: unpack it, and load one of them")
@@ -35,7 +41,7 @@ def _only(path: Path, members: Sequence[Member]) -> Member:
 
 
 @contextmanager
-def _open_zip(path: Path) -> Iterator[Any]:
+def _open_zip(path: Path) -> Iterator[Readable]:
     with zipfile.ZipFile(path) as archive:
         # macOS adds a folder of its own to each archive that it makes.
         names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
@@ -44,21 +50,24 @@ def _open_zip(path: Path) -> Iterator[Any]:
 
 
 @contextmanager
-def _open_tar(path: Path) -> Iterator[Any]:
+def _open_tar(path: Path) -> Iterator[Readable]:
     with tarfile.open(path) as archive:
-        yield archive.extractfile(_only(path, [member for member in archive if member.isfile()]))
+        file = archive.extractfile(_only(path, [member for member in archive if member.isfile()]))
+        assert file is not None  # only a member that is no file has no content
+        yield file
 
 
-def _open_zstandard(path: Path) -> AbstractContextManager[Any]:
+def _open_zstandard(path: Path) -> AbstractContextManager[Readable]:
     try:
         import pyarrow
     except ImportError:
         raise BadFile("reading Zstandard needs pyarrow: install pgvec with its extra [parquet]") from None
-    return pyarrow.input_stream(str(path), compression="zstd")
+    stream: AbstractContextManager[Readable] = pyarrow.input_stream(str(path), compression="zstd")
+    return stream
 
 
 # The first suffix that fits counts.
-OPENERS: dict[str, Callable[[Path], AbstractContextManager[Any]]] = {
+OPENERS: dict[str, Callable[[Path], AbstractContextManager[Readable]]] = {
     **dict.fromkeys((".tar", ".tar.gz", ".tar.bz2", ".tar.xz"), _open_tar),
     ".gz": gzip.open,
     ".bz2": bz2.open,

@@ -1,17 +1,17 @@
-"""CSV files, and the bare matrices that numpy.savetxt writes."""
+"""Reads CSV files, and the bare matrices that numpy.savetxt writes."""
 
 import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, pairwise
-from typing import Any
+from typing import cast
 
 from pgvec_py.cli.files.source import BadFile, Source, column_name, column_names
 from pgvec_py.cli.files.text import MAX_LINE, Rows, TextFile
 from pgvec_py.cli.files.values import is_number
 
-HEADER_WITHIN = 100
+HEADER_WITHIN = 100  # lines at the start of a file that are searched for its header
 DELIMITERS = ",;\t|"
 COMMENT = "# "  # what numpy.savetxt puts before a header and a footer
 UNNAMED_INDEX = re.compile(r"unnamed:_\d+")
@@ -23,7 +23,7 @@ class NoHeader(Exception):
 
 
 class Matrix(TextFile):
-    """Each line holds the numbers of one vector, and there are no other columns."""
+    """Reads a file in which each line holds the numbers of one vector, and there are no other columns."""
 
     untyped = True
 
@@ -40,7 +40,7 @@ class Matrix(TextFile):
 
 
 class Csv(TextFile):
-    """The vector is in one cell, or spread over columns numbered in order, such as e0, e1, e2."""
+    """Reads CSV whose vector is in one cell, or spread over columns numbered in order, such as e0, e1, e2."""
 
     untyped = True
 
@@ -56,7 +56,7 @@ class Csv(TextFile):
             self.row_labels.add(self.names[0])
 
     def find_header(self) -> None:
-        """The header is the first line that names the vectors, under whichever separator makes it do so."""
+        """Finds the header: the first line that names the vectors, under whichever separator makes it do so."""
         start = list(islice(self.lines(), HEADER_WITHIN))
         if not self.options.embed and not self.options.decimal_comma and _is_bare_matrix(self, start):
             raise NoHeader
@@ -66,7 +66,9 @@ class Csv(TextFile):
             if line > 1 and all(map(is_number, names)) and _is_numbers(start[line - 2]):
                 continue
             if not set(names).isdisjoint(self.wanted_names()) or self.numbered(names):
-                self.header_line, self.delimiter, self.header = line, delimiter, names
+                self.header_line = line
+                self.delimiter = delimiter
+                self.header = names
                 break
         else:
             raise self.no_header([row for _, _, row in splits], start)
@@ -82,10 +84,11 @@ class Csv(TextFile):
             self.notes.append(f"The header is line {self.header_line}. What stands above it was skipped.")
         self.choose_vector_column(self.header)
         positions = {name: position for position, name in enumerate(self.names)}
-        self.numbers = [positions.pop(name) for name in self.spread]
+        self.numbers = [positions.pop(name) for name in self.element_columns]
         self.others = list(positions.values())
 
     def no_header(self, rows: list[list[str]], lines: list[str]) -> BadFile:
+        """Returns the error for a file in which no header was found, with the likeliest remedy."""
         widest = max(rows, key=len, default=[])
         first = next((text for text in lines if not _is_comment(text)), "")
         if widest and (is_number(widest[-1]) or _is_numbers(first)):
@@ -113,21 +116,21 @@ class Csv(TextFile):
             raise self.fault(line, f"{error}: look for a stray or unclosed quote") from None
 
     def repeats_header(self, row: list[str]) -> bool:
-        """As in files joined end to end. A header of bare numbers cannot be told from a vector."""
+        """Says whether a row is the header again, as in files joined end to end. One of bare numbers never is."""
         same = all(column_name(cell) == name for cell, name in zip(row, self.header, strict=False))
         return same and len(row) == len(self.header) and not all(map(is_number, self.header))
 
-    def record(self, row: list[str]) -> dict[str, Any]:
-        """Numbered columns are gathered here, so that the survey need not type each of them."""
+    def record(self, row: list[str]) -> dict[str, object]:
+        """Returns a row's values by column. Numbered columns are gathered, so the survey need not type each."""
         row += [""] * (len(self.names) - len(row))
-        record: dict[str, Any] = {self.names[position]: row[position] for position in self.others}
-        if self.spread:
+        record: dict[str, object] = {self.names[position]: row[position] for position in self.others}
+        if self.element_columns:
             record[self.wanted_names()[0]] = [row[position] for position in self.numbers]
         self.filled.update(name for name in self.unnamed if record[name])
         return record
 
-    def spread_cells(self, line: int, record: dict[str, Any]) -> list[Any]:
-        numbers = record[self.wanted_names()[0]]
+    def element_cells(self, line: int, record: dict[str, object]) -> list[str]:
+        numbers = cast(list[str], record[self.wanted_names()[0]])  # as `record` gathered them
         if "," in "".join(numbers):
             if not self.options.decimal_comma:
                 comma = next(cell for cell in numbers if "," in cell)
@@ -151,7 +154,7 @@ def _splits(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
 
 
 def _is_comment(text: str) -> bool:
-    """A spreadsheet's error, such as #DIV/0!, is no comment."""
+    """Says whether a line is a comment. A spreadsheet's error, such as #DIV/0!, is none."""
     return text.startswith(COMMENT) or text.strip() == "#"
 
 

@@ -1,9 +1,9 @@
-"""JSON Lines, a JSON array, and the other layouts that pandas calls orients."""
+"""Reads JSON Lines, a JSON array, and the other layouts that pandas calls orients."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from pgvec_py.cli.files.json_stream import DECODER, READ_AHEAD, SKIMMER, BadJson, Stream
 from pgvec_py.cli.files.source import BadFile, column_name, column_names
@@ -15,12 +15,12 @@ DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+")
 NO_LABEL = object()
 
 # A row's line, its label in the data frame's index, and the row as an object or an array.
-Entries = Iterator[tuple[int, object, Any]]
-Layout = Callable[[Stream], Entries]
+RawRows = Iterator[tuple[int, object, object]]
+Layout = Callable[[Stream], RawRows]
 
 
 class Json(TextFile):
-    """A fault is placed by its line, or by its row from 0 where rows have no lines of their own."""
+    """Reads JSON in any layout. A fault is placed by its line, or by its row from 0 where rows have no lines."""
 
     def survey(self) -> None:
         self.header: list[str] | None = None  # the names of the values in a row that is an array
@@ -29,7 +29,7 @@ class Json(TextFile):
         self.unnamed = False  # whether `header` is made up
         self.names = lru_cache(maxsize=64)(column_names)
         try:
-            self.entries = self.find_layout()
+            self.layout = self.find_layout()
             self.name_arrays()
         except BadJson as error:
             raise self.line_fault(error.line, error) from None
@@ -40,6 +40,7 @@ class Json(TextFile):
         return Stream(self.pieces(READ_AHEAD, newline=None), self.decoder)
 
     def find_layout(self) -> Layout:
+        """Returns the function that reads this file's rows, judging by how the file starts."""
         stream = self.stream()
         opening = stream.peek()
         if opening not in ("[", "{"):
@@ -79,7 +80,7 @@ class Json(TextFile):
     def nested_layout(self, names: list[str]) -> Layout:
         """Decides whether an object of objects holds rows or columns, by which level names the vectors."""
         _, _, first = next(_index(self.stream()))
-        inner = [column_name(key) for key in first]
+        inner = [column_name(key) for key in cast(dict[str, object], first)]
         if not set(inner).isdisjoint(self.wanted_names()):
             return _index
         outer_stems, inner_stems = (not all(map(is_number, self.numbered(keys).values())) for keys in (names, inner))
@@ -93,7 +94,7 @@ class Json(TextFile):
         return _index if self.numbered(inner) else _columns
 
     def split_layout(self, shape: dict[str, str]) -> Layout:
-        """The names and the labels stand apart from the rows, so they are read beforehand."""
+        """Returns the reader for the orient "split", whose names and labels stand apart and are read beforehand."""
         parts: dict[str, Any] = {}
         stream = self.stream()
         stream.decoder = DECODER
@@ -106,17 +107,17 @@ class Json(TextFile):
             self.header = [str(name) for name in parts["columns"]]
         labels = parts["index"] if shape.get("index") == "[" else []
 
-        def entries(stream: Stream) -> Entries:
+        def labelled_rows(stream: Stream) -> RawRows:
             for number, (line, _, row) in enumerate(_data(stream)):
                 yield line, labels[number] if number < len(labels) else NO_LABEL, row
 
-        return entries
+        return labelled_rows
 
     def name_arrays(self) -> None:
-        """Rows that are arrays and have no names are bare vectors, unless they hold more than numbers."""
+        """Makes up names for rows that are arrays, unless they hold only numbers and so are bare vectors."""
         if self.header is not None:
             return
-        for _, _, row in self.entries(self.stream()):
+        for _, _, row in self.layout(self.stream()):
             self.has_objects = isinstance(row, dict)
             if self.has_objects or _is_vector(row):
                 return
@@ -139,7 +140,7 @@ class Json(TextFile):
         stream = self.stream()
         passed = 0
         try:
-            for number, (line, label, row) in enumerate(self.entries(stream)):
+            for number, (line, label, row) in enumerate(self.layout(stream)):
                 place = line if self.unit == "line" else number
                 self.characters += stream.offset - passed
                 passed = stream.offset
@@ -150,7 +151,8 @@ class Json(TextFile):
         except BadJson as error:
             raise self.line_fault(error.line, error) from None
 
-    def record(self, label: object, row: Any) -> dict[str, Any]:
+    def record(self, label: object, row: object) -> dict[str, object]:
+        """Returns a row's values by column, with its label if it has one."""
         if isinstance(row, dict):
             record = dict(zip(self.names(tuple(row)), row.values(), strict=True))
         elif self.header is not None and isinstance(row, list):
@@ -184,31 +186,31 @@ def _array_layout(stream: Stream) -> Layout:
 
 
 def _label(key: str) -> object:
-    """JSON's keys are all strings, so pandas writes the labels that are numbers as strings too."""
+    """Returns a row's label. JSON's keys are all strings, so pandas writes numbers as strings there too."""
     if INTEGER.fullmatch(key):
         return int(key)
     return Number(key) if DECIMAL.fullmatch(key) else key
 
 
-def _lines(stream: Stream) -> Entries:
+def _lines(stream: Stream) -> RawRows:
     """Reads rows that follow one another, as in JSON Lines."""
     while stream.peek():
         yield stream.line, NO_LABEL, stream.value()
 
 
-def _elements(stream: Stream) -> Entries:
+def _elements(stream: Stream) -> RawRows:
     for _ in stream.elements():
         yield stream.line, NO_LABEL, stream.value()
 
 
-def _array(stream: Stream) -> Entries:
+def _array(stream: Stream) -> RawRows:
     """Reads an array of rows, which pandas calls "records" or "values"."""
     yield from _elements(stream)
     if stream.peek():
         raise BadJson(stream.line, "more follows the array's end: put all the rows in one array, or one on each line")
 
 
-def _data(stream: Stream) -> Entries:
+def _data(stream: Stream) -> RawRows:
     """Reads the rows under the key "data", where the orients "table" and "split" have them."""
     for key in stream.members():
         if key == "data":
@@ -217,13 +219,13 @@ def _data(stream: Stream) -> Entries:
             stream.skip()
 
 
-def _index(stream: Stream) -> Entries:
+def _index(stream: Stream) -> RawRows:
     """Reads an object of rows by their labels."""
     for key in stream.members():
         yield stream.line, _label(key), stream.value()
 
 
-def _columns(stream: Stream) -> Entries:
+def _columns(stream: Stream) -> RawRows:
     """Reads an object of columns. No row is whole before the last column, so all are held, as compact text."""
     rows: dict[str, list[str]] = {}
     for name in stream.members():

@@ -24,7 +24,7 @@ class BadJson(Exception):
 
 
 class Stream:
-    """A position in JSON text. The json module decodes each value; this class only steps over what parts them."""
+    """Holds a position in JSON text. The json module decodes each value; this class steps over what parts them."""
 
     def __init__(self, pieces: Iterator[str], decoder: json.JSONDecoder) -> None:
         self.line = 1
@@ -116,7 +116,8 @@ class Stream:
         self._at += 1
 
     def _move(self, end: int) -> None:
-        if (newline := self._text.rfind("\n", self._at, end)) >= 0:
+        newline = self._text.rfind("\n", self._at, end)
+        if newline >= 0:
             self.line += self._text.count("\n", self._at, end)
             self._line_start = self._dropped + newline + 1
         self._at = end

@@ -1,8 +1,9 @@
-"""Parquet files."""
+"""Reads Parquet files. pyarrow is optional, so each function that needs it imports it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from pgvec_py.cli.files.source import (
     column_names,
 )
 from pgvec_py.cli.files.values import json_text
+
+if TYPE_CHECKING:
+    from pyarrow import Array, DataType
 
 ARROW_TYPES = {
     **dict.fromkeys(("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"), "bigint"),
@@ -39,7 +43,7 @@ PERIOD = re.compile(r"period\[(.+)\]")
 
 
 class Parquet(Source):
-    """Rows count from 0, as in Arrow and pandas."""
+    """Reads a Parquet file. Rows count from 0, as in Arrow and pandas."""
 
     def survey(self) -> None:
         try:
@@ -59,7 +63,7 @@ class Parquet(Source):
         self.row_labels = set(filter(UNNAMED_INDEX.fullmatch, self.types))
 
     def read_pandas_metadata(self, metadata: Mapping[str, Any]) -> None:
-        """pandas stores an evenly spaced index only as a range, and a period as a count in some unit."""
+        """Notes what pandas stores indirectly: an evenly spaced index as a range, and a period as a count."""
         self.ranges: dict[str, range] = {}
         for index in metadata.get("index_columns", ()):
             if isinstance(index, dict) and index["kind"] == "range":
@@ -75,6 +79,7 @@ class Parquet(Source):
 
     @contextmanager
     def reading(self) -> Iterator[None]:
+        """Names the file in any error that pyarrow raises meanwhile."""
         import pyarrow
 
         try:
@@ -86,42 +91,45 @@ class Parquet(Source):
         start = 0
         with self.reading():
             for block in self.file.iter_batches(BATCH_ROWS):
-                places = range(start, start := start + len(block))
+                places = range(start, start + len(block))
+                start = places.stop
                 arrays = dict(zip(self.names, block.columns, strict=True))
                 columns = {name: self.values(name, places, arrays, kind) for name, kind in types.items()}
                 yield Batch(places, self.vectors(places, arrays), columns)
 
-    def values(self, name: str, places: range, arrays: Mapping[str, Any], sql_type: str) -> list[Any]:
+    def values(self, name: str, places: range, arrays: Mapping[str, "Array"], sql_type: str) -> Sequence[object]:
         if name in self.ranges:
             return list(self.ranges[name][places.start : places.stop])
         if name in self.periods:
             return _periods(name, _storage(arrays[name]).to_pylist(), self.periods[name])
         return _values(arrays[name], sql_type)
 
-    def vectors(self, places: range, arrays: Mapping[str, Any]) -> Vectors | None:
+    def vectors(self, places: range, arrays: Mapping[str, "Array"]) -> Vectors:
+        """Returns a block's vectors: all at once where they are regular, and else row by row."""
         import pyarrow.compute
 
-        if self.spread:
-            matrix = np.column_stack([arrays[name].to_numpy(zero_copy_only=False) for name in self.spread])
+        if self.element_columns:
+            matrix = np.column_stack([arrays[name].to_numpy(zero_copy_only=False) for name in self.element_columns])
             if matrix.dtype.kind in "fiu" and not np.isnan(matrix).any():
                 return self.checked(places, matrix)
-            return self.stacked(places, list(map(self.spread_vector, places, matrix.tolist())))
+            return self.stacked(places, list(map(self.vector_from_elements, places, matrix.tolist())))
         if not self.vector_column:
-            return None
+            return []
         array = _storage(arrays[self.vector_column])
         if _is_list_of_floats(array.type) and not array.null_count:
-            lengths, flat = pyarrow.compute.list_value_length(array).to_numpy(), array.flatten()
+            lengths = pyarrow.compute.list_value_length(array).to_numpy()
+            flat = array.flatten()
             if 0 < lengths.min() == lengths.max() and not flat.null_count:
                 return self.checked(places, flat.to_numpy().reshape(len(array), lengths[0]))
         return self.stacked(places, list(map(self.vector, places, array.to_pylist())))
 
 
-def _storage(array: Any) -> Any:
+def _storage(array: "Array") -> "Array":
     """Returns the plain array beneath one of an extension type, such as a tensor."""
     return getattr(array, "storage", array)
 
 
-def _is_list_of_floats(kind: Any) -> bool:
+def _is_list_of_floats(kind: "DataType") -> bool:
     import pyarrow
 
     return "list" in str(kind) and hasattr(kind, "value_type") and pyarrow.types.is_floating(kind.value_type)
@@ -135,7 +143,7 @@ def _periods(name: str, ordinals: list[int | None], unit: str) -> list[str | Non
     return [None if ordinal is None else str(pandas.Period(ordinal=ordinal, freq=unit)) for ordinal in ordinals]
 
 
-def _sql_type(kind: Any) -> str:
+def _sql_type(kind: "DataType") -> str:
     if hasattr(kind, "index_type"):  # a dictionary, as pandas writes categories
         return _sql_type(kind.value_type)
     if getattr(kind, "tz", None):
@@ -143,7 +151,7 @@ def _sql_type(kind: Any) -> str:
     return ARROW_TYPES.get(str(kind).replace("(", "[").partition("[")[0], "jsonb")
 
 
-def _values(array: Any, sql_type: str) -> list[Any]:
+def _values(array: "Array", sql_type: str) -> Sequence[object]:
     import pyarrow
 
     # Neither Python nor PostgreSQL keeps nanoseconds.

@@ -1,4 +1,4 @@
-"""What every file format gives: named columns, and batches of checked vectors that know their place in the file."""
+"""Defines what every file format gives: named columns, and batches of checked vectors with their place in the file."""
 
 import re
 from abc import ABC, abstractmethod
@@ -17,6 +17,7 @@ from pgvec_py.core.names import MAX_NAME_BYTES
 from pgvec_py.core.vectors import MAX_DIMS
 
 VECTOR_NAMES = ("embedding", "embeddings", "vector", "vec", "emb")
+# Larger batches take fewer COPY statements, and more memory.
 BATCH_BYTES = 16 << 20
 BATCH_ROWS = 4096
 NUMBERED = re.compile(r"([a-z_]*)([0-9]{1,5})")
@@ -26,11 +27,12 @@ Vectors = NDArray[np.float32] | list[NDArray[np.float32] | None]
 
 
 class BadFile(click.ClickException):
-    """The message names the place and the cause."""
+    """Reports a fault in a file, with a message that names the place and the cause."""
 
 
 @dataclass
 class Options:
+    """Holds what the user has said about how to read a file."""
     column: str | None = None
     embed: str | None = None  # the text to embed, in which case the file's vectors are not looked for
     encoding: str = "utf-8-sig"
@@ -39,24 +41,26 @@ class Options:
 
 @dataclass
 class Batch:
+    """Holds some rows of a file, with the line or row number of each in `places`."""
     places: Sequence[int]
-    vectors: Any  # a matrix, or a list with None for NULL
-    columns: Mapping[str, Sequence[Any]]
+    vectors: Vectors  # a matrix, or a list with None for NULL; empty where they have yet to be embedded
+    columns: Mapping[str, Sequence[object]]
 
     def __getitem__(self, rows: slice) -> "Batch":
         return Batch(self.places[rows], self.vectors[rows], {name: cells[rows] for name, cells in self.columns.items()})
 
 
 class Source(ABC):
-    """Opening a source reads enough of the file to know its columns and their types."""
+    """The base of each file format. Opening one reads enough of the file to know its columns and their types."""
 
     unit = "row"  # what `Batch.places` counts
 
     def __init__(self, path: Path, options: Options, scratch: Path) -> None:
-        self.path, self.options = path, options
+        self.path = path
+        self.options = options
         self.scratch = scratch  # a folder that lasts as long as the source is open
         self.vector_column: str | None = None
-        self.spread: list[str] = []  # the columns of a vector that has one for each number
+        self.element_columns: list[str] = []  # the columns of a vector that has one for each number
         self.row_labels: set[str] = set()  # the columns that hold a data frame's unnamed index
         self.types: dict[str, str] = {}  # the SQL type that suits each of the other columns
         self.rows = 0
@@ -71,7 +75,7 @@ class Source(ABC):
 
     @abstractmethod
     def batches(self, types: Mapping[str, str]) -> Iterator[Batch]:
-        """`types` are those of the columns that the values are going into."""
+        """Yields the file's rows, with their values prepared for columns of these SQL `types`."""
 
     def use_as_key(self, name: str) -> None:
         """Gives the column a type in which distinct ids stay distinct, and which is never a float."""
@@ -87,7 +91,7 @@ class Source(ABC):
         return BadFile(f"{self.path.name}, {self.unit} {place}: {cause}")
 
     def wanted_names(self) -> Sequence[str]:
-        """The names of which the file must have one."""
+        """Returns the column names of which the file must have one."""
         chosen = self.options.embed or self.options.column
         return [column_name(chosen)] if chosen else VECTOR_NAMES
 
@@ -103,8 +107,9 @@ class Source(ABC):
         if not family:
             raise self.no_vectors(names)
         self.vector_column = self.wanted_names()[0]
-        self.spread = list(family.values())
-        first, last = self.spread[0], self.spread[-1]
+        self.element_columns = list(family.values())
+        first = self.element_columns[0]
+        last = self.element_columns[-1]
         if gaps := set(range(1, max(family))) - set(family):
             raise BadFile(f"{self.path.name}: of the vector's columns up to {last}, number {min(gaps)} is missing")
         self.notes.append(f"The vector is read from the columns {first} to {last}.")
@@ -121,12 +126,12 @@ class Source(ABC):
         stem = max(families, key=lambda stem: len(families[stem]), default="")
         family = dict(sorted(families[stem].items()))
         # Bare numbers are names only where they just count: anything else is a row of data.
-        is_data = not stem and (sum(map(is_number, names)) > len(family) or max(family, default=0) > len(family))
+        is_data = not stem and (len(list(filter(is_number, names))) > len(family) or max(family, default=0) > len(family))
         return {} if len(family) < 2 or is_data else family
 
     def other_names(self, names: Iterable[str]) -> list[str]:
         """Returns those of `names` that are no part of the vector."""
-        taken = {self.vector_column, *self.spread}
+        taken = {self.vector_column, *self.element_columns}
         return [name for name in names if name not in taken]
 
     def refuse_embedding(self) -> None:
@@ -141,14 +146,15 @@ class Source(ABC):
         )
 
     def check_length(self, place: int, length: int) -> None:
+        """Refuses a vector that is empty, too long, or not as long as the file's first."""
         self.dims = self.dims or length
         if not 1 <= length <= MAX_DIMS:
             raise self.fault(place, f"the vector has {length:,} numbers: expected 1 to {MAX_DIMS:,}")
         if length != self.dims:
             raise self.fault(place, f"the vector has {length} numbers, and earlier ones have {self.dims}")
 
-    def checked(self, places: Sequence[int], matrix: NDArray[Any]) -> NDArray[np.float32]:
-        """`matrix` as float32, if its rows are finite and as long as the file's first vector."""
+    def checked(self, places: Sequence[int], matrix: NDArray[np.generic]) -> NDArray[np.float32]:
+        """Returns `matrix` as float32, if its rows are finite and as long as the file's first vector."""
         self.check_length(places[0], matrix.shape[1])
         with np.errstate(over="ignore"):
             values = matrix.astype(np.float32, copy=False)
@@ -167,7 +173,7 @@ class Source(ABC):
             self.check_length(place, len(numbers))
         return numbers
 
-    def spread_vector(self, place: int, cells: list[Any]) -> Vector:
+    def vector_from_elements(self, place: int, cells: Sequence[object]) -> Vector:
         """Reads the vector in numbered columns. There is none where all of them are empty."""
         return None if all(map(is_missing, cells)) else self.vector(place, cells)
 
@@ -183,16 +189,18 @@ class Source(ABC):
         return [None if vector is None else next(rows) for vector in vectors]
 
 
-def fits_bigint(number: float) -> bool:
-    return number.is_integer() and -(2**63) <= number < 2**63
+def fits_bigint(number: object) -> bool:
+    """Says whether `number` is a float that a bigint holds exactly."""
+    return isinstance(number, float | np.floating) and number.is_integer() and -(2**63) <= int(number) < 2**63
 
 
 def column_name(name: str) -> str:
-    """In lower case and without spaces, so that SQL can name the column without quotes."""
+    """Returns `name` in lower case and without spaces, so that SQL can name the column without quotes."""
     return re.sub(r"\s+", "_", name.strip().lower())
 
 
 def column_names(names: Iterable[str]) -> list[str]:
+    """Returns a column's name for each of `names`, and refuses those that clash or are too long."""
     result = [column_name(name) or f"column_{number}" for number, name in enumerate(names, 1)]
     for name, count in Counter(result).items():
         if count > 1:

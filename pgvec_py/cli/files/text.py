@@ -1,9 +1,9 @@
-"""What text formats share. They are read twice: once for the columns' types, and once to load."""
+"""Holds what text formats have in common. They are read twice: once for the columns' types, and once to load."""
 
 import re
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pgvec_py.cli.files import cells
@@ -14,12 +14,13 @@ MAX_LINE = 64 << 20
 MAX_COLUMNS = 1600
 UNREADABLE = re.compile("[\0\ud800-\udfff]")
 
-Rows = Iterator[tuple[int, dict[str, Any]]]
+Rows = Iterator[tuple[int, dict[str, object]]]
 
 
 class TextFile(Source):
+    """The base of formats that are read row by row. A format supplies `records`."""
     unit = "line"
-    untyped = False
+    untyped = False  # whether every value comes as a string, as in CSV
     characters = 0  # read so far, by which batches are cut
 
     @abstractmethod
@@ -27,6 +28,7 @@ class TextFile(Source):
         """Yields each row's place, and its values by column."""
 
     def lines(self) -> Iterator[str]:
+        """Yields the file's lines, and refuses one that is too long to hold."""
         for number, line in enumerate(self.pieces(MAX_LINE, newline=""), 1):
             if len(line) == MAX_LINE:
                 raise self.line_fault(number, f"the line is longer than {MAX_LINE >> 20} MB")
@@ -42,7 +44,8 @@ class TextFile(Source):
                     if ("\0" in piece or not piece.isascii()) and UNREADABLE.search(piece):
                         raise self.wrong_encoding(number, " (it has a NUL byte)" if "\0" in piece else "")
                     yield piece
-                    number += piece[-1] in "\r\n"
+                    if piece[-1] in "\r\n":
+                        number += 1
             except UnicodeError:
                 raise self.wrong_encoding(number) from None
 
@@ -86,7 +89,7 @@ class TextFile(Source):
         """Takes the next rows from `records`. Each is converted at once, since its text takes far more memory."""
         places: list[int] = []
         vectors: list[Vector] = []
-        columns: dict[str, list[Any]] = {name: [] for name in types}
+        columns: dict[str, list[object]] = {name: [] for name in types}
         self.characters = 0
         for place, record in records:
             places.append(place)
@@ -101,11 +104,11 @@ class TextFile(Source):
                 break
         return Batch(places, self.stacked(places, vectors), columns) if places else None
 
-    def record_vector(self, line: int, record: dict[str, Any]) -> Vector:
-        if self.spread:
-            return self.spread_vector(line, self.spread_cells(line, record))
+    def record_vector(self, line: int, record: dict[str, object]) -> Vector:
+        if self.element_columns:
+            return self.vector_from_elements(line, self.element_cells(line, record))
         return self.vector(line, record.get(self.vector_column or ""))
 
-    def spread_cells(self, line: int, record: dict[str, Any]) -> list[Any]:
+    def element_cells(self, line: int, record: dict[str, object]) -> Sequence[object]:
         """Returns a row's values in the vector's numbered columns."""
-        return [record.get(name) for name in self.spread]
+        return [record.get(name) for name in self.element_columns]

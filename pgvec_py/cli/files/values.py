@@ -1,4 +1,4 @@
-"""Single values as files write them: numbers, vectors, and the spellings of nothing."""
+"""Reads single values as files write them: numbers, vectors, and the spellings of a missing value."""
 
 import json
 import math
@@ -51,6 +51,7 @@ def parse_vector(value: object) -> NDArray[np.float64] | None:
 
 
 def _split(text: str) -> list[str]:
+    """Returns the numbers in a vector's text, each still as text."""
     if "(" in text:
         text = NUMPY_ARRAY.sub(r"\1", text)
         text = NUMPY_SCALAR.sub(r"\1", text)
@@ -73,9 +74,10 @@ def is_missing(value: object) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def is_number(item: Any) -> bool:
+def is_number(item: object) -> bool:
+    """Says whether `item` is a number, or text that reads as one."""
     try:
-        float(item)
+        float(item)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
         return False
     return not isinstance(item, bool)
