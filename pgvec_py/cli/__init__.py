@@ -1,7 +1,5 @@
 """The `pgvec` command."""
 
-from typing import Any
-
 import click
 import psycopg
 

@@ -49,7 +49,6 @@ class IndexRecord(TypedDict):
     table: str
 
 
-
 MODEL_COMMENT = "Embedded by pgvec with "
 QUOTED_NAMES = ("index", "shown", "table")  # what `indexes` adds to the view's columns
 
@@ -205,7 +204,15 @@ def server_progress(connection: Connection, title: str) -> Iterator[None]:
         progress.update(task, description=title, completed=1, total=1)
 
 
-def build_index(connection: Connection, table: str, column: str, *, method: str | None = None, metric: str | None = None, name: str | None = None) -> str:
+def build_index(
+    connection: Connection,
+    table: str,
+    column: str,
+    *,
+    method: str | None = None,
+    metric: str | None = None,
+    name: str | None = None,
+) -> str:
     """Creates an index while showing its progress, and returns its name."""
     with server_progress(connection, "Indexing"):
         return client.create_index(connection, table, column, method=method, metric=metric, name=name)

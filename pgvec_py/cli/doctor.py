@@ -37,6 +37,7 @@ ALTER TABLE pgvec_doctor.trial ADD PRIMARY KEY (id)
 @dataclass
 class Finding:
     """Holds the result of one check and, for a fault, what to do about it."""
+
     ok: bool
     message: str
     remedy: str | None = None

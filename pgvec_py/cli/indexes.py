@@ -1,7 +1,6 @@
 """`pgvec search`, `pgvec status` and `pgvec tune`."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 import numpy as np
@@ -137,7 +136,9 @@ def status(index: str | None, url: str | None, as_json: bool) -> None:
         rows = common.find_indexes(connection, index) if index else common.indexes(connection)
         building = common.records(connection, "SELECT * FROM pgvec.progress")
     if as_json:
-        common.print_json([{name: value for name, value in row.items() if name not in common.QUOTED_NAMES} for row in rows])
+        common.print_json(
+            [{name: value for name, value in row.items() if name not in common.QUOTED_NAMES} for row in rows]
+        )
         return
     if rows:
         common.print_table([_summary(row) for row in rows])
@@ -152,7 +153,11 @@ def _summary(row: IndexRecord) -> dict[str, object]:
         "index": row["shown"],
         "on": f"{row['table_name']}({row['column_name']})",
         "method": row["chosen_method"] or row["method"],
-        "metric": row["metric"], "dims": row["dims"], "state": row["state"], "rows": row["rows"], "pending": row["pending"],
+        "metric": row["metric"],
+        "dims": row["dims"],
+        "state": row["state"],
+        "rows": row["rows"],
+        "pending": row["pending"],
         "size": None if row["bytes"] is None else decimal(row["bytes"]),
     }
 

@@ -1,13 +1,15 @@
 """`pgvec load` copies a file into a table, which it creates if need be, and indexes the vectors."""
 
 import codecs
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
 import click
+import numpy as np
 import psycopg
+from numpy.typing import NDArray
 from psycopg import sql
 
 from pgvec_py import psycopg as client
@@ -79,7 +81,10 @@ def load(
     format: str | None,
     url: str | None,
     as_json: bool,
-    column: str | None, embed: str | None, encoding: str, decimal_comma: bool,
+    column: str | None,
+    embed: str | None,
+    encoding: str,
+    decimal_comma: bool,
 ) -> None:
     """Load an npy, npz, fvecs, Parquet, CSV or JSON FILE into TABLE, and index it.
 
@@ -132,11 +137,25 @@ def _load(connection: Connection, source: Source, name: str, key: str | None, mo
     others = [sql.Identifier(name) for name in types if name != column] or [sql.Identifier(column)]
     connection.execute(sql.SQL("ANALYZE {} ({})").format(sql.SQL(table), sql.SQL(", ").join(others)))
     (shown,) = common.records(connection, "SELECT %s::regclass::text AS table", [table])
-    return Result(table=shown["table"], created=not found["table"], columns=types, column=column, rows=source.rows, index=None, notes=notes)
+    return Result(
+        table=shown["table"],
+        created=not found["table"],
+        columns=types,
+        column=column,
+        rows=source.rows,
+        index=None,
+        notes=notes,
+    )
 
 
 def _copy_rows(
-    connection: Connection, source: Source, table: str, column: str, names: Mapping[str, str], types: Mapping[str, str], embedder: "Embedder | None"
+    connection: Connection,
+    source: Source,
+    table: str,
+    column: str,
+    names: Mapping[str, str],
+    types: Mapping[str, str],
+    embedder: "Embedder | None",
 ) -> int:
     """Copies the file's rows, and returns how many have no vector. `names` maps the file's columns to the table's."""
 
@@ -214,7 +233,7 @@ def _embed(embedder: "Embedder", values: Sequence[object], advance: Callable[[in
     """Returns a vector for each text, and None for each that is empty."""
     texts = ["" if value is None else str(value).strip() for value in values]
     present = list(filter(None, texts))
-    vectors = iter(embedder(present, advance) if present else [])
+    vectors: Iterator[NDArray[np.float32]] = iter(embedder(present, advance) if present else [])
     advance(len(texts) - len(present))
     return [next(vectors) if text else None for text in texts]
 

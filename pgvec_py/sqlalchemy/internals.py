@@ -5,11 +5,9 @@ version in pyproject.toml.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Self, TypeVar, cast
+from typing import TYPE_CHECKING, Self, TypeVar, cast
 
 from sqlalchemy import ClauseElement, ColumnElement, Dialect, FromClause, Select, Table
-from sqlalchemy.orm import Mapper
-from sqlalchemy.orm.util import AliasedInsp
 from sqlalchemy.schema import SchemaItem
 from sqlalchemy.sql.base import SchemaEventTarget, _generative
 from sqlalchemy.sql.cache_key import HasCacheKey
@@ -18,6 +16,10 @@ from sqlalchemy.sql.elements import _anonymous_label
 from sqlalchemy.sql.visitors import InternalTraversal
 
 from pgvec_py.sqlalchemy.aliases import Expression, Parameter, SelectStatement, SqlType
+
+if TYPE_CHECKING:  # a user of Core alone need not load the ORM
+    from sqlalchemy.orm import Mapper
+    from sqlalchemy.orm.util import AliasedInsp
 
 T = TypeVar("T")
 ElementClass = TypeVar("ElementClass", bound=type[ClauseElement])

@@ -1,13 +1,15 @@
 """Finds the table, the entity and the primary key behind a column that the user asks to search."""
 
 from dataclasses import dataclass
-from typing import Self, TypeAlias, cast
+from typing import TYPE_CHECKING, Self, TypeAlias, cast
 
 from sqlalchemy import FromClause, SQLColumnExpression, Table, exc
-from sqlalchemy.orm.util import AliasedClass
 
 from pgvec_py.sqlalchemy import internals
 from pgvec_py.sqlalchemy.aliases import Expression, TableColumn
+
+if TYPE_CHECKING:  # a user of Core alone need not load the ORM
+    from sqlalchemy.orm.util import AliasedClass
 
 ColumnLike: TypeAlias = SQLColumnExpression[object]  # a Core column or a mapped attribute
 Entity: TypeAlias = "type[object] | AliasedClass[object] | FromClause"

@@ -6,7 +6,7 @@ from typing import Self, cast
 from sqlalchemy import ColumnElement, FromClause, Select, TableValuedAlias, and_, exc, inspect
 
 from pgvec_py.sqlalchemy import internals
-from pgvec_py.sqlalchemy.aliases import Expression, ResultRow, SelectStatement
+from pgvec_py.sqlalchemy.aliases import Expression, ResultRow
 from pgvec_py.sqlalchemy.arguments import BIND_TYPES, QUERY, TIE_BREAK, Arguments, SearchQuery, bound
 from pgvec_py.sqlalchemy.shape import sorts_as_server
 from pgvec_py.sqlalchemy.source import Entity, Source, primary_key_in

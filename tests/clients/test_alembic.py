@@ -8,6 +8,7 @@ from alembic.config import Config
 from pgvector.sqlalchemy import VECTOR
 from sqlalchemy import BigInteger, Column, Integer, MetaData, Table, Text, exc
 
+from pgvec_py.alembic import DEFAULTS
 from pgvec_py.sqlalchemy import TextIndex, Vector, VectorIndex
 from tests.helpers.orm_schema import engine_for
 
@@ -146,5 +147,4 @@ def test_a_name_is_never_cut_short(project):
 def test_the_defaults_that_scripts_leave_out_are_those_of_sql(db):
     db.execute("CREATE TABLE plain (id int PRIMARY KEY, v real[])")
     db.execute("SELECT pgvec.create_index('plain', 'v')")
-    defaults = pgvec_py.alembic.DEFAULTS
-    assert db.execute(f"SELECT {', '.join(defaults)} FROM pgvec.indexes").fetchone() == tuple(defaults.values())
+    assert db.execute(f"SELECT {', '.join(DEFAULTS)} FROM pgvec.indexes").fetchone() == tuple(DEFAULTS.values())

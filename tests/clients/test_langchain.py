@@ -1,32 +1,22 @@
 """LangChain's standard suite, and what it leaves out: filters, names, engines, scores and diversity."""
 
 import asyncio
-import dataclasses
-import enum
-import re
-import sys
-import types
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, date, datetime, time, timedelta, timezone
-from decimal import Decimal
-from pathlib import Path
-from uuid import UUID
+from datetime import date, datetime
 
-import numpy as np
 import pytest
 import pytest_asyncio
 from langchain_core.documents import Document
-from langchain_core.embeddings import Embeddings
 from langchain_tests.integration_tests import VectorStoreIntegrationTests
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from pgvec_py.langchain import PgvecVectorStore, filters
+from tests.helpers import langchain_stores
 from tests.helpers.brute_force import call
+from tests.helpers.langchain_stores import Line, Unpaid, holding, matching, numbers
 from tests.helpers.orm_schema import driver_url, engine_for
 from tests.helpers.sites import one
-from tests.helpers import langchain_stores
-from tests.helpers.langchain_stores import Line, holding, matching, numbers
 
 # The fixtures.
 engine = langchain_stores.engine

@@ -6,7 +6,6 @@ import enum
 import re
 import sys
 import types
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -14,19 +13,13 @@ from uuid import UUID
 
 import numpy as np
 import pytest
-import pytest_asyncio
 from langchain_core.documents import Document
-from langchain_core.embeddings import Embeddings
-from langchain_tests.integration_tests import VectorStoreIntegrationTests
-from sqlalchemy import select
-from sqlalchemy.ext.asyncio import create_async_engine
 
-from pgvec_py.langchain import PgvecVectorStore, filters
-from tests.helpers.brute_force import call
-from tests.helpers.orm_schema import driver_url, engine_for
-from tests.helpers.sites import one
+from pgvec_py.langchain import PgvecVectorStore
 from tests.helpers import langchain_stores
-from tests.helpers.langchain_stores import Line, holding, matching, numbers
+from tests.helpers.langchain_stores import Line, Unpaid, holding, matching, numbers
+from tests.helpers.orm_schema import engine_for
+from tests.helpers.sites import one
 
 # The fixtures.
 engine = langchain_stores.engine
@@ -126,11 +119,6 @@ def test_times_compare_as_instants_and_dates_as_days(url):
         assert matching(store, {"at": {"$lte": date(2024, 5, 6)}}) == {"east", "west", "zulu", "naive"}
 
 
-class Unpaid(Line):
-    def embed_documents(self, texts):
-        raise AssertionError("a faulty batch was embedded")
-
-
 LOOP = []
 LOOP.append(LOOP)
 
@@ -167,5 +155,3 @@ def test_a_document_with_no_id_is_named_by_its_place_and_text(store):
     with pytest.raises(ValueError, match=r"document 1 \(starting 'scan\\x00'\)"):
         store.add_embeddings(["fine", "scan\0"], [[1, 0], [1, 1]])
     assert numbers(store.get_by_ids(["\0", "3"])) == [3]
-
-

@@ -1,22 +1,15 @@
 """`pgvec load`: formats, types, faults and the index."""
 
 import datetime
-import gzip
 import json
-import tracemalloc
 import uuid
 from decimal import Decimal
 
 import numpy as np
-import pandas as pd
 import pyarrow
 import pyarrow.parquet
 import pytest
-from click.testing import CliRunner
 
-from pgvec_py.cli import main
-from pgvec_py.cli.files import json_rows, json_stream, open_source
-from pgvec_py.cli.files.source import Options
 from tests.helpers import loading
 from tests.helpers.loading import column, table
 
@@ -266,5 +259,3 @@ def test_another_metric_gets_an_index_of_its_own(load, db):
     for key in (3, 4):
         load("b.csv", f"id,embedding\n{key},[9 9]", "--metric", "l2", "--index-name", "by_l2", index=True)
     assert db.execute("SELECT metric FROM pgvec.indexes ORDER BY 1").fetchall() == [("cosine",), ("l2",)]
-
-

@@ -4,17 +4,13 @@ import datetime
 import gzip
 import json
 import tracemalloc
-import uuid
-from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pyarrow
 import pyarrow.parquet
 import pytest
-from click.testing import CliRunner
 
-from pgvec_py.cli import main
 from pgvec_py.cli.files import json_rows, json_stream, open_source
 from pgvec_py.cli.files.source import Options
 from tests.helpers import loading

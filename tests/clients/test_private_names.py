@@ -34,7 +34,9 @@ def inherited_names(tree, module):
     """Yields each name that a class uses or defines, and that it also inherits from SQLAlchemy."""
     for definition in tree.body:
         if isinstance(definition, ast.ClassDef):
-            bases = [base for base in getattr(module, definition.name).__mro__ if base.__module__.startswith("sqlalchemy")]
+            bases = [
+                base for base in getattr(module, definition.name).__mro__ if base.__module__.startswith("sqlalchemy")
+            ]
             inherited = {name for base in bases for name in (*vars(base), *vars(base).get("__annotations__", ()))}
             used = {getattr(node, field, None) for node in ast.walk(definition) for field in ("attr", "name", "id")}
             yield from used & inherited

@@ -3,55 +3,19 @@
 The data is a small grid under the L1 metric, so distances are exact in any precision and many of them tie.
 """
 
-import datetime
-import enum
 import os
-import random
 from collections import Counter
-from dataclasses import dataclass
 
 import pytest
 from sqlalchemy import (
-    ARRAY,
-    CHAR,
-    REAL,
-    Date,
-    Double,
-    Enum,
-    ForeignKey,
     Integer,
     String,
-    Text,
-    bindparam,
-    cast,
-    desc,
     exc,
-    exists,
-    func,
-    insert,
-    literal,
-    literal_column,
-    null,
-    or_,
-    select,
-    text,
-    true,
-    union_all,
 )
-from sqlalchemy.dialects.postgresql import BIT
 from sqlalchemy.orm import (
-    DeclarativeBase,
     Session,
-    aliased,
-    joinedload,
-    mapped_column,
-    relationship,
-    selectinload,
-    subqueryload,
-    with_loader_criteria,
 )
 
-from pgvec_py.sqlalchemy import TextIndex, Vector, VectorIndex, nearest, search_text
 from tests.helpers.orm_schema import engine_for
 from tests.helpers.random_statements import ROWS, Builder, fill, models
 

@@ -17,6 +17,11 @@ class Line(Embeddings):
         return [self.embed_query(text) for text in texts]
 
 
+class Unpaid(Line):
+    def embed_documents(self, texts):
+        raise AssertionError("a faulty batch was embedded")
+
+
 @pytest.fixture
 def store(url):
     texts = [str(n) for n in range(60)]

@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,7 +54,8 @@ class Npy(Source):
     def fields(self, array: NDArray[np.generic]) -> dict[str, NDArray[np.generic]]:
         """Returns an array of records field by field, and any other array as the vectors."""
         if array.dtype.names:
-            return self.named({name: array[name] for name in array.dtype.names})
+            records = cast(NDArray[np.void], array)
+            return self.named({name: records[name] for name in array.dtype.names})
         self.refuse_embedding()
         return {self.wanted_names()[0]: array}
 
@@ -81,7 +82,11 @@ class Npy(Source):
         """Returns the vectors as one matrix, or None if they are to be made by embedding."""
         if not self.vector_column:
             return None
-        matrix = np.column_stack([arrays[name] for name in self.element_columns]) if self.element_columns else arrays[self.vector_column]
+        matrix = (
+            np.column_stack([arrays[name] for name in self.element_columns])
+            if self.element_columns
+            else arrays[self.vector_column]
+        )
         if matrix.ndim == 3 and matrix.shape[1] == 1:  # a model's batches of one, stacked
             matrix = matrix[:, 0]
         if matrix.ndim != 2 or matrix.dtype.kind not in "fiub":

@@ -3,7 +3,6 @@
 import re
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
 
 from pgvec_py.cli.files.values import MISSING, Number, json_text, shorten
 

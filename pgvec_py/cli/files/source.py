@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import click
 import numpy as np
@@ -33,6 +32,7 @@ class BadFile(click.ClickException):
 @dataclass
 class Options:
     """Holds what the user has said about how to read a file."""
+
     column: str | None = None
     embed: str | None = None  # the text to embed, in which case the file's vectors are not looked for
     encoding: str = "utf-8-sig"
@@ -42,6 +42,7 @@ class Options:
 @dataclass
 class Batch:
     """Holds some rows of a file, with the line or row number of each in `places`."""
+
     places: Sequence[int]
     vectors: Vectors  # a matrix, or a list with None for NULL; empty where they have yet to be embedded
     columns: Mapping[str, Sequence[object]]
@@ -126,7 +127,9 @@ class Source(ABC):
         stem = max(families, key=lambda stem: len(families[stem]), default="")
         family = dict(sorted(families[stem].items()))
         # Bare numbers are names only where they just count: anything else is a row of data.
-        is_data = not stem and (len(list(filter(is_number, names))) > len(family) or max(family, default=0) > len(family))
+        is_data = not stem and (
+            len(list(filter(is_number, names))) > len(family) or max(family, default=0) > len(family)
+        )
         return {} if len(family) < 2 or is_data else family
 
     def other_names(self, names: Iterable[str]) -> list[str]:

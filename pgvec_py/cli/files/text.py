@@ -4,7 +4,6 @@ import re
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from pgvec_py.cli.files import cells
 from pgvec_py.cli.files.source import BATCH_BYTES, BATCH_ROWS, BadFile, Batch, Source, Vector
@@ -19,6 +18,7 @@ Rows = Iterator[tuple[int, dict[str, object]]]
 
 class TextFile(Source):
     """The base of formats that are read row by row. A format supplies `records`."""
+
     unit = "line"
     untyped = False  # whether every value comes as a string, as in CSV
     characters = 0  # read so far, by which batches are cut

@@ -4,7 +4,6 @@ import json
 import math
 import re
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
