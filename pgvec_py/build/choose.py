@@ -1,4 +1,4 @@
-"""Which method builds a segment."""
+"""Chooses the method that builds a segment, where the user has left that to pgvec."""
 
 from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import Spec
@@ -13,7 +13,7 @@ def is_small(nodes: int, dims: int) -> bool:
 
 
 def choose(spec: Spec, nodes: int, memory: int) -> tuple[str, str]:
-    """The method for `nodes` distinct vectors within `memory` bytes, and the reason."""
+    """Returns the method for `nodes` distinct vectors within `memory` bytes, and the reason for it."""
     if spec.method != "auto":
         return spec.method, "named in create_index"
     data = f"{nodes} vectors of {spec.dims} dimensions"

@@ -18,6 +18,8 @@ from pgvec_py.runtime.library import library
 from pgvec_py.runtime.pending import FAULTY, decode
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.workers import Workers
+from pgvec_py.runtime.types import Buffer, Key, SegmentHeader
+from numpy.typing import NDArray
 
 
 class Draft(ExitStack):
@@ -36,7 +38,7 @@ class Draft(ExitStack):
         self.rows = 0
         self._keys = bytearray()
 
-    def add_datums(self, keys: Sequence[Any], datums: Sequence[bytes]) -> int | None:
+    def add_datums(self, keys: Sequence[Key], datums: Sequence[bytes]) -> int | None:
         """Adds the rows whose vectors can be results. Returns the place of the first faulty one, if any."""
         vectors = np.empty((len(keys), self.spec.dims), np.float32)
         status = decode(self.spec, datums, vectors)
@@ -48,15 +50,15 @@ class Draft(ExitStack):
     def add_selection(self, selection: Selection) -> None:
         vectors = np.frombuffer(selection.segment.arrays["vectors"], np.float32).reshape(-1, self.spec.dims)
         for keys, nodes in selection.blocks(1024):
-            self._add(self.key_kind.from_handles(keys), vectors[nodes])
+            self._add(self.key_kind.from_handles(keys), vectors[np.asarray(nodes)])
             self.workers.tick()
 
-    def _add(self, keys: Sequence[Any], vectors: Matrix) -> None:
+    def _add(self, keys: Sequence[Key], vectors: Buffer) -> None:
         self._keys += self.key_kind.to_block(keys)
         self._spool(vectors)
         self.rows += len(keys)
 
-    def _spool(self, array: Any) -> None:
+    def _spool(self, array: Buffer) -> None:
         """Appends to the scratch file, while the caller reads on."""
         self._spooling.close()
         self._spooling.enter_context(self.workers.in_background(map(self.scratch.append, [array])))
@@ -65,7 +67,7 @@ class Draft(ExitStack):
         self._spooling.close()
         return self.scratch.view()
 
-    def finish(self, memory: int) -> dict[str, Any]:
+    def finish(self, memory: int) -> SegmentHeader:
         """Builds and publishes the segment, and returns its header. There is at least one row."""
         self.vectors = self._distinct(np.frombuffer(self._spooled(), np.float32).reshape(self.rows, -1))
         method, self.out.header["reason"] = choose(self.spec, len(self.vectors), memory)
@@ -77,6 +79,7 @@ class Draft(ExitStack):
         return self.out.finish()
 
     def _distinct(self, vectors: Matrix) -> Matrix:
+        """Moves the distinct vectors to the front and returns them, noting which rows have each."""
         twins, slots = np.empty(self.rows, np.int32), np.zeros(3 * self.rows // 2 + 2, np.int32)
         for start in range(0, self.rows, 32768):
             library("twins").find_twins(vectors, self.spec.dims, slots, twins, start, min(self.rows, start + 32768))
@@ -95,10 +98,13 @@ class Draft(ExitStack):
         self._point_slots = np.append(0, places + 1).astype(np.int32)[slots]
         return vectors[:count]
 
-    def collected_keys(self) -> tuple[Any, bytes]:
+    def collected_keys(self) -> tuple[NDArray[np.int64], bytes]:
         """The keys in the order in which they came, as `Output.add_keys` takes them."""
         text = bytes(self._keys) if self.key_kind.is_text else b""
         return np.frombuffer(text_starts(text) if self.key_kind.is_text else self._keys, np.int64), text
+
+    def int_option(self, name: str, default: int) -> int:
+        return int(self.options.get(name, default))
 
     def points(self, *, coded: bool = True) -> Points:
         return Points(self.vectors, "l1" if self.spec.metric == "l1" else "l2", self.scratch, coded=coded)
@@ -122,6 +128,7 @@ class Draft(ExitStack):
         points.vectors = points.arrays["vectors"] = self.out.stored("vectors", np.float32).reshape(points.count, -1)
 
     def _add_keys(self, order: Ids | None) -> None:
+        """Stores the rows' keys in node order, and the node of each row that repeats a vector."""
         order = np.arange(len(self.vectors), dtype=np.int32) if order is None else order
         node_of = np.empty_like(order)
         node_of[order] = np.arange(len(order))
@@ -136,6 +143,8 @@ class Draft(ExitStack):
 
 
 def new_draft(spec: Spec, key_kind: KeyKind, folder: str, workers: Workers) -> Draft:
-    """A text method collects other rows than vectors, so its module has a class of draft in place of `build`."""
-    kind = import_module(f"pgvec_py.methods.{spec.method}.builder").TextDraft if spec.of_text else Draft
+    """Starts a segment. A text method collects other rows than vectors, so its builder module has its own class."""
+    kind: type[Draft] = Draft
+    if spec.of_text:
+        kind = import_module(f"pgvec_py.methods.{spec.method}.builder").TextDraft
     return kind(spec, key_kind, folder, workers)

@@ -1,7 +1,7 @@
 """A segment's file while it is being written: named arrays, and the header that describes them."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import numpy as np
@@ -11,11 +11,14 @@ from pgvec_py.runtime.files import CacheFile, FileWriter
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.segment import FORMAT, Segment
 from pgvec_py.runtime.workers import Workers
+from pgvec_py.runtime.types import Buffer, SegmentHeader
+from numpy.typing import ArrayLike
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 2 << 20  # large arrays are handled in pieces of this size, which bounds private memory
+Item = TypeVar("Item", bound=np.generic)
 
 
-def in_blocks(array: NDArray[Any], order: NDArray[Any] | None) -> Iterator[NDArray[Any]]:
+def in_blocks(array: NDArray[Item], order: NDArray[np.integer] | None) -> Iterator[NDArray[Item]]:
     """The rows of `array`, or of array[order], without holding all of that in memory."""
     step = max(1, BLOCK_BYTES // max(1, array[:1].nbytes))
     for i in range(0, len(array if order is None else order), step):
@@ -23,6 +26,7 @@ def in_blocks(array: NDArray[Any], order: NDArray[Any] | None) -> Iterator[NDArr
 
 
 class Output(FileWriter):
+    """Writes named arrays to a new file, and keeps the header that will describe them."""
     def __init__(self, folder: str, workers: Workers, *, scratch: bool = False) -> None:
         """A scratch file keeps large temporary arrays in the page cache and out of private memory."""
         super().__init__(folder, checksum=not scratch)
@@ -30,7 +34,7 @@ class Output(FileWriter):
         self._held: int | None = None
         self.values: dict[str, float] = {}
         self.arrays: dict[str, tuple[int, int]] = {}
-        self.header: dict[str, Any] = {
+        self.header: SegmentHeader = {
             "format": FORMAT,
             "id": str(uuid4()),
             "method": "flat",
@@ -38,7 +42,7 @@ class Output(FileWriter):
             "values": self.values,
         }
 
-    def adding(self, name: str, blocks: Iterable[Any], dtype: DTypeLike) -> Iterator[None]:
+    def adding(self, name: str, blocks: Iterable[ArrayLike], dtype: DTypeLike) -> Iterator[None]:
         """Stores an array that comes in pieces, one for each step."""
         self.append(bytes(-self.size % 64))
         start = self.size
@@ -50,16 +54,16 @@ class Output(FileWriter):
             self.write_back()
 
     def stored(self, name: str, dtype: DTypeLike) -> NDArray[Any]:
-        """Flat and read-only."""
+        """Maps an array that has been stored, flat and read-only."""
         start, size = self.arrays[name]
         return np.frombuffer(self.view()[start : start + size], dtype)
 
-    def add_blocks(self, name: str, blocks: Iterable[Any], dtype: DTypeLike) -> NDArray[Any]:
+    def add_blocks(self, name: str, blocks: Iterable[ArrayLike], dtype: DTypeLike) -> NDArray[Any]:
         for _ in self.adding(name, blocks, dtype):
             self.workers.tick()
         return self.stored(name, dtype)
 
-    def add(self, name: str, array: NDArray[Any], order: NDArray[Any] | None = None) -> NDArray[Any]:
+    def add(self, name: str, array: NDArray[Item], order: NDArray[np.integer] | None = None) -> NDArray[Item]:
         """Stores `array`, or array[order], and returns it as stored."""
         count = len(array if order is None else order)
         return self.add_blocks(name, in_blocks(array, order), array.dtype).reshape(count, *array.shape[1:])
@@ -75,11 +79,12 @@ class Output(FileWriter):
             self.add(name, array)
 
     def hold(self) -> tuple[int, int]:
-        """What is added from here on may be taken back, and is not `settled` until `release`."""
+        """Marks a point to which `release` can go back. What is added after it is not `settled` until then."""
         self._held = self.size
         return self.size, self.checksum
 
     def release(self, back_to: tuple[int, int] | None = None) -> None:
+        """Ends a `hold`, and with `back_to`, which it returned, takes back all that was added since."""
         self._held = None
         if back_to:
             self.truncate(*back_to)
@@ -94,8 +99,10 @@ class Output(FileWriter):
         """What has been stored so far, ready to be searched."""
         return Segment(self.header, self.view())
 
-    def finish(self) -> dict[str, Any]:
-        self.header |= {"size": self.size, "checksum": self.checksum}
+    def finish(self) -> SegmentHeader:
+        """Publishes the file in the cache, and returns its header."""
+        self.header["size"] = self.size
+        self.header["checksum"] = self.checksum
         with self.workers.in_background(map(self.publish, [CacheFile(self.folder, self.header)])):
             pass  # the caller's ticks go on while the disk is waited for
         return self.header

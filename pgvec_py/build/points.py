@@ -1,6 +1,8 @@
 """Distinct vectors with their byte codes, before they have a place in a segment."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +15,16 @@ from pgvec_py.runtime.pending import Scanned
 from pgvec_py.runtime.search import Plan, Searcher
 from pgvec_py.runtime.segment import Selection
 
+if TYPE_CHECKING:
+    from pgvec_py.runtime.signatures import SegmentStruct
+
 Matrix = NDArray[np.float32]
 Ids = NDArray[np.int32]
-PIVOTS = 32
+PIVOTS = 32  # the most groups into which `near_together` splits a group at once
 
 
 class Points:
+    """The vectors that a builder arranges, with a query for each thread to compare them by."""
     def __init__(self, vectors: Matrix, metric: str, scratch: Output, *, coded: bool = True) -> None:
         """`metric` is the one that relates the points to each other: l2 or l1."""
         self.vectors, self.metric, self.workers = vectors, metric, scratch.workers
@@ -31,8 +37,9 @@ class Points:
         if coded and (stride := coding.stride_of(metric, self.dims)):
             self._encode(scratch, stride)
 
-    def struct(self) -> Any:
-        return library("layout").Segment(centre=self.centre, **self.arrays, **self.values)
+    def struct(self) -> SegmentStruct:
+        """Presents the points to kernels as a segment that has no rows."""
+        return library("layout").Segment.from_fields({"centre": self.centre, **self.arrays, **self.values})
 
     def _encode(self, scratch: Output, stride: int) -> None:
         factors, errors = np.empty((self.count, 2), np.float32), np.empty(self.count, np.float32)

@@ -44,20 +44,21 @@ class Queries(NamedTuple):
 
 
 def stand_ins(rows: Matrix, metric: str) -> Queries:
-    """Queries of every kind, in order of kind."""
+    """Makes queries of every kind, in order of kind."""
     rng = np.random.default_rng(0)
     count = min(MOST, max(LEAST, len(rows) // NODES_FOR_EACH))
     centre = rows[:: max(1, len(rows) // 1024)].mean(0, dtype=np.float64)
 
     def random_rows(count: int = count) -> NDArray[np.float64]:
-        return rows[rng.integers(len(rows), size=count)] - centre
+        return np.asarray(rows[rng.integers(len(rows), size=count)] - centre)
 
     def blend() -> NDArray[np.float64]:
-        return sum(rng.choice([-1, 1], (count, 1)) * random_rows() for _ in range(BLENDED_ROWS)) / BLENDED_ROWS**0.5
+        total = sum(rng.choice([-1, 1], (count, 1)) * random_rows() for _ in range(BLENDED_ROWS))
+        return np.asarray(total / BLENDED_ROWS**0.5)
 
     def noise() -> NDArray[np.float64]:
         lengths = np.linalg.norm(random_rows(), axis=1, keepdims=True)
-        return rng.standard_normal((count, len(centre)), np.float32) * (lengths / len(centre) ** 0.5)
+        return np.asarray(rng.standard_normal((count, len(centre)), np.float32) * (lengths / len(centre) ** 0.5))
 
     def remote(offsets: NDArray[np.float64]) -> NDArray[np.float64]:
         """Around the origin where directions count, and well outside the rows where distances do."""

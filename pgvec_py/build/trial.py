@@ -1,4 +1,4 @@
-"""Measures the recall of searches against exact answers."""
+"""Measures the recall of searches against exact answers, for calibration and tuning."""
 
 from collections.abc import Sequence
 
@@ -14,29 +14,30 @@ from pgvec_py.runtime.memory import allocate
 from pgvec_py.runtime.search import Plan, Searcher
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.workers import Workers
+from pgvec_py.core.constants import TILE
+from pgvec_py.runtime.segment import Segment
+from collections.abc import Mapping
 
 FEW_HITS, MANY_HITS = 10, 100  # the values of k at which segments are calibrated
 MANY_HITS_STEP = 4  # one query in this many is enough where each has a hundred hits to miss
 EFFORT_SAMPLE = 25  # queries from which a typical effort is read
 MOST_CONTRAST = 1000  # beyond any that tells of more than a degenerate segment
-TILE = 16  # queries that are scanned for in one register
 
 Floats = NDArray[np.float64]
 
 
-class _Team:
-    """See `kernels.team`."""
+class _BatchScan:
+    """Finds the exact answers of many queries in one pass; see `kernels.common.batch_scan`."""
 
     def __init__(self, metric: str, dims: int, size: int) -> None:
         self.searchers, stride = [Searcher(metric, dims) for _ in range(size)], stride_of(metric, dims)
-        by_query = {name: allocate(size, "f") for name in ("scales", "biases", "limits")}
-        self._struct = library("team").Team(
-            lanes=allocate(size * stride), starts=allocate(size * stride // 16), **by_query
+        self._struct = library("batch_scan").BatchScan(
+            lanes=allocate(size * stride), starts=allocate(size * stride // 16), scales=allocate(size, "f"), biases=allocate(size, "f"), limits=allocate(size, "f")
         )
 
     def search(self, count: int, plan: Plan) -> None:
         self._struct.set(queries=np.array([searcher.query.address for searcher in self.searchers[:count]]))
-        library("team").search(self._struct, plan.addresses)
+        library("batch_scan").search(self._struct, plan.addresses)
 
 
 class Trial:
@@ -49,7 +50,7 @@ class Trial:
         workers: Workers,
         queries: Matrix | None = None,
         k: int | None = None,
-        thorough: dict[str, int] | None = None,
+        thorough: Mapping[str, int] | None = None,
     ) -> None:
         """Without `queries` it makes stand-ins. Without `k` it is for a calibration, and has answers for both its ks.
 
@@ -73,21 +74,28 @@ class Trial:
         is_searched = any(part.search for part in plan.parts)
         self.truth = self.run(plan, self.everyone)[0] if is_searched else self._scan(plan)
 
+    @property
+    def segment(self) -> Segment:
+        """The stored segment that is being calibrated, which is the first."""
+        segment = self.selections[0].segment
+        assert isinstance(segment, Segment)
+        return segment
+
     def _scan(self, plan: Plan) -> Floats:
-        """As `run` for all the queries, with a plan that only scans."""
+        """Returns what `run` would for all the queries, more quickly, given a plan that only scans."""
         vectors, hidden, _ = self.queries
         wants = np.full(len(vectors), min(FEW_HITS, plan.hits))
         wants[self.deep] = plan.hits
         found = np.full((len(vectors), plan.hits), np.nan)
         size = TILE * min(4, 4 * plan.slice_size(), -(-len(vectors) // (TILE * self.workers.threads)))
-        teams = [_Team(self.metric, vectors.shape[1], size) for _ in range(self.workers.threads)]
+        scans = [_BatchScan(self.metric, vectors.shape[1], size) for _ in range(self.workers.threads)]
 
         def work(thread: int, start: int, stop: int) -> None:
-            searchers = teams[thread].searchers[: stop - start]
+            searchers = scans[thread].searchers[: stop - start]
             for place, searcher in enumerate(searchers, start):
                 searcher.vector[:] = vectors[place]
                 searcher.reserve(0, int(wants[place])).hidden = int(hidden[place])
-            teams[thread].search(len(searchers), plan)
+            scans[thread].search(len(searchers), plan)
             for searcher, row in zip(searchers, found[start:stop], strict=True):
                 row[: searcher.query.count] = searcher.distances[: searcher.query.count]
 
@@ -95,7 +103,9 @@ class Trial:
         return found
 
     def run(self, plan: Plan, picks: Ids) -> tuple[Floats, float]:
-        """A row of distances for each picked query, padded with NaN, and the mean number of nodes scored."""
+        """Searches for the picked queries. Returns a row of distances for each, padded with NaN, and the mean number of
+        nodes scored.
+        """
         found = np.full((len(picks), max(1, min(plan.want, plan.rows))), np.nan)
         picks = np.ascontiguousarray(picks)
         hidden = self.queries.hidden[picks]
@@ -116,7 +126,7 @@ class Trial:
         return self.judge(found, picks, plan.want), scored
 
     def judge(self, found: Floats, picks: Ids, k: int) -> Floats:
-        """The recall of each row of a result of `run`."""
+        """Returns the recall of each row of a result of `run`."""
         truth = self.truth[picks, :k]
         wanted = np.isfinite(truth).sum(1)
         hits = (found <= np.fmax.reduce(truth, 1)[:, None]).sum(1)
@@ -131,10 +141,13 @@ class Trial:
         return sorted(efforts)[len(efforts) // 2] or None
 
     def of_kind(self, kind: int, picks: Ids) -> Ids:
-        return picks[self.queries.kinds[picks] == kind]
+        return np.asarray(picks[self.queries.kinds[picks] == kind])
 
     def contrasts(self, distances: Floats, picks: Ids) -> Floats:
-        """The contrasts of hits in the first segment; see `kernels.effort`. `distances` has a row for each pick."""
+        """Returns the contrasts of hits in the first segment. `distances` has a row for each pick.
+
+        `kernels.common.effort` says what a contrast is.
+        """
         means, units = np.empty((2, len(picks), 1))
         query, segment = self.searchers[0].reserve(0, 1), self.selections[0].segment.struct
         library("effort").describe_scores(query, segment, self.queries.vectors[picks], means, units)

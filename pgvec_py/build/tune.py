@@ -21,17 +21,18 @@ ENOUGH = 0.998  # the recall at which a curve ends
 
 
 def learn(selections: Sequence[Selection], metric: str, workers: Workers, queries: Matrix) -> Tuning | None:
-    """None if every search of these selections is exact, and so there is nothing to learn from."""
+    """Measures a tuning on `queries`. Returns None if every search of these selections is exact."""
     if Plan(selections, FEW_HITS, USUAL_RECALL, {}).exact:
         return None
     trial = Trial(selections, metric, workers, queries)
-    return [[k, _curve(trial, k, picks)] for k, picks in ((FEW_HITS, trial.everyone), (MANY_HITS, trial.deep))]
+    return [(k, _curve(trial, k, picks)) for k, picks in ((FEW_HITS, trial.everyone), (MANY_HITS, trial.deep))]
 
 
 def _curve(trial: Trial, k: int, picks: Ids) -> list[list[float]]:
+    """Measures a lower bound on the recall at growing multiples of the calibrated effort."""
     points: list[list[float]] = []
     for units in (TUNING_UNIT * MULTIPLES).round().tolist():
-        plan = Plan(trial.selections, k, USUAL_RECALL, {}, tuning=[[k, [[units, 1.0, 1.0]]]])
+        plan = Plan(trial.selections, k, USUAL_RECALL, {}, tuning=[(k, [[units, 1.0, 1.0]])])
         recalls = trial.recalls(plan, picks)[0]
         padded = np.append(recalls, 0.5)  # one imagined miss keeps the bound below 1, however lucky the sample
         bound = round(float(padded.mean() - CONFIDENCE * padded.std() / len(padded) ** 0.5), 4)

@@ -1,6 +1,6 @@
 """Reads a segment's calibration: the effort that a recall needs, at each contrast of a query's hits.
 
-`kernels.effort` says what a contrast is. A segment has a rule for each of two values of k.
+`kernels.common.effort` says what a contrast is. A segment has a rule for each of two values of k.
 """
 
 from __future__ import annotations

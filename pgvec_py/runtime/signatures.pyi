@@ -85,6 +85,23 @@ class BalltreeBuildLibrary:
     insert: _balltree_build_insert
     join: _balltree_build_join
 
+class BatchScanStruct(Struct):
+    queries_length: int
+    lanes_length: int
+    starts_length: int
+    scales_length: int
+    biases_length: int
+    limits_length: int
+    def __init__(self, *, queries: Buffer = ..., lanes: Buffer = ..., starts: Buffer = ..., scales: Buffer = ..., biases: Buffer = ..., limits: Buffer = ...) -> None: ...
+    def set(self, *, queries: Buffer = ..., lanes: Buffer = ..., starts: Buffer = ..., scales: Buffer = ..., biases: Buffer = ..., limits: Buffer = ...) -> None: ...  # type: ignore[override]
+class _batch_scan_search:
+    address: int
+    def __call__(self, batch: BatchScanStruct, plan: Buffer, /) -> int: ...
+    def raw(self, batch: int, plan: int | bytes, plan_length: int, /) -> int: ...
+class BatchScanLibrary:
+    BatchScan: type[BatchScanStruct]
+    search: _batch_scan_search
+
 class CandidatesStruct(Struct):
     members_length: int
     def __init__(self, *, members: Buffer = ...) -> None: ...
@@ -636,23 +653,6 @@ class SketchLibrary:
     estimate_all: _sketch_estimate_all
     merge: _sketch_merge
 
-class TeamStruct(Struct):
-    queries_length: int
-    lanes_length: int
-    starts_length: int
-    scales_length: int
-    biases_length: int
-    limits_length: int
-    def __init__(self, *, queries: Buffer = ..., lanes: Buffer = ..., starts: Buffer = ..., scales: Buffer = ..., biases: Buffer = ..., limits: Buffer = ...) -> None: ...
-    def set(self, *, queries: Buffer = ..., lanes: Buffer = ..., starts: Buffer = ..., scales: Buffer = ..., biases: Buffer = ..., limits: Buffer = ...) -> None: ...  # type: ignore[override]
-class _team_search:
-    address: int
-    def __call__(self, team: TeamStruct, plan: Buffer, /) -> int: ...
-    def raw(self, team: int, plan: int | bytes, plan_length: int, /) -> int: ...
-class TeamLibrary:
-    Team: type[TeamStruct]
-    search: _team_search
-
 class TilesStruct(Struct):
     stride: int
     centre_length: int
@@ -689,6 +689,8 @@ def library(name: Literal["arrange"]) -> ArrangeLibrary: ...
 def library(name: Literal["balltree"]) -> BalltreeLibrary: ...
 @overload
 def library(name: Literal["balltree_build"]) -> BalltreeBuildLibrary: ...
+@overload
+def library(name: Literal["batch_scan"]) -> BatchScanLibrary: ...
 @overload
 def library(name: Literal["candidates"]) -> CandidatesLibrary: ...
 @overload
@@ -729,8 +731,6 @@ def library(name: Literal["search"]) -> SearchLibrary: ...
 def library(name: Literal["signs"]) -> SignsLibrary: ...
 @overload
 def library(name: Literal["sketch"]) -> SketchLibrary: ...
-@overload
-def library(name: Literal["team"]) -> TeamLibrary: ...
 @overload
 def library(name: Literal["tiles"]) -> TilesLibrary: ...
 @overload

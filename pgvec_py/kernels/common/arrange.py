@@ -4,7 +4,15 @@ import math
 
 import numpy as np
 
-from pgvec_py.kernels.common.codes import MIDDLE, NIBBLE_MIDDLE, aim_at_node, estimate_all, pack, quantise, subtract
+from pgvec_py.kernels.common.codes import (
+    MIDDLE,
+    NIBBLE_MIDDLE,
+    estimate_all,
+    pack,
+    quantise,
+    subtract,
+    use_node_as_query,
+)
 from pgvec_py.kernels.common.distance import dot
 from pgvec_py.kernels.common.layout import Query, Segment
 from pgvec_py.kernels.toolchain.abi import F32, I32, U8, inline, kernel
@@ -30,28 +38,34 @@ def _nibble(values: F32, i: int, step: float) -> I32:
 @kernel
 def encode_nibbles(q: Query, segment: Segment, start: int, nibbles: U8, factors: F32, errors: F32) -> int:
     """For the nodes from `start` on. Each error is a share of the vector's length."""
-    values, stride = q.centred, segment.stride
+    values = q.centred
+    stride = segment.stride
     for node in range(len(errors)):
         subtract(segment.vectors, (start + node) * segment.dims, segment.centre, 1.0, values)
-        squared, widest = (
-            dot(values, 0, values, 0, stride),
-            segment.factors[2 * (start + node)] * MIDDLE / NIBBLE_MIDDLE,
-        )
-        best, best_step, best_product = -1.0, 0.0, 0.0
+        squared = dot(values, 0, values, 0, stride)
+        widest = segment.factors[2 * (start + node)] * MIDDLE / NIBBLE_MIDDLE
+        best = -1.0
+        best_step = 0.0
+        best_product = 0.0
         for step in (widest, 0.75 * widest, 0.55 * widest):  # cutting off the largest values leaves more for the rest
             products = squares = splat(np.float32(0), 8)
             for i in range(0, stride, 8):
                 whole = convert(_nibble(values, i, step), np.float32)
-                products, squares = products + whole * load(values, i, 8), squares + whole * whole
+                products = products + whole * load(values, i, 8)
+                squares = squares + whole * whole
             product = np.float64(total(products))
             explained = product * product / max(total(squares), 1)
             if explained > best:
-                best, best_step, best_product = explained, step, product
-        factors[2 * node], factors[2 * node + 1] = squared / best_product if best > 0 else 0, squared
+                best = explained
+                best_step = step
+                best_product = product
+        factors[2 * node] = squared / best_product if best > 0 else 0
+        factors[2 * node + 1] = squared
         errors[node] = math.sqrt(max(squared / best - 1, 0.0)) if best > 0 else 0
         for i in range(0, stride, 64):
             for j in range(i, i + 32, 8):
-                low, high = _nibble(values, j, best_step), _nibble(values, j + 32, best_step)
+                low = _nibble(values, j, best_step)
+                high = _nibble(values, j + 32, best_step)
                 store(
                     nibbles,
                     (node * stride >> 1) + j - (i >> 1),
@@ -64,7 +78,7 @@ def encode_nibbles(q: Query, segment: Segment, start: int, nibbles: U8, factors:
 def nearest_pivots(q: Query, segment: Segment, nodes: I32, pivots: I32, nearest: I32) -> int:
     """Sets nearest[i] to the place of the pivot that is nearest to nodes[i]. There are at most 256 pivots."""
     for i in range(len(nodes)):
-        aim_at_node(q, segment, nodes[i])
+        use_node_as_query(q, segment, nodes[i])
         estimate_all(q, segment, pivots, 0, len(pivots))
         best = pack(q.estimates[0], 0)
         for j in range(1, len(pivots)):

@@ -8,9 +8,10 @@ import math
 
 import numpy as np
 
+from pgvec_py.core.constants import IP
 from pgvec_py.kernels.common.distance import ZERO, dot, score
 from pgvec_py.kernels.common.hits import offer
-from pgvec_py.kernels.common.layout import IP, NIBBLES, Part, Query, Segment
+from pgvec_py.kernels.common.layout import NIBBLES, Part, Query, Segment
 from pgvec_py.kernels.toolchain.abi import F32, I8, I32, I64, U8, inline, jit
 from pgvec_py.kernels.toolchain.simd import (
     BYTES,
@@ -82,7 +83,7 @@ def subtract(a: F32, start: int, b: F32, weight: float, out: F32) -> None:
 
 
 @jit
-def aim(q: Query, segment: Segment, top: int) -> None:
+def encode_query(q: Query, segment: Segment, top: int) -> None:
     """Codes the query for a segment, in -top..top. One that float32 arithmetic could not estimate stays as it is."""
     q.quantised = 0
     if segment.stride == 0:
@@ -93,28 +94,36 @@ def aim(q: Query, segment: Segment, top: int) -> None:
     if not 1e-24 < squared < 1e30:
         return
     scale, summed, decoded, q.error = quantise(q.centred, segment.stride, top, q.code)
-    q.quantised, q.offset, q.length = 1, MIDDLE * summed, math.sqrt(squared)
+    q.quantised = 1
+    q.offset = MIDDLE * summed
+    q.length = math.sqrt(squared)
     if q.metric == IP:
-        q.scale, q.bias = scale, score(IP, q.vector, 0, segment.centre, 0, segment.dims)
+        q.scale = scale
+        q.bias = score(IP, q.vector, 0, segment.centre, 0, segment.dims)
     else:
-        q.scale, q.bias = 2 * scale, decoded
+        q.scale = 2 * scale
+        q.bias = decoded
 
 
 @jit
-def aim_at_node(q: Query, segment: Segment, node: int) -> None:
+def use_node_as_query(q: Query, segment: Segment, node: int) -> None:
     """Makes a stored node the query, for estimates under l2 or l1 alone."""
     q.quantised = segment.stride
     if segment.stride == 0:
         move(q.vector, 0, segment.vectors, node * segment.dims, segment.dims)
         return
-    codes, code = segment.codes, q.code
-    sums, ones = splat(np.int32(0), LANES), splat(np.int8(1), BYTES)
+    codes = segment.codes
+    code = q.code
+    sums = splat(np.int32(0), LANES)
+    ones = splat(np.int8(1), BYTES)
     for i in range(0, segment.stride, BYTES):
         stored = load(codes, node * segment.stride + i, BYTES)
         store(code, i, reinterpret(stored - MIDDLE, np.int8))
         sums = dot_bytes(sums, stored, ones)
     q.offset = MIDDLE * (total(sums) - MIDDLE * segment.stride)
-    q.scale, q.bias, q.weight = 2 * segment.factors[2 * node], segment.factors[2 * node + 1], 1.0
+    q.scale = 2 * segment.factors[2 * node]
+    q.bias = segment.factors[2 * node + 1]
+    q.weight = 1.0
 
 
 @inline
@@ -179,7 +188,9 @@ def estimate_four(q: Query, segment: Segment, nodes: I32, start: int, last: int)
     Four at a time share the query's loads and the summing of lanes.
     """
     a, b, c, d = _four(nodes, start, last)
-    codes, stride, code = segment.codes, segment.stride, q.code
+    codes = segment.codes
+    stride = segment.stride
+    code = q.code
     first = second = third = fourth = splat(np.int32(0), LANES)
     j = 0
     while j < stride:
@@ -201,11 +212,14 @@ def _dot_nibbles(nibbles: U8, start: int, low: I8, high: I8) -> I32:
 @inline
 def _four_from_nibbles(q: Query, segment: Segment, nodes: I32, start: int, last: int) -> F32:
     a, b, c, d = _four(nodes, start, last)
-    nibbles, size, code = segment.nibbles, segment.stride >> 1, q.code
+    nibbles = segment.nibbles
+    size = segment.stride >> 1
+    code = q.code
     first = second = third = fourth = splat(np.int32(0), 8)
     j = 0
     while j < size:
-        low, high = load(code, 2 * j, 32), load(code, 2 * j + 32, 32)
+        low = load(code, 2 * j, 32)
+        high = load(code, 2 * j + 32, 32)
         first += _dot_nibbles(nibbles, a * size + j, low, high)
         second += _dot_nibbles(nibbles, b * size + j, low, high)
         third += _dot_nibbles(nibbles, c * size + j, low, high)
@@ -220,7 +234,8 @@ def estimate_all(q: Query, segment: Segment, nodes: I32, start: int, count: int)
     """Estimates nodes[start : start + count] into q.estimates, fetching ahead since they lie anywhere in memory."""
     q.scored += count
     if not q.quantised:
-        ahead, fetched = 2 if segment.dims > 128 else 12, 0
+        ahead = 2 if segment.dims > 128 else 12
+        fetched = 0
         for i in range(count):
             while fetched < min(count, i + ahead + 1):
                 fetch_vector(segment, nodes[start + fetched])
@@ -230,7 +245,8 @@ def estimate_all(q: Query, segment: Segment, nodes: I32, start: int, count: int)
     narrow = q.quantised == NIBBLES
     codes, factors = (segment.nibbles, segment.nibble_factors) if narrow else (segment.codes, segment.factors)
     size = segment.stride >> narrow
-    ahead, fetched = 32 if size <= 128 else 16 if size <= 256 else 8, 0
+    ahead = 32 if size <= 128 else 16 if size <= 256 else 8
+    fetched = 0
     for i in range(0, count, 4):
         while fetched < min(count, i + ahead):
             _fetch_code(codes, factors, size, nodes[np.uint64(start + fetched)])
@@ -283,7 +299,8 @@ def unpack(entry: int) -> float:
 @inline
 def insert_sorted(entries: I64, size: int, entry: int) -> int:
     """Inserts into entries[:size], which is ascending, and returns the place."""
-    place, span = 0, size + 1
+    place = 0
+    span = size + 1
     while span > 1:
         half = span >> 1
         place += half * (entries[place + half - 1] < entry)
@@ -304,7 +321,8 @@ def rerank(q: Query, part: Part, entries: I64, count: int) -> None:
         prefetch(segment.errors, node)
         prefetch(segment.vectors, node * segment.dims)
     for i in range(count):
-        node, estimated = entries[i] & 0xFFFFFFFF, unpack(entries[i])
+        node = entries[i] & 0xFFFFFFFF
+        estimated = unpack(entries[i])
         if q.quantised and estimated > reach(q, segment.worst_error, segment.longest, caution):
             break
         if could_hit(q, segment, node, estimated, caution):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pgvec_py.kernels.common.layout import COSINE, IP, L1, L2
+from pgvec_py.core.constants import COSINE, IP, L1, L2
 from pgvec_py.kernels.toolchain.abi import F32, inline, jit
 from pgvec_py.kernels.toolchain.simd import LANES, absolute, load, splat, total
 

@@ -9,9 +9,10 @@ asks for only ever falls, and it stops once it has spent that much.
 
 import math
 
-from pgvec_py.kernels.common.codes import FINEST, aim, estimate_all
+from pgvec_py.core.constants import IP, L2
+from pgvec_py.kernels.common.codes import FINEST, encode_query, estimate_all
 from pgvec_py.kernels.common.distance import score
-from pgvec_py.kernels.common.layout import IP, L2, NIBBLES, Part, Query, Segment
+from pgvec_py.kernels.common.layout import NIBBLES, Part, Query, Segment
 from pgvec_py.kernels.toolchain.abi import F32, F64, inline, jit, kernel
 from pgvec_py.kernels.toolchain.simd import move
 
@@ -21,21 +22,24 @@ PATIENCE = 4  # a search that still wants more than its limit gives up after one
 
 @inline
 def _product_unit(q: Query, segment: Segment) -> float:
-    dims, vectors = segment.dims, segment.vectors
+    dims = segment.dims
+    vectors = segment.vectors
     across = score(L2, vectors, 0, vectors, (segment.nodes - 1) * dims, dims)
     return math.sqrt(-score(IP, q.vector, 0, q.vector, 0, dims)) * math.sqrt(across)
 
 
 @jit
 def sample_scores(q: Query, segment: Segment) -> None:
-    """Estimates an aimed query's mean score, and its unit of contrast. Overwrites the start of q.touched."""
+    """Estimates an encoded query's mean score, and its unit of contrast. Overwrites the start of q.touched."""
     count = min(SAMPLE, segment.nodes)
     for i in range(count):
         q.touched[i] = (2 * i + 1) * segment.nodes // (2 * count)  # near nodes are stored together, so this spreads
-    quantised, scored = q.quantised, q.scored
+    quantised = q.quantised
+    scored = q.scored
     q.quantised = NIBBLES if quantised and len(segment.nibbles) else quantised
     estimate_all(q, segment, q.touched, 0, count)
-    q.quantised, q.scored = quantised, scored
+    q.quantised = quantised
+    q.scored = scored
     total = 0.0
     for i in range(count):
         total += q.estimates[i]
@@ -45,7 +49,8 @@ def sample_scores(q: Query, segment: Segment) -> None:
 
 @jit
 def _effort_at(q: Query, part: Part, hit: float) -> float:
-    contrasts, efforts = part.contrasts, part.log_efforts
+    contrasts = part.contrasts
+    efforts = part.log_efforts
     contrast = (q.mean_score - hit) / q.contrast_unit
     if not contrast > contrasts[0]:
         return math.exp(efforts[0])
@@ -87,7 +92,7 @@ def describe_scores(q: Query, segment: Segment, queries: F32, means: F64, units:
     dims = len(q.vector)
     for i in range(len(means)):
         move(q.vector, 0, queries, i * dims, dims)
-        aim(q, segment, FINEST)
+        encode_query(q, segment, FINEST)
         sample_scores(q, segment)
         means[i] = q.mean_score
         units[i] = q.contrast_unit

@@ -20,13 +20,16 @@ def push(heap: I64, size: int, entry: int) -> int:
 @inline
 def replace(heap: I64, size: int, entry: int) -> int:
     """Puts `entry` in place of the least, which it returns."""
-    least, slot, child = heap[0], 0, 1
+    least = heap[0]
+    slot = 0
+    child = 1
     while child < size:
         child += heap[min(child + 1, size - 1)] < heap[child]
         if entry <= heap[child]:
             break
         heap[slot] = heap[child]
-        slot, child = child, 2 * child + 1
+        slot = child
+        child = 2 * child + 1
     heap[slot] = entry
     return least
 
@@ -47,11 +50,14 @@ def sort_complements(heap: I64, size: int) -> None:
 @jit
 def select(entries: I64, place: int) -> None:
     """Moves distinct entries so that those before `place` are less than it, and those after it greater."""
-    low, high, state = 0, len(entries) - 1, len(entries)
+    low = 0
+    high = len(entries) - 1
+    state = len(entries)
     while low < high:
         state = mix(state, entries[low])
         pick = low + (state & 0x7FFFFFFF) % (high - low + 1)
-        pivot, entries[pick] = entries[pick], entries[high]
+        pivot = entries[pick]
+        entries[pick] = entries[high]
         split = low
         for i in range(low, high):
             entry = entries[np.uint64(i)]
@@ -60,4 +66,5 @@ def select(entries: I64, place: int) -> None:
             split += entry < pivot
         entries[high] = entries[split]
         entries[split] = pivot
-        low, high = (split + 1 if split <= place else low), (split - 1 if split >= place else high)
+        low = split + 1 if split <= place else low
+        high = split - 1 if split >= place else high

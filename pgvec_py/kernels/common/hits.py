@@ -31,9 +31,11 @@ def key_of(segment: Segment, row: int) -> int:
 
 @jit
 def compare_keys(text: int, a: int, b: int) -> int:
+    """Returns a negative number, zero or a positive one as key handle `a` sorts before, with or after `b`."""
     if not text:
         return -1 if a < b else int(a > b)
-    first, second = array_at(a, 1 << 30, np.uint8), array_at(b, 1 << 30, np.uint8)
+    first = array_at(a, 1 << 30, np.uint8)
+    second = array_at(b, 1 << 30, np.uint8)
     i = 0
     while first[i] == second[i] and first[i] != 0:
         i += 1
@@ -50,20 +52,25 @@ def _later(q: Query, distance: float, key: int, slot: int) -> bool:
 @jit
 def _sink(q: Query, size: int, distance: float, key: int) -> None:
     """Replaces the root of the heap's first `size` hits."""
-    distances, keys = q.distances, q.keys
-    slot, child = 0, 1
+    distances = q.distances
+    keys = q.keys
+    slot = 0
+    child = 1
     while child < size:
         if child + 1 < size and _later(q, distances[child + 1], keys[child + 1], child):
             child += 1
         if _later(q, distance, key, child):
             break
         distances[slot], keys[slot] = distances[child], keys[child]
-        slot, child = child, 2 * child + 1
-    distances[slot], keys[slot] = distance, key
+        slot = child
+        child = 2 * child + 1
+    distances[slot] = distance
+    keys[slot] = key
 
 
 @inline
 def begin(q: Query) -> None:
+    """Empties the query's hits before a search."""
     q.count = 0
     q.skipped = 0
     q.twin = -1
@@ -73,6 +80,7 @@ def begin(q: Query) -> None:
 
 @jit
 def offer_row(q: Query, distance: float, key: int) -> None:
+    """Adds a row to the hits, if it is among the k best and belongs to this page."""
     if distance > q.max_distance or (q.has_own_key and compare_keys(q.text_keys, key, q.own_key) == 0):
         return
     if distance < q.after_distance or (
@@ -86,7 +94,8 @@ def offer_row(q: Query, distance: float, key: int) -> None:
         while slot > 0 and _later(q, distance, key, (slot - 1) >> 1):
             q.distances[slot], q.keys[slot] = q.distances[(slot - 1) >> 1], q.keys[(slot - 1) >> 1]
             slot = (slot - 1) >> 1
-        q.distances[slot], q.keys[slot] = distance, key
+        q.distances[slot] = distance
+        q.keys[slot] = key
     elif not _later(q, distance, key, 0):
         _sink(q, q.count, distance, key)
     if q.count == q.k:
@@ -98,11 +107,13 @@ def offer(q: Query, part: Part, node: int, value: float) -> None:
     """Offers the eligible rows of a node whose exact `distance.score` is `value`. Offer a node at most once."""
     if value > q.cutoff or node == q.twin:
         return
-    segment, distance = part.segment, to_distance(q.metric, value)
+    segment = part.segment
+    distance = to_distance(q.metric, value)
     if len(part.rows) == 0 or has_bit(part.rows, node):
         offer_row(q, distance, key_of(segment, node))
     extra = segment.extra_nodes
-    low, high = 0, len(extra)
+    low = 0
+    high = len(extra)
     while low < high:
         middle = (low + high) >> 1
         low, high = (middle + 1, high) if extra[middle] < node else (low, middle)
@@ -116,6 +127,7 @@ def offer(q: Query, part: Part, node: int, value: float) -> None:
 def finish(q: Query) -> None:
     """Sorts the hits, best first."""
     for last in range(q.count - 1, 0, -1):
-        distance, key = q.distances[last], q.keys[last]
+        distance = q.distances[last]
+        key = q.keys[last]
         q.distances[last], q.keys[last] = q.distances[0], q.keys[0]
         _sink(q, last, distance, key)

@@ -1,10 +1,12 @@
-"""The records that every method shares."""
+"""Declares the structs that every method shares.
+
+The fields of `Segment`, and of each method's own struct, are filled from the stored arrays and values of the same
+names, so those names are part of the stored format.
+"""
 
 from pgvec_py.kernels.toolchain.abi import F32, F64, I8, I32, I64, U8, Struct, struct_at
 
-L2, COSINE, IP, L1 = range(4)  # the order of core.methods.METRICS
-NIBBLES = 2
-CALIBRATED = 4  # Part.flags: the effort comes from a calibration or serves one, and not from the user
+NIBBLES = 2  # the value of `Query.quantised` at which estimates come from the codes of four bits
 
 
 class Segment(Struct):
@@ -29,11 +31,11 @@ class Segment(Struct):
     # Codes of four bits, which a graph may have to walk on. In each 32 bytes, byte i holds dimensions i and i + 32.
     nibbles: U8  # nodes x stride / 2: 8 + (vector - centre) / step
     nibble_factors: F32  # nodes x 2: the scale at which the error is orthogonal to the vector, and its squared length
-    nibble_error: float  # as a share of that length, for all but a few nodes
+    nibble_error: float  # as a fraction of that length, for all but a few nodes
 
 
 class Part(Struct):
-    """One segment's share of a search."""
+    """The plan for searching one segment: which rows may be returned, by which method, and with what effort."""
 
     segment: Segment
     method: int  # address of the method's own struct
@@ -46,8 +48,8 @@ class Part(Struct):
     contrasts: F64  # ascending; empty for a fixed effort. See `effort`
     log_efforts: F64  # the logarithm of the effort at each
     cutoff_factor: float  # on the effort, where the cutoff gives the contrast
-    share: float  # of its effort, which it spends even where the hits of other parts lie nearer
-    flags: int  # the method's own switches
+    share: float  # the fraction of its effort that it spends even where the hits of other segments lie nearer
+    flags: int  # see `core.constants`
 
 
 class Query(Struct):
@@ -57,7 +59,7 @@ class Query(Struct):
     vector: F32
     hidden: int  # a node to treat as absent, so that a stored vector can stand in for a real query; else -1
 
-    # The vector, coded for the segment being searched; see `codes.aim`.
+    # The vector, coded for the segment being searched; see `codes.encode_query`.
     quantised: int  # 0, 1, or NIBBLES to estimate from those
     centred: F32
     code: I8
@@ -101,4 +103,5 @@ class Query(Struct):
     tables: U8
 
 
-part_at, query_at = struct_at(Part), struct_at(Query)
+part_at = struct_at(Part)
+query_at = struct_at(Query)

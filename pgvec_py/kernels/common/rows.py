@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
+from pgvec_py.core.constants import COSINE, DATUM_HEADER_BYTES, FAULTY, FLOAT4, FLOAT8, IP, VALID, ZERO_VECTOR
 from pgvec_py.kernels.common.distance import dot, score, to_distance
 from pgvec_py.kernels.common.hits import compare_keys, has_bit, key_of, set_bit
-from pgvec_py.kernels.common.layout import COSINE, IP, Segment
+from pgvec_py.kernels.common.layout import Segment
 from pgvec_py.kernels.toolchain.abi import F32, F64, I32, I64, U8, address_of, array_at, inline, jit, kernel
 from pgvec_py.kernels.toolchain.simd import LANES, bits_as, load, lowest_bit, popcount, prefetch, splat, store
 
-VALID, ZERO_VECTOR, FAULTY = range(3)
-FLOAT4, FLOAT8, BARE = 700, 701, -1  # as in core.vectors
+BARE = -1  # `core.vectors.BARE`, read as an int32
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -40,7 +40,7 @@ def prepare(metric: int, source: F32, start: int, out: F32, to: int, dims: int) 
 
 @jit
 def _take(metric: int, address: int, width: int, out: F32, to: int, dims: int) -> int:
-    """`prepare` from floats that are `width` bytes each."""
+    """Does what `prepare` does, from floats that are `width` bytes each."""
     if width == 4:
         return prepare(metric, array_at(address, dims, np.float32), 0, out, to, dims)
     wide = array_at(address, 2 * dims, np.uint32)  # in halves, since they may not be aligned
@@ -51,15 +51,15 @@ def _take(metric: int, address: int, width: int, out: F32, to: int, dims: int) -
 
 @jit
 def decode(metric: int, data: U8, start: int, size: int, out: F32, to: int, dims: int) -> int:
-    """`prepare` from an array datum, whose every claim is checked against its size."""
+    """Does what `prepare` does, from an array datum, whose every claim is checked against its size."""
     if size == 4 + 4 * dims and array_at(address_of(data) + start, 1, np.int32)[0] == BARE:
         return _take(metric, address_of(data) + start + 4, 4, out, to, dims)
-    if size < 20:
+    if size < DATUM_HEADER_BYTES:
         return FAULTY
     header = array_at(address_of(data) + start, 5, np.int32)  # axes, data offset, element type, length, lower bound
-    skip = header[1] - 4 if header[1] else 20
+    skip = header[1] - 4 if header[1] else DATUM_HEADER_BYTES
     width = 4 if header[2] == FLOAT4 else 8 if header[2] == FLOAT8 else 0
-    if header[0] != 1 or header[3] != dims or width == 0 or skip < 20 or size - skip != dims * width:
+    if header[0] != 1 or header[3] != dims or width == 0 or skip < DATUM_HEADER_BYTES or size - skip != dims * width:
         return FAULTY  # a NULL element takes no room, so the last test finds it
     return _take(metric, address_of(data) + start + skip, width, out, to, dims)
 
@@ -99,15 +99,18 @@ def pair_distance(metric: int, vectors: F32, dims: int) -> float:
 
 @inline
 def mix(state: int, value: int) -> int:
+    """Mixes a value into a hash."""
     mixed = (np.uint64(state) ^ np.uint64(value)) * GOLDEN
     return int(np.int64(mixed ^ (mixed >> np.uint64(32))))
 
 
 @inline
 def _home(segment: Segment, text: int, key: int) -> int:
+    """Returns the slot of key_slots at which the search for a key starts."""
     state = 0
     if text:
-        letters, i = array_at(key, 1 << 30, np.uint8), 0
+        letters = array_at(key, 1 << 30, np.uint8)
+        i = 0
         while letters[i]:
             state = mix(state, letters[i])
             i += 1
@@ -117,7 +120,8 @@ def _home(segment: Segment, text: int, key: int) -> int:
 @inline
 def _slot(segment: Segment, text: int, key: int) -> int:
     """The slot that holds a key, or the free one where it belongs."""
-    slots, slot = segment.key_slots, _home(segment, text, key)
+    slots = segment.key_slots
+    slot = _home(segment, text, key)
     while slots[slot] and compare_keys(text, key_of(segment, slots[slot] - 1), key):
         slot = slot + 1 if slot + 1 < len(slots) else 0
     return slot
@@ -146,7 +150,8 @@ def index_keys(segment: Segment, start: int) -> int:
 @kernel
 def mark(segment: Segment, keys: I64, bits: I64, value: int) -> int:
     """Sets or clears the bits of the rows that have these keys, given as hits hold them. Returns how many changed."""
-    text, changed = len(segment.key_text), 0
+    text = len(segment.key_text)
+    changed = 0
     for i in range(len(keys) if segment.rows else 0):
         if not text and i + 8 < len(keys):
             prefetch(segment.key_slots, _home(segment, 0, keys[i + 8]))
@@ -192,7 +197,8 @@ def mark_nodes(segment: Segment, rows: I64, nodes: I64) -> int:
 @kernel
 def list_rows(segment: Segment, bits: I64, place: I64, keys: I64, nodes: I32) -> int:
     """The keys and nodes of the set rows from the word place[0] on, which moves on while a whole word would fit."""
-    count, i = 0, place[0]
+    count = 0
+    i = place[0]
     while i < len(bits) and count + 64 <= len(keys):
         word = bits[i]
         while word:

@@ -32,7 +32,8 @@ def offer_all(q: Query, part: Part, nodes: I32, start: int, count: int) -> None:
 @jit
 def scan(q: Query, part: Part, start: int, stop: int) -> None:
     """Offers the hits among the allowed nodes from `start` to `stop`. Overwrites the start of q.touched."""
-    nodes, count = q.touched, 0
+    nodes = q.touched
+    count = 0
     for base in range(start & -64, stop, 64):
         word = part.nodes[base >> 6] if len(part.nodes) else -1
         if base < start:

@@ -1,10 +1,11 @@
 """Runs a query, or many, over the parts of a plan."""
 
-from pgvec_py.kernels.common.codes import FINEST, aim, exact
+from pgvec_py.core.constants import VALID
+from pgvec_py.kernels.common.codes import FINEST, encode_query, exact
 from pgvec_py.kernels.common.effort import sample_scores
 from pgvec_py.kernels.common.hits import allowed, begin, finish, offer
 from pgvec_py.kernels.common.layout import Part, Query, part_at
-from pgvec_py.kernels.common.rows import VALID, decode
+from pgvec_py.kernels.common.rows import decode
 from pgvec_py.kernels.common.scan import scan
 from pgvec_py.kernels.common.twins import node_with
 from pgvec_py.kernels.toolchain.abi import F32, F64, I32, I64, U8, Struct, call, jit, kernel
@@ -26,7 +27,7 @@ def run(q: Query, plan: I64) -> int:
     begin(q)
     for address in plan:
         part = part_at(address)
-        aim(q, part.segment, FINEST)
+        encode_query(q, part.segment, FINEST)
         q.twin = -1
         if part.search != 0:
             _offer_twin(q, part)
@@ -41,6 +42,7 @@ def run(q: Query, plan: I64) -> int:
 
 @kernel
 def load_query(q: Query, datum: U8) -> int:
+    """Decodes a datum into q.vector, and returns its status."""
     q.scored = 0
     q.scans = 0
     return decode(q.metric, datum, 0, len(datum), q.vector, 0, len(q.vector))
@@ -57,7 +59,7 @@ class Repeat(Struct):
 
 @kernel
 def repeat(search: Repeat, datum: U8) -> int:
-    """The number of hits; -1 if the query cannot be run."""
+    """Runs a prepared search for a new query. Returns the number of hits, or -1 if the query is not valid."""
     q = search.query
     if load_query(q, datum) != VALID:
         return -1
@@ -70,10 +72,12 @@ def repeat(search: Repeat, datum: U8) -> int:
 
 @kernel
 def spread(sources: I64, counts: I32, repeated: I64, ranks: I64) -> int:
+    """Writes, for each hit of a batch, the source of its query and its rank."""
     done = 0
     for i in range(len(counts)):
         for rank in range(1, counts[i] + 1):
-            repeated[done], ranks[done] = sources[i], rank
+            repeated[done] = sources[i]
+            ranks[done] = rank
             done += 1
     return done
 
@@ -86,7 +90,8 @@ def run_many(
 
     Each query leaves out its entry of `own_keys`, if there are any; and treats its entry of `hidden` as absent.
     """
-    dims, written = len(q.vector), 0
+    dims = len(q.vector)
+    written = 0
     q.has_own_key = len(own_keys)
     for i in range(len(picks)):
         move(q.vector, 0, vectors, picks[i] * dims, dims)

@@ -15,7 +15,9 @@ from pgvec_py.kernels.toolchain.abi import I32, inline, jit
 @jit
 def consider(q: Query, part: Part, size: int, nodes: I32) -> int:
     """Adds nodes that are allowed and new to the list. Returns its new size."""
-    beam, estimates, want = q.beam, q.estimates, part.want
+    beam = q.beam
+    estimates = q.estimates
+    want = part.want
     for first in range(0, len(nodes), BLOCK):
         count = min(BLOCK, len(nodes) - first)
         estimate_all(q, part.segment, nodes, first, count)
@@ -44,7 +46,10 @@ def worst_wanted(q: Query, part: Part, size: int) -> float:
 @jit
 def conclude(q: Query, part: Part, size: int) -> None:
     """Offers the best, and then those of the others that their coding error leaves in doubt."""
-    beam, segment, best, scored = q.beam, part.segment, min(size, part.want), q.scored
+    beam = q.beam
+    segment = part.segment
+    best = min(size, part.want)
+    scored = q.scored
     sort_complements(beam, best)
     rerank(q, part, beam, best)
     limit = max(reach(q, segment.worst_error, segment.longest, usual_caution(segment)), -2.9e38)

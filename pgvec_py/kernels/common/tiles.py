@@ -53,11 +53,14 @@ class Tiles(Struct):
 @inline
 def _read(tiles: Tiles, node: int) -> None:
     """Sets `row` to the node, less the centre."""
-    segment, row, centre = tiles.segment, tiles.row, tiles.centre
+    segment = tiles.segment
+    row = tiles.row
+    centre = tiles.centre
     if segment.stride == 0:
         subtract(segment.vectors, node * segment.dims, centre[: segment.dims], 1.0, row)
         return
-    codes, scale = segment.codes[node * segment.stride :], segment.factors[2 * node]
+    codes = segment.codes[node * segment.stride :]
+    scale = segment.factors[2 * node]
     for i in range(0, tiles.stride, 16):
         whole = convert(load(codes, i, 16), np.int32) - MIDDLE
         store(row, i, convert(whole, np.float32) * scale - load(centre, i, 16))
@@ -65,13 +68,16 @@ def _read(tiles: Tiles, node: int) -> None:
 
 @jit
 def _code(tiles: Tiles, nodes: I32, i: int, place: int) -> None:
-    row, codes, stride = tiles.row, tiles.codes, tiles.stride
+    row = tiles.row
+    codes = tiles.codes
+    stride = tiles.stride
     fetch_node(tiles.segment, nodes[min(i + 2, len(nodes) - 1)])
     _read(tiles, nodes[i])
     peaks = squares = splat(ZERO, 32)
     for j in range(0, stride, 32):
         part = load(row, j, 32)
-        peaks, squares = maximum(peaks, absolute(part)), squares + part * part
+        peaks = maximum(peaks, absolute(part))
+        squares = squares + part * part
     scale = np.float32(max(largest(peaks) / (MIDDLE - 1), math.sqrt(total(squares)) / LENGTH, 1e-30))
     sums = splat(np.int32(0), 32)
     for j in range(0, stride, 32):  # what runs over is overwritten by the next row
@@ -83,7 +89,8 @@ def _code(tiles: Tiles, nodes: I32, i: int, place: int) -> None:
 
 @jit
 def _code_targets(tiles: Tiles, targets: I32) -> None:
-    centre, count = tiles.centre, min(len(targets), 8)
+    centre = tiles.centre
+    count = min(len(targets), 8)
     centre[:] = 0
     for i in range(count):  # a running mean
         _read(tiles, targets[i * len(targets) // count])
@@ -96,7 +103,8 @@ def _code_targets(tiles: Tiles, targets: I32) -> None:
 @inline
 def _keep(tiles: Tiles, scores: I32, half: int, place: int, k: int) -> None:
     """Sorts a target into the best of each source in half of the tile."""
-    entry, best = (scores & -PLACES) + place, tiles.best
+    entry = (scores & -PLACES) + place
+    best = tiles.best
     i = half
     while i < k * SOURCES:
         old = load(best, i, 8)
@@ -130,11 +138,14 @@ def _recall(tiles: Tiles, first: int, count: int, k: int) -> None:
 
 @jit
 def _score(tiles: Tiles, start: int, count: int, k: int, saved: I32) -> None:
-    words, lanes, width = view(tiles.codes, np.int32), view(tiles.lanes, np.uint8), tiles.stride >> 2
+    words = view(tiles.codes, np.int32)
+    lanes = view(tiles.lanes, np.uint8)
+    width = tiles.stride >> 2
     for first in range(start, count, 4):
         a = b = c = d = e = f = g = h = splat(np.int16(0), 16)
         for j in range(width):
-            low, high = load(lanes, 64 * j, 32), load(lanes, 64 * j + 32, 32)
+            low = load(lanes, 64 * j, 32)
+            high = load(lanes, 64 * j + 32, 32)
             four = reinterpret(splat(words[np.uint64(first * width + j)], 8), np.int8)
             a, b = dot_pairs(a, low, four), dot_pairs(b, high, four)
             four = reinterpret(splat(words[np.uint64((first + 1) * width + j)], 8), np.int8)
@@ -153,10 +164,13 @@ def _score(tiles: Tiles, start: int, count: int, k: int, saved: I32) -> None:
 def nearest(tiles: Tiles, sources: I32, targets: I32, k: int, places: I32) -> int:
     """For each source, the places of its k nearest targets, nearest first. With no sources, the targets are those."""
     _code_targets(tiles, targets)
-    words, lanes, width = view(tiles.codes, np.int32), tiles.lanes, tiles.stride >> 2
+    words = view(tiles.codes, np.int32)
+    lanes = tiles.lanes
+    width = tiles.stride >> 2
     count = len(sources) or len(targets)
     for first in range(0, count, SOURCES):
-        size, start = min(SOURCES, count - first), len(targets) if len(sources) else first
+        size = min(SOURCES, count - first)
+        start = len(targets) if len(sources) else first
         for lane in range(size):
             if len(sources):
                 _code(tiles, sources, first + lane, start + lane)

@@ -14,14 +14,16 @@ def _slot_of(wanted: F32, vectors: F32, slots: I32) -> int:
     """The slot that names one of `vectors` which has the bits of `wanted`, or else the free one where that belongs."""
     vector = array_at(address_of(wanted), len(wanted), np.uint32)
     words = array_at(address_of(vectors), len(vectors), np.uint32)
-    dims, state = len(vector), 0
+    dims = len(vector)
+    state = 0
     for i in range(dims):
         salt = np.uint32(np.uint32(i) * SALT)
         mixed = np.uint32(np.uint32(vector[i] ^ vector[i] >> np.uint32(16) ^ salt) * SALT)
         state += int(np.int64(np.uint32(np.uint32(mixed ^ mixed >> np.uint32(15)) * SALT)))
     slot = ((mix(mix(state, 0), 0) & 0x7FFFFFFF) * len(slots)) >> 31
     while slots[slot]:
-        other, i = words[(slots[slot] - 1) * dims :], 0
+        other = words[(slots[slot] - 1) * dims :]
+        i = 0
         while i < dims and vector[i] == other[i]:
             i += 1
         if i == dims:

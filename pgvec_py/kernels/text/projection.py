@@ -65,7 +65,8 @@ def _project(columns: I64, weights: F64, start: int, stop: int, dims: int, sums:
 @jit
 def _write(sums: F64, dims: int, factor: float, out: F32, to: int) -> bool:
     """Whether every element fits a float32."""
-    faults, row = 0, out[to : to + dims]
+    faults = 0
+    row = out[to : to + dims]
     for i in range(dims):
         row[i] = sums[i] * factor + 0.0
         faults += not abs(row[i]) <= FLOAT32_LIMIT
@@ -84,7 +85,8 @@ def project(ends: I64, columns: I64, weights: F64, dims: int, sums: F64, out: F3
 
 @inline
 def _is_listed(listed: I64, value: int) -> bool:
-    low, high = 0, len(listed)
+    low = 0
+    high = len(listed)
     while low < high:
         middle = (low + high) >> 1
         low, high = (middle + 1, high) if listed[middle] < value else (low, middle)
@@ -94,7 +96,11 @@ def _is_listed(listed: I64, value: int) -> bool:
 @jit
 def _weigh(w: Weighting, records: Records, text: U8, start: int, stop: int, is_query: int) -> int:
     """Overwrites a record's hashes and counts with columns and signed weights, and returns where those end."""
-    hashes, counts, length, observations, kept = records.hashes, records.counts, 0.0, 0.0, start
+    hashes = records.hashes
+    counts = records.counts
+    length = 0.0
+    observations = 0.0
+    kept = start
     for entry in range(start, stop):
         length += counts[entry]
     for entry in range(start, stop):
@@ -127,10 +133,13 @@ def _weigh(w: Weighting, records: Records, text: U8, start: int, stop: int, is_q
 @kernel
 def vectorize(w: Weighting, records: Records, text: U8, is_query: int, sums: F64, out: F32) -> int:
     """Uses the records up. Returns how many have a vector, or -1 if one is out of range; the others get zeros."""
-    made, dims, weights = 0, w.dims, records.counts
+    made = 0
+    dims = w.dims
+    weights = records.counts
     for record in range(records.size):
         start = records.ends[record]
-        stop, largest = _weigh(w, records, text, start, records.ends[record + 1], is_query), 0.0
+        stop = _weigh(w, records, text, start, records.ends[record + 1], is_query)
+        largest = 0.0
         for i in range(start, stop):
             largest = max(largest, abs(weights[i]))
         for i in range(start, stop if largest > 0 else start):  # so that no square overflows or vanishes
@@ -140,8 +149,10 @@ def vectorize(w: Weighting, records: Records, text: U8, is_query: int, sums: F64
         for i in range(dims, len(sums)):
             sums[i] = 0
         for i in range(0, len(sums), 4):
-            first, second = first + sums[i] * sums[i], second + sums[i + 1] * sums[i + 1]
-            third, fourth = third + sums[i + 2] * sums[i + 2], fourth + sums[i + 3] * sums[i + 3]
+            first = first + sums[i] * sums[i]
+            second = second + sums[i + 1] * sums[i + 1]
+            third = third + sums[i + 2] * sums[i + 2]
+            fourth = fourth + sums[i + 3] * sums[i + 3]
         length = np.sqrt(first + second + third + fourth)
         made += length > 0
         factor = 1 / length if w.normalize and length > 0 else largest / math.sqrt(dims)

@@ -5,11 +5,12 @@ Any role can hand a function any bytes, so every claim in a datum is checked aga
 
 import numpy as np
 
+from pgvec_py.core.constants import MALFORMED
 from pgvec_py.kernels.text.hashes import fasthash64, home, little_endian
 from pgvec_py.kernels.toolchain.abi import F64, I32, I64, U8, Struct, inline, jit, kernel
 
-MALFORMED = -(2**62)
-JSON_OBJECT, JSON_NUMBER = 2, 1
+JSON_OBJECT = 2
+JSON_NUMBER = 1
 
 
 class Records(Struct):
@@ -30,7 +31,11 @@ def _close(records: Records, text: U8, stop: int) -> int:
 
     Returns where the record ends, or -1 - entry for a count that is negative or not finite.
     """
-    starts, sizes, counts, hashes, slots = records.starts, records.sizes, records.counts, records.hashes, records.slots
+    starts = records.starts
+    sizes = records.sizes
+    counts = records.counts
+    hashes = records.hashes
+    slots = records.slots
     kept = first = records.ends[records.size]
     room = 2 * (stop - first)
     for slot in range(room):
@@ -47,7 +52,8 @@ def _close(records: Records, text: U8, stop: int) -> int:
                 counts[first + slots[slot]] += counts[entry]
             else:
                 starts[kept], sizes[kept], counts[kept] = starts[entry], sizes[entry], counts[entry]
-                slots[slot], hashes[kept] = kept - first, value
+                slots[slot] = kept - first
+                hashes[kept] = value
                 kept += 1
     records.size += 1
     records.ends[records.size] = kept
@@ -76,19 +82,24 @@ def _words(records: Records, data: U8, start: int, stop: int) -> int:
     entry = records.ends[records.size]
     while start < stop:
         count = little_endian(data, start, 4) if start + 4 <= stop else stop
-        table, end = start + 4, start + 4 + 4 * count
+        table = start + 4
+        end = start + 4 + 4 * count
         if end > stop or entry + count > len(records.starts):
             return MALFORMED
         body = end
         for i in range(count):
             packed = little_endian(data, table + 4 * i, 4)  # whether it has positions, 11 bits of size, and its place
-            size, place = packed >> 1 & 0x7FF, packed >> 12
+            size = packed >> 1 & 0x7FF
+            place = packed >> 12
             end = body + ((place + size + 1) & -2)
             if not packed & 1 or end + 2 > stop:
                 return MALFORMED
             positions = little_endian(data, end, 2)
-            records.starts[entry], records.sizes[entry], records.counts[entry] = body + place, size, positions
-            entry, end = entry + 1, end + 2 + 2 * positions
+            records.starts[entry] = body + place
+            records.sizes[entry] = size
+            records.counts[entry] = positions
+            entry = entry + 1
+            end = end + 2 + 2 * positions
         start = end
     return _close(records, data, entry)
 
@@ -101,12 +112,17 @@ def _number(data: U8, start: int, stop: int) -> float:
         return np.nan
     header = little_endian(data, start + 4, 2)
     if header >> 14 == 2:
-        negative, weight, first = header & 0x2000, (header & 0x3F) - (header & 0x40), start + 6
+        negative = header & 0x2000
+        weight = (header & 0x3F) - (header & 0x40)
+        first = start + 6
     elif header >> 14 == 3 or size < 8:
         return np.nan
     else:
-        negative, weight, first = header & 0x4000, (little_endian(data, start + 6, 2) ^ 0x8000) - 0x8000, start + 8
-    value, digits = 0.0, min(6, (start + size - first) // 2)
+        negative = header & 0x4000
+        weight = (little_endian(data, start + 6, 2) ^ 0x8000) - 0x8000
+        first = start + 8
+    value = 0.0
+    digits = min(6, (start + size - first) // 2)
     for i in range(digits):
         value = value * 10000 + little_endian(data, first + 2 * i, 2)
     power = weight + 1 - digits
@@ -118,7 +134,8 @@ def _number(data: U8, start: int, stop: int) -> float:
 def _object(records: Records, data: U8, start: int, stop: int) -> int:
     """Adds one record from a jsonb object: a count, an entry for each key and then for each value, and their bytes."""
     header = little_endian(data, start, 4) if start + 4 <= stop else 0
-    count, first = header & 0xFFFFFFF, records.ends[records.size]
+    count = header & 0xFFFFFFF
+    first = records.ends[records.size]
     body = at = start + 4 + 8 * count
     if header >> 28 != JSON_OBJECT or body > stop or first + count > len(records.starts):
         return MALFORMED
@@ -128,7 +145,8 @@ def _object(records: Records, data: U8, start: int, stop: int) -> int:
         if not at <= end <= stop:
             return MALFORMED
         if i < count:
-            records.starts[first + i], records.sizes[first + i] = at, end - at
+            records.starts[first + i] = at
+            records.sizes[first + i] = end - at
         else:
             numeric = packed >> 28 & 7 == JSON_NUMBER
             records.counts[first + i - count] = _number(data, at + ((body - at) & 3), end) if numeric else np.nan

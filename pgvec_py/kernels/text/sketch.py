@@ -69,7 +69,8 @@ def _raised(s: Sketch, counter: int, amount: float) -> int:
     if len(s.linear):
         return int(min(counter + amount, MOST))
     exact = int(max(0, min(amount, s.reserved - counter)))
-    counter, amount = counter + exact, amount - exact
+    counter = counter + exact
+    amount = amount - exact
     while amount > 0 and counter + 1 < len(s.values):
         # The additions until the next step are geometric, so one draw stands for all of them.
         chance = 1 / (s.values[counter + 1] - s.values[counter])
@@ -103,11 +104,14 @@ def merge(s: Sketch, other: Sketch) -> int:
     """A sum between two counters goes to either at random, so that small counts added to a large one are not lost."""
     values = s.values
     for cell in range(s.width * s.depth):
-        ours, theirs = _get(s, cell), _get(other, cell)
+        ours = _get(s, cell)
+        theirs = _get(other, cell)
         if len(values) == 0 or ours + theirs <= s.reserved:
             _put(s, cell, min(ours + theirs, MOST))
             continue
-        total, low, high = values[ours] + values[theirs], max(ours, theirs), len(values) - 1
+        total = values[ours] + values[theirs]
+        low = max(ours, theirs)
+        high = len(values) - 1
         while low < high:
             middle = (low + high + 1) >> 1
             low, high = (middle, high) if values[middle] <= total else (low, middle - 1)

@@ -17,6 +17,7 @@ from platformdirs import user_cache_path
 from pgvec_py.kernels.toolchain import target
 
 PACKAGE = Path(__file__).parents[2]
+CONSTANTS = PACKAGE / "core" / "constants.py"  # the only module outside `kernels` folders that kernels may import
 # A library is named after its file, so no two files in `kernels` folders may share a name.
 SOURCES = {path.stem: path for path in PACKAGE.glob("**/kernels/**/*.py") if path.stem != "__init__"}
 
@@ -50,7 +51,8 @@ def compile_module(
         # The small code model aborts inside a backend when llvmlite loads the object far from libc.
         "PGVEC_CODE_MODEL": "small" if linker else "large",
     }
-    inputs = (settings, sorted(_sources(name, _sources("emit", {})).items()), version("numba"), version("llvmlite"))
+    sources = sorted(_sources(name, _sources("emit", {})).items())
+    inputs = (settings, sources, CONSTANTS.read_text(), version("numba"), version("llvmlite"))
     folder = user_cache_path("pgvec") / "kernels" / f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:20]}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,8 @@
 """Turns one kernel module into an object file and its manifest. Run by `compile` in a process of its own."""
 
+# Numba annotates only some of its internals, which these checks would hold against this module.
+# mypy: disable-error-code="attr-defined, no-untyped-call"
+
 import importlib
 import json
 import os
@@ -11,13 +14,15 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.compiler import CompileResult
 
 from pgvec_py.kernels.toolchain import abi
 
 
-def _entry_point(module: ir.Module, symbol: str, compiled: Any) -> None:
+def _entry_point(module: ir.Module, symbol: str, compiled: CompileResult) -> None:
     """Adds a C function that calls Numba's. An array is an address and a length; a failed check returns -2**63."""
-    context, signature = compiled.target_context, compiled.signature
+    context = compiled.target_context
+    signature = compiled.signature
     parts = [[abi.WORD] * 2 if isinstance(a, types.Array) else [context.get_value_type(a)] for a in signature.args]
     result = context.get_value_type(signature.return_type)
     function = ir.Function(module, ir.FunctionType(result, [p for part in parts for p in part]), symbol)
@@ -38,7 +43,8 @@ def emit(dotted_name: str, folder: Path) -> None:
     source = importlib.import_module(dotted_name)
     name = dotted_name.rpartition(".")[2]
     manifest: dict[str, Any] = {"kernels": {}, "structs": {}}
-    entries, bodies = ir.Module(), []
+    entries = ir.Module()
+    bodies = []
     for label, item in vars(source).items():
         if getattr(item, "__module__", None) != source.__name__:
             continue
@@ -57,7 +63,8 @@ def emit(dotted_name: str, folder: Path) -> None:
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         os.environ["NUMBA_CPU_NAME"], os.environ["NUMBA_CPU_FEATURES"], 3, "pic", os.environ["PGVEC_CODE_MODEL"]
     )
-    entries.triple, entries.data_layout = machine.triple, str(machine.target_data)
+    entries.triple = machine.triple
+    entries.data_layout = str(machine.target_data)
     module = llvm.parse_assembly(str(entries))
     for body in bodies:
         for function in body.functions:

@@ -11,6 +11,8 @@ from pgvec_py.build.points import Ids, Points
 from pgvec_py.methods.shared import candidates, planes
 from pgvec_py.methods.shared.cells import Cells, share_out
 from pgvec_py.runtime.library import library
+from numpy.typing import NDArray
+from pgvec_py.build.points import Matrix
 
 TREES = 16
 LEAF_SIZE = 64
@@ -18,11 +20,11 @@ LEAF_SIZE = 64
 
 def build(draft: Draft) -> None:
     points, space = candidates.arrange(draft)
-    trees, leaf_size = draft.options.get("trees", TREES), draft.options.get("leaf_size", LEAF_SIZE)
+    trees, leaf_size = draft.int_option("trees", TREES), draft.int_option("leaf_size", LEAF_SIZE)
     cells, terms = Cells([(0, points.count, -tree) for tree in range(trees)]), [np.empty((0, 2))]
     members = []
 
-    def every_normal() -> Iterator[Any]:
+    def every_normal() -> Iterator[NDArray[np.generic]]:
         for tree in range(trees):
             order = np.arange(points.count, dtype=np.int32)
             for _, ranges, middles in cells.grow(np.array([tree]), leaf_size, BLOCK_BYTES // (16 * space.dims)):
@@ -43,7 +45,8 @@ def build(draft: Draft) -> None:
     draft.out.values["trees"] = trees
 
 
-def _split(space: Points, order: Ids, ranges: Ids, seed: int, middles: Ids) -> tuple[Any, Any]:
+def _split(space: Points, order: Ids, ranges: Ids, seed: int, middles: Ids) -> tuple[Matrix, NDArray[np.float64]]:
+    """Splits each range of `order` by a hyperplane, moving its middle. Returns the planes' normals and levels."""
     normals, levels, struct = np.empty((len(ranges), space.dims), np.float32), np.empty(len(ranges)), space.struct()
     share_out(
         space,

@@ -4,7 +4,9 @@
 still too large is halved on its widest spread, which is all that the default construction does.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +15,11 @@ from pgvec_py.build.output import BLOCK_BYTES
 from pgvec_py.build.points import Ids, Points
 from pgvec_py.methods.shared.cells import LEAF_SIZE, SLICE, Cells, halve, means, measure_pruning, share_out
 from pgvec_py.runtime.library import library
+from numpy.typing import NDArray
+from pgvec_py.build.points import Matrix
+
+if TYPE_CHECKING:
+    from pgvec_py.runtime.signatures import BallsStruct
 
 DEEPEST = 48  # of the part that a construction shapes: its worst case is a chain
 MOST_LEAVES = 2**15
@@ -20,10 +27,10 @@ JOIN_WORK = 2**29  # groups * groups * dims
 
 
 def build(draft: Draft) -> None:
-    points, leaf_size = draft.points(), draft.options.get("leaf_size", LEAF_SIZE)
+    points, leaf_size = draft.points(), draft.int_option("leaf_size", LEAF_SIZE)
     draft.workers.begin("splitting", 0)
-    construct: dict[str, Any] = {"split": _one_leaf, "online": _online, "bottom_up": _bottom_up}
-    cells, order = construct[draft.options.get("construction", "split")](points, leaf_size, draft.rng)
+    construct = {"split": _one_leaf, "online": _online, "bottom_up": _bottom_up}
+    cells, order = construct[str(draft.options.get("construction", "split"))](points, leaf_size, draft.rng)
     _halve_leaves(points, cells, order, leaf_size)
     draft.arrange(points, order)
 
@@ -40,7 +47,7 @@ def _halve_leaves(points: Points, cells: Cells, order: Ids, leaf_size: int) -> N
         halve(points, order, ranges)
 
 
-def _radii(points: Points, order: Ids, ranges: Ids, centres: Any) -> Any:
+def _radii(points: Points, order: Ids, ranges: Ids, centres: Matrix) -> NDArray[np.float64]:
     """The radius of each range of `order`. Long ranges go in pieces, to keep a cancel prompt."""
     step = SLICE // (points.dims + 16)
     counts = (ranges[:, 1] - ranges[:, 0] - 1) // step + 1
@@ -56,11 +63,11 @@ def _radii(points: Points, order: Ids, ranges: Ids, centres: Any) -> Any:
     return np.maximum.reduceat(radii, firsts)
 
 
-def _one_leaf(points: Points, *_: object) -> tuple[Cells, Ids]:
+def _one_leaf(points: Points, leaf_size: int, rng: np.random.Generator) -> tuple[Cells, Ids]:
     return Cells([0, points.count, 0]), np.arange(points.count, dtype=np.int32)
 
 
-def _balls(points: Points, leaves: int, count: int) -> Any:
+def _balls(points: Points, leaves: int, count: int) -> BallsStruct:
     room = 2 * leaves - 1
     return library("balltree_build").Balls(
         count=count,
@@ -78,6 +85,7 @@ def _most_leaves(points: Points) -> int:
 
 
 def _online(points: Points, leaf_size: int, rng: np.random.Generator) -> tuple[Cells, Ids]:
+    """Inserts the points one by one, in a random order."""
     most = min(_most_leaves(points), 2 * points.count // leaf_size + 1)
     balls, leaves = _balls(points, most, 1), np.empty(points.count, np.int32)
     balls.set(links=np.empty(points.count, np.int32))
@@ -90,9 +98,9 @@ def _online(points: Points, leaf_size: int, rng: np.random.Generator) -> tuple[C
     return _flatten(balls, 0, leaves)
 
 
-def _bottom_up(points: Points, leaf_size: int, _: object) -> tuple[Cells, Ids]:
+def _bottom_up(points: Points, leaf_size: int, rng: np.random.Generator) -> tuple[Cells, Ids]:
     """Starts from groups that halving has made, since the work grows as the square of their number."""
-    cells, order = _one_leaf(points)
+    cells, order = _one_leaf(points, leaf_size, rng)
     most = min(_most_leaves(points), int((JOIN_WORK / (points.dims + 32)) ** 0.5))
     _halve_leaves(points, cells, order, max(leaf_size, 2 * points.count // most))
     groups = cells.rows[cells.rows[:, 2] == 0, :2]
@@ -110,7 +118,7 @@ def _bottom_up(points: Points, leaf_size: int, _: object) -> tuple[Cells, Ids]:
     return _flatten(balls, balls.count - 1, labels)
 
 
-def _flatten(balls: Any, root: int, leaves: Ids) -> tuple[Cells, Ids]:
+def _flatten(balls: BallsStruct, root: int, leaves: Ids) -> tuple[Cells, Ids]:
     """The cells of a tree of balls, cut off at DEEPEST, and the points in leaf order. Point i is in ball leaves[i]."""
     children, sizes = balls.held["children"].tolist(), np.bincount(leaves, minlength=balls.count).tolist()
     downwards = [root]

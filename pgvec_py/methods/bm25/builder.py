@@ -1,4 +1,4 @@
-"""Posting lists. Triples wait in the scratch file, so private memory grows with the terms and not with the text."""
+"""Builds posting lists. Triples wait in the scratch file, so private memory grows with terms and not with text."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,6 +13,7 @@ from pgvec_py.runtime.library import library
 from pgvec_py.runtime.postings import BY_TERM, Terms
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.workers import Workers
+from pgvec_py.runtime.types import Key, SegmentHeader
 
 SLICE = 1 << 20  # postings between two looks for a cancel
 MOST_PASSES = 16  # over the triples, even if that takes more memory than was allowed
@@ -28,19 +29,23 @@ def _runs(starts: NDArray[np.int64], postings: int) -> Iterator[tuple[int, int]]
 
 
 class TextDraft(Draft):
+    """Collects text rows, and inverts them into a segment."""
     def __init__(self, spec: Spec, key_kind: KeyKind, folder: str, workers: Workers) -> None:
         super().__init__(spec, key_kind, folder, workers)
         self._terms = Terms()
 
-    def add_datums(self, keys: Sequence[Any], datums: Sequence[bytes]) -> None:
+    def add_datums(self, keys: Sequence[Key], datums: Sequence[bytes]) -> None:
         self._add(keys, self._terms.add(datums))
 
     def add_selection(self, selection: Selection) -> None:
         terms, segment = self._terms, selection.segment
-        terms.reserve(selection.count, segment.method_struct.term_count)
+        postings = segment.method_struct
+        assert isinstance(postings, library("postings").Postings)
+        terms.reserve(selection.count, postings.term_count)
         renumbered = np.full(segment.struct.rows, -1, np.int32)
         lengths = np.frombuffer(segment.arrays["lengths"], np.int32)
-        for keys, rows in selection.blocks():
+        for keys, nodes in selection.blocks():
+            rows = np.asarray(nodes)
             renumbered[rows] = np.arange(self.rows, self.rows + len(rows))
             np.asarray(terms.struct.held["lengths"])[self.rows : self.rows + len(rows)] = lengths[rows]
             self._add(self.key_kind.from_handles(keys), np.empty(0, np.float32))
@@ -50,11 +55,11 @@ class TextDraft(Draft):
             triples = np.empty((starts[last] - starts[first], 3), np.int32)
             add = library("inverting").add_postings
             self._spool(
-                triples[: add(terms.struct, terms.sizes, segment.method_struct, first, last, renumbered, triples)]
+                triples[: add(terms.struct, terms.sizes, postings, first, last, renumbered, triples)]
             )
             self.workers.tick()
 
-    def finish(self, memory: int) -> dict[str, Any]:
+    def finish(self, memory: int) -> SegmentHeader:
         terms, out, count = self._terms, self.out, self._terms.struct.term_count
         self.workers.begin("inverting", 0)
         terms.index(count)

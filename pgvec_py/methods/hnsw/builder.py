@@ -1,7 +1,9 @@
 """Builds a multi-level graph, top level first."""
 
+from __future__ import annotations
+
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,10 +20,16 @@ from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import bitmap
 from pgvec_py.runtime.search import Plan
 from pgvec_py.runtime.segment import Selection
+from pgvec_py.methods.shared.lifting import lift
+from collections.abc import Callable
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from pgvec_py.runtime.signatures import GraphStruct, LevelStruct, QueryStruct
 
 ALPHA = 1.03  # above 1 keeps a few more links, which raises the recall of hard queries
 LEAST_LINKS, LEAST_UPPER_LINKS = 5, 10
-TRIMMED_SHARE = 0.2  # of nodes, which may lose links so that all rows are narrower
+TRIMMED_FRACTION = 0.2  # of nodes, which may lose links so that all rows are narrower
 CACHED = 2 << 20  # codes of this size stay in the processor's cache, where reading them costs little
 PROBE = 100  # an effort that misses little
 NO_IDS = np.empty(0, np.int32)
@@ -38,15 +46,15 @@ def build(draft: Draft) -> None:
     with draft.arranging(points, order):
         arrays = _link(draft, points) if by_codes else None
     arrays = arrays or _link(draft, lift(draft, points) if draft.spec.metric == "ip" else points)
-    links = draft.out.add("links", arrays.pop("links"))
+    links = np.asarray(draft.out.add("links", arrays.pop("links")), np.int32)
     for name, array in arrays.items():
         draft.out.add(name, array)
     _calibrate(draft, points, links)
 
 
-def _link(draft: Draft, points: Points) -> dict[str, Any]:
-    """The arrays of a `kernels.hnsw.Graph`."""
-    m, builder = draft.options.get("m", M), _Builder(points, draft)
+def _link(draft: Draft, points: Points) -> dict[str, NDArray[np.int32 | np.int64]]:
+    """Links every level, and returns the arrays of a `Graph` struct."""
+    m, builder = draft.int_option("m", M), _Builder(points, draft)
     # A node's level is implied by its place in a random order: each level holds 1/m of the one below.
     sizes = [points.count // m**level for level in range(32, 0, -1) if points.count // m**level > 1]
     upper_nodes = draft.rng.choice(points.count, max(sizes, default=1), replace=False).astype(np.int32)
@@ -55,7 +63,7 @@ def _link(draft: Draft, points: Points) -> dict[str, Any]:
     for size in sizes:
         level = builder.link(size, m, upper_nodes, np.arange(len(levels[-1]), dtype=np.int32), levels[-1])
         levels.append(builder.trim(level).copy())
-    upper = {
+    upper: dict[str, NDArray[np.int32 | np.int64]] = {
         "upper_nodes": upper_nodes,
         "upper_links": np.concatenate(levels),
         "upper_starts": np.cumsum([len(links) for links in levels], dtype=np.int64)[:-1],
@@ -66,7 +74,7 @@ def _link(draft: Draft, points: Points) -> dict[str, Any]:
     if "m" not in draft.options:
         level.degree = _usual_degree(level.held["links"])
     links = builder.trim(level)
-    builder.connect(level, library("hnsw").Graph(upper_degree=m, **upper))
+    builder.connect(level, library("hnsw").Graph.from_fields({"upper_degree": m, **upper}))
     draft.out.values |= {"degree": level.degree, "upper_degree": m}
     return {"links": links, **upper}
 
@@ -104,26 +112,13 @@ def _growth(trial: Trial) -> float:
 
 def _usual_degree(links: Ids) -> int:
     """The narrowest row that holds all the links of most nodes. Every node pays for the widest in memory."""
-    return next((degree for degree in (M, M * 3 // 2) if (links[:, degree] >= 0).mean() < TRIMMED_SHARE), 2 * M)
+    return next((degree for degree in (M, M * 3 // 2) if (links[:, degree] >= 0).mean() < TRIMMED_FRACTION), 2 * M)
 
 
-def lift(draft: Draft, points: Points) -> Points:
-    """The points with one more coordinate that makes them equally long: inner product then orders them as l2 does."""
-    step = max(1, BLOCK_BYTES // (8 * points.dims))
-    parts = [points.vectors[i : i + step] for i in range(0, points.count, step)]
-    squares = [np.einsum("ij,ij->i", part, part, dtype=np.float64) for part in parts]
-    longest = max(max(square.max() for square in squares), 1e-300)
-    blocks = (
-        np.c_[part, np.sqrt(longest - square)] / np.sqrt(longest) for part, square in zip(parts, squares, strict=True)
-    )
-    lifted = Points(
-        draft.scratch.add_blocks("lifted", blocks, np.float32).reshape(points.count, -1), "l2", draft.scratch
-    )
-    lifted.drop_coarse_codes()
-    return lifted
 
 
 class _Builder:
+    """Runs the kernels that link one level at a time, on all cores."""
     def __init__(self, points: Points, draft: Draft) -> None:
         self.points, self.workers, self.scratch = points, draft.workers, draft.scratch
         self.kernels = library("hnsw_build")
@@ -132,7 +127,7 @@ class _Builder:
         # Slices of some tens of milliseconds keep a cancel prompt.
         self.slice = max(16, 2**26 // (self.leaves.room * int(points.values["stride"] or 4 * points.dims)))
 
-    def link(self, count: int, degree: int, names: Ids, above_ids: Ids, above: Ids) -> Any:
+    def link(self, count: int, degree: int, names: Ids, above_ids: Ids, above: Ids) -> LevelStruct:
         """A level with each link in both directions, not yet trimmed. The level above lends it longer links."""
         links = self.leaves.candidates(count, names)
         level = self.kernels.Level(part=self.part, names=names, links=links, room=links.shape[1], alpha=ALPHA)
@@ -143,22 +138,24 @@ class _Builder:
         self._link_back(level, above_ids, above)
         return level
 
-    def _link_back(self, level: Any, owners: Ids, table: Ids) -> None:
+    def _link_back(self, level: LevelStruct, owners: Ids, table: Ids) -> None:
+        """Adds the reverse of each link in `table`, whose rows belong to `owners`."""
         edges, step = np.linspace(0, len(level.held["links"]), 1 + self.workers.threads).astype(int), 8 * self.slice
         for i in range(0, len(owners), step):
             jobs = [(owners[i : i + step], table[i : i + step], *ids) for ids in pairwise(edges.tolist())]
             self.workers.each(jobs, lambda t, job: self.kernels.link_back(self.points.queries[t], level, *job))
 
-    def trim(self, level: Any) -> Ids:
+    def trim(self, level: LevelStruct) -> Ids:
         self._over_ids(self.kernels.trim, level)
-        return level.held["links"][:, : level.degree]
+        return np.asarray(level.held["links"][:, : level.degree])
 
-    def _over_ids(self, kernel: Any, level: Any) -> None:
+    def _over_ids(self, kernel: Callable[[QueryStruct, LevelStruct, int, int], int], level: LevelStruct) -> None:
         count = len(level.held["links"])
         spans = [(i, min(count, i + self.slice)) for i in range(0, count, self.slice)]
         self.workers.each(spans, lambda t, span: kernel(self.points.queries[t], level, *span))
 
-    def connect(self, level: Any, graph: Any) -> None:
+    def connect(self, level: LevelStruct, graph: GraphStruct) -> None:
+        """Adds links until every node can be reached from the entry point."""
         count, entry = self.points.count, int(graph.held["upper_nodes"][0])
         reached, stack = bitmap(count), np.empty(count, np.int32)
         if self.kernels.flood(level.held["links"], level.room, entry, reached, stack) < count:

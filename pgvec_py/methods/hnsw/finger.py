@@ -10,7 +10,9 @@ from pgvec_py.build.points import Ids, Matrix, Points
 from pgvec_py.build.stand_ins import Kind
 from pgvec_py.build.trial import FEW_HITS, Trial
 from pgvec_py.runtime.library import library
-from pgvec_py.runtime.search import NO_FINGER, Plan
+from pgvec_py.runtime.search import Plan
+from pgvec_py.core.constants import NO_FINGER
+from numpy.typing import NDArray
 
 BITS = 128
 EDGES = 32  # in a block
@@ -25,17 +27,17 @@ NODE_COST = 5.0  # see `runtime.search.Plan`: each node scored stands for edge r
 def could_pay(points: Points, links: Ids, effort: int, scored: float) -> bool:
     """Whether the codes that a search reads far outweigh the edge records that it would read in their place."""
     record = -(-links.shape[1] // EDGES) * EDGES * (BITS // 8 + 16)
-    return (scored - UNSCREENED) * points.values["stride"] > LEAST_GAIN * effort * record
+    return bool((scored - UNSCREENED) * points.values["stride"] > LEAST_GAIN * effort * record)
 
 
 def add(draft: Draft, points: Points, links: Ids, trial: Trial, *, always: bool) -> bool:
     """Stores FINGER for the trial's graph, unless it does not pay. The graph's rules then hold without it too."""
-    out, graph, recall = draft.out, trial.selections[0].segment.method_struct, TESTED_RECALL
+    out, graph, recall = draft.out, trial.segment.method_struct, TESTED_RECALL
     if (links[:, 1] >= 0).sum() < 32:
         return False
     plain, before = None if always else _effort(trial, recall), out.hold()
     arrays, values = _encode(draft, points, links, _learn_basis(points, links, draft.rng))
-    graph.set(finger=library("finger").Finger(**arrays, **values))
+    graph.set(finger=library("finger").Finger.from_fields({**arrays, **values}))
     if not always and not _pays(trial, plain, _effort(trial, recall)):
         graph.set(finger=library("finger").Finger())
         out.release(back_to=before)
@@ -56,6 +58,8 @@ def _effort(trial: Trial, recall: float) -> int | None:
 
 
 def _pays(trial: Trial, plain: int | None, screened: int | None) -> bool:
+    """Times searches with and without FINGER, each at the effort that it needs, and says whether it is worth keeping.
+    """
     if plain is None or screened is None:
         return False
     plans = [Plan(trial.selections, 10, 1.0, {"ef": e}, flags) for e, flags in ((screened, 0), (plain, NO_FINGER))]
@@ -70,14 +74,15 @@ def _pays(trial: Trial, plain: int | None, screened: int | None) -> bool:
 
 def _neighbours(links: Ids, nodes: Ids, rng: np.random.Generator) -> Ids:
     """A random link of each node."""
-    return links[nodes, rng.integers((links[nodes] >= 0).sum(1).clip(1))].clip(0)
+    return np.asarray(links[nodes, rng.integers((links[nodes] >= 0).sum(1).clip(1))].clip(0))
 
 
 def _residuals(points: Points, nodes: Ids, around: Ids) -> Matrix:
+    """Returns what is left of each node's vector after taking out the direction of the node that it is `around`."""
     x, c = points.vectors[nodes] - points.centre, points.vectors[around] - points.centre
     x, c = x / points.values["longest"], c / points.values["longest"]
     along = np.einsum("ij,ij->i", x, c) / np.einsum("ij,ij->i", c, c).clip(1e-12)
-    return x - along[:, None] * c
+    return np.asarray(x - along[:, None] * c)
 
 
 def _learn_basis(points: Points, links: Ids, rng: np.random.Generator) -> Matrix:
@@ -89,7 +94,7 @@ def _learn_basis(points: Points, links: Ids, rng: np.random.Generator) -> Matrix
     for _ in range(3):  # subspace iteration, which unlike an eigendecomposition is linear in the dimensions
         basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
         points.workers.tick()
-    return np.linalg.qr(rng.standard_normal((bits, bits), np.float32))[0] @ basis.T
+    return np.asarray(np.linalg.qr(rng.standard_normal((bits, bits), np.float32))[0] @ basis.T)
 
 
 def _match(points: Points, links: Ids, basis: Matrix, rng: np.random.Generator) -> tuple[float, float]:
@@ -110,8 +115,8 @@ def _match(points: Points, links: Ids, basis: Matrix, rng: np.random.Generator) 
     return float(slope), float(errors.mean() + CAUTION * errors.std())
 
 
-def _encode(draft: Draft, points: Points, links: Ids, basis: Matrix) -> tuple[dict[str, Any], dict[str, float]]:
-    """Stores the arrays of a `kernels.finger.Finger`, and returns them and its values."""
+def _encode(draft: Draft, points: Points, links: Ids, basis: Matrix) -> tuple[dict[str, NDArray[np.generic]], dict[str, float]]:
+    """Stores the arrays of a `Finger` struct, and returns them and its values."""
     scales = np.abs(basis).max(1) / 63
     codes = np.zeros((len(basis), int(points.values["stride"])), np.int8)
     codes[:, : points.dims] = np.rint(basis / scales[:, None])
@@ -125,10 +130,10 @@ def _encode(draft: Draft, points: Points, links: Ids, basis: Matrix) -> tuple[di
     projected = draft.scratch.add_blocks("projected", parts, np.float32)
     struct, workers = points.struct(), points.workers
 
-    def encode(thread: int, start: int) -> Any:
+    def encode(thread: int, start: int) -> NDArray[np.uint8]:
         stop = min(points.count, start + step)
         records = np.zeros(((stop - start) * blocks, EDGES * (bits // 8 + 16)), np.uint8)
-        finger = library("finger").Finger(records=records, **values)
+        finger = library("finger").Finger(records=records, bits=bits, blocks=blocks, margin=margin)
         library("finger").encode(
             points.queries[thread], struct, finger, links, links.shape[1], projected, slope, start, stop
         )
@@ -136,6 +141,5 @@ def _encode(draft: Draft, points: Points, links: Ids, basis: Matrix) -> tuple[di
 
     workers.begin("coding edges", 0)
     arrays = {"basis": draft.out.add("basis", codes + 64), "basis_scales": draft.out.add("basis_scales", scales)}
-    return arrays | {
-        "records": draft.out.add_blocks("records", workers.stream(range(0, points.count, step), encode), np.uint8)
-    }, values
+    arrays["records"] = draft.out.add_blocks("records", workers.stream(range(0, points.count, step), encode), np.uint8)
+    return arrays, values

@@ -1,9 +1,11 @@
-"""Gives each node of a level its candidate links; see `kernels.leaves`. The idea is PiPNN's (Rubel and others, 2026).
+"""Gives each node of a level its candidate links. The idea is PiPNN's (Rubel and others, 2026).
 
-Comparing a pair inside a leaf costs a twentieth of reaching one by a walk, so this beats inserting node by node.
+The nodes are split into small overlapping buckets, which the paper and this code call leaves; see
+`hnsw.kernels.leaves`. Comparing a pair inside a leaf costs a twentieth of reaching one by a walk, so this beats
+inserting node by node.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,9 @@ from numpy.typing import NDArray
 from pgvec_py.build.points import Ids, Points
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate, give_back
+
+if TYPE_CHECKING:
+    from pgvec_py.runtime.signatures import LeavesStruct
 
 LEAF = 512
 FAN = 3  # leaves that a member of a group joins
@@ -28,7 +33,7 @@ class Leaves:
         self.most = max(2 * LEAF, min(points.count, GROUP * 512 // max(512, points.dims)))
         self.scratch = [self._scratch() for _ in range(self.workers.threads)]
 
-    def _scratch(self) -> Any:
+    def _scratch(self) -> "LeavesStruct":
         stride, rows, members = -(-self.points.dims // 8) * 8, MOST_LEADERS + 32, FAN * self.most
         tiles = library("tiles").Tiles(
             segment=self.points.struct(),
@@ -47,7 +52,7 @@ class Leaves:
             tiles=tiles,
             room=self.room,
             leaf=LEAF,
-            **{name: allocate(members + 1, "q") for name in ("slots", "spare", "stack")},
+            slots=allocate(members + 1, "q"), spare=allocate(members + 1, "q"), stack=allocate(members + 1, "q"),
             nodes=allocate(self.most, "i"),
             leaders=allocate(GROUP_LEADERS, "i"),
             places=allocate(max(members, LEAF * LEAF), "i"),

@@ -12,6 +12,7 @@ from pgvec_py.build.trial import Trial
 from pgvec_py.methods.ivf.kmeans import centroid_planes, cluster, group
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.segment import Selection
+from numpy.typing import NDArray
 
 LISTS_PER_ROOT = 3  # of the number of nodes
 LEAST_LIST = 64  # a shorter list would mostly be the unused ends of blocks
@@ -24,7 +25,7 @@ def build(draft: Draft) -> None:
     points.drop_coarse_codes()
     usual = min(int(LISTS_PER_ROOT * sqrt(points.count)), points.count // LEAST_LIST, 2**20 // points.dims)
     draft.workers.begin("clustering", 0)
-    centroids, labels = cluster(points, max(1, min(draft.options.get("lists", usual), points.count)), draft.rng)
+    centroids, labels = cluster(points, max(1, min(draft.int_option("lists", usual), points.count)), draft.rng)
     order, ranges = group(labels, len(centroids))
     draft.arrange(points, order)
 
@@ -44,14 +45,15 @@ def build(draft: Draft) -> None:
     draft.out.header["rules"] = rules_for(trial)
 
 
-def _add_signs(draft: Draft, points: Points, centroids: Matrix, starts: Any) -> None:
+def _add_signs(draft: Draft, points: Points, centroids: Matrix, starts: NDArray[np.int64]) -> None:
+    """Stores the sign of each dimension of each node's residual from its centroid, after a random rotation."""
     stride, struct, workers = int(points.values["stride"]), points.struct(), draft.workers
     shuffles = np.array([draft.rng.permutation(stride) for _ in range(3)], np.int32)
     flips = draft.rng.choice(np.array([-1 / 8, 1 / 8], np.float32), (3, stride))
     rotation = {"shuffles": draft.out.add("shuffles", shuffles), "flips": draft.out.add("flips", flips)}
     step = NODES * max(1, 2**17 // stride)
 
-    def encode(thread: int, start: int) -> Any:
+    def encode(thread: int, start: int) -> NDArray[np.uint8]:
         stop = min(points.count, start + step)
         blocks = np.zeros((-(-(stop - start) // NODES), 4 * stride + 8 * NODES), np.uint8)
         signs, first = library("signs").Signs(blocks=blocks, **rotation), int(starts.searchsorted(start, "right")) - 1

@@ -22,7 +22,7 @@ CROWDED, SPARSE = 1.8, 0.5  # times the mean size: a crowded cluster is halved, 
 Choices = tuple[NDArray[np.int64], Ids]  # label i chooses among ids[starts[i] : starts[i + 1]]
 
 
-def centroid_planes(points: Points, centroids: Matrix) -> tuple[dict[str, Any], Matrix]:
+def centroid_planes(points: Points, centroids: Matrix) -> tuple[planes.PlaneArrays, Matrix]:
     """Planes whose value is the squared distance to a centroid, but for a common term; and the centroids as rounded."""
     arrays = planes.encode(points, centroids / 2 - points.centre / 2, np.zeros(len(centroids)))
     terms = arrays["plane_terms"]
@@ -77,18 +77,19 @@ def cluster(points: Points, count: int, rng: np.random.Generator) -> tuple[Matri
     return fine.centroids, labels
 
 
-def _choices(lists: list[Any]) -> Choices:
+def _choices(lists: list[NDArray[np.number]]) -> Choices:
     return np.cumsum([0, *map(len, lists)]), np.concatenate(lists).astype(np.int32)
 
 
 class _Lloyd:
+    """Improves centroids by Lloyd's method: assign each point to the nearest, then move each to its points' mean."""
     def __init__(self, points: Points, centroids: Matrix) -> None:
         self.points, self.centroids, self.struct = points, centroids, points.struct()
 
     def assign(self, nodes: Ids, labels: Ids, choices: Choices) -> Ids:
         """Replaces each label with the nearest of its choices."""
         kernels, points = library("planes"), self.points
-        struct = kernels.Planes(**centroid_planes(points, self.centroids)[0])
+        struct = kernels.Planes.from_fields(centroid_planes(points, self.centroids)[0])
         size = max(16, 2**27 // ((points.dims + 64) * int(np.diff(choices[0]).max())))
         points.workers.ranges(
             len(nodes),
@@ -124,6 +125,7 @@ class _Lloyd:
         self.recentre(nodes, labels)
 
     def _balance(self, nodes: Ids, labels: Ids, near: Ids) -> None:
+        """Halves each crowded cluster, with the centroid of a sparse one, whose points go to their neighbours."""
         order, ranges = group(labels, len(near))
         sizes, usual = ranges[:, 1] - ranges[:, 0], len(nodes) / len(near)
         by_size = sizes.argsort(kind="stable")

@@ -12,7 +12,7 @@ def build(draft: Draft) -> None:
     draft.workers.begin("splitting", 0)
     made = [
         (parents, halve(points, order, ranges))
-        for parents, ranges, _ in cells.grow(np.zeros(1, int), draft.options.get("leaf_size", LEAF_SIZE))
+        for parents, ranges, _ in cells.grow(np.zeros(1, int), draft.int_option("leaf_size", LEAF_SIZE))
     ]
     splits = np.zeros((cells.count, 3), np.float32)
     for parents, rows in made:

@@ -9,6 +9,7 @@ from pgvec_py.build.draft import Draft
 from pgvec_py.build.points import Ids, Points
 from pgvec_py.methods.shared import candidates, planes
 from pgvec_py.runtime.library import library
+from numpy.typing import NDArray
 
 TABLES = 16
 BUCKET_BITS = 4  # a bucket holds 2 ** this many nodes, if they spread evenly
@@ -18,8 +19,8 @@ MOST_BITS = 24
 def build(draft: Draft) -> None:
     points, space = candidates.arrange(draft)
     size = points.count.bit_length() - 1
-    tables = draft.options.get("tables", TABLES)
-    bits = draft.options.get("bits", min(MOST_BITS, max(1, size - BUCKET_BITS)))
+    tables = draft.int_option("tables", TABLES)
+    bits = draft.int_option("bits", min(MOST_BITS, max(1, size - BUCKET_BITS)))
     origin = space.centre if draft.options.get("center", True) else np.zeros_like(space.centre)
     out, stored = draft.out, []
 
@@ -39,7 +40,7 @@ def build(draft: Draft) -> None:
 
     shift, firsts = max(0, bits - size), [0]
 
-    def every_bucket() -> Iterator[Any]:
+    def every_bucket() -> Iterator[NDArray[np.int64]]:
         for table in range(tables):
             distinct, counts = np.unique_counts(keys[table])
             firsts.append(firsts[-1] + len(distinct))
@@ -55,15 +56,16 @@ def build(draft: Draft) -> None:
     out.values |= {"tables": tables, "key_bits": bits, "shift": shift}
 
 
-def _normals(count: int, dims: int, rng: np.random.Generator) -> Any:
+def _normals(count: int, dims: int, rng: np.random.Generator) -> NDArray[np.float64]:
     """Unit vectors, orthogonal in runs of `dims`: independent bits fill the buckets more evenly."""
     runs = [rng.standard_normal((dims, min(dims, count - done))) for done in range(0, count, dims)]
     return np.concatenate([np.linalg.qr(run)[0].T for run in runs])
 
 
-def _keys(space: Points, arrays: dict[str, Any]) -> Ids:
+def _keys(space: Points, arrays: planes.PlaneArrays) -> Ids:
+    """Hashes every point: its key has a bit for its side of each plane."""
     kernels, keys, struct = library("planes"), np.empty(space.count, np.int32), space.struct()
-    table = kernels.Planes(**arrays)
+    table = kernels.Planes.from_fields(arrays)
     space.workers.ranges(
         space.count,
         2**23 // (space.dims + 64),

@@ -1,8 +1,8 @@
-"""What the builders of LSH and of Annoy share: the step before they draw their hyperplanes."""
+"""Does the step that the builders of LSH and of Annoy have in common, before they draw their hyperplanes."""
 
 from pgvec_py.build.draft import Draft
 from pgvec_py.build.points import Points
-from pgvec_py.methods.hnsw.builder import lift
+from pgvec_py.methods.shared.lifting import lift
 
 
 def arrange(draft: Draft) -> tuple[Points, Points]:

@@ -1,7 +1,7 @@
 """What the builders of trees share: growing cells from the top down, and measuring how well an exact tree prunes."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,16 +10,21 @@ from pgvec_py.build.points import Ids, Matrix, Points
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.search import Plan, Searcher
 from pgvec_py.runtime.segment import Selection
+from numpy.typing import ArrayLike, NDArray
 
+if TYPE_CHECKING:
+    from pgvec_py.runtime.signatures import QueryStruct
+
+Integers = NDArray[np.integer]
 LEAF_SIZE = 32
-TRIALS = 32
+TRIALS = 32  # searches from which a tree's pruning is measured
 SLICE = 2**22  # coordinates in a slice of work
 
 
 class Cells:
-    """Rows of (start, stop, first child), as `kernels.cells` describes them."""
+    """Rows of (start, stop, first child), as `shared.kernels.cells` describes them."""
 
-    def __init__(self, rows: Any) -> None:
+    def __init__(self, rows: ArrayLike) -> None:
         self._room = np.array(rows, np.int32).reshape(-1, 3)
         self.count = len(self._room)
 
@@ -27,12 +32,15 @@ class Cells:
     def rows(self) -> Ids:
         return self._room[: self.count]
 
-    def grow(self, leaves: Any, leaf_size: int, batch: int = 2**16) -> Iterator[tuple[Any, Ids, Ids]]:
+    def grow(self, leaves: Integers, leaf_size: int, batch: int = 2**16) -> Iterator[tuple[Integers, Ids, Ids]]:
         """Splits `leaves` until none is larger than `leaf_size`. Children inherit what a leaf has for a first child.
 
         Yields cells, their (start, stop) ranges and their middles, which the caller may move before it goes on.
         """
-        while len(leaves := leaves[self.rows[leaves, 1] - self.rows[leaves, 0] > leaf_size]):
+        while True:
+            leaves = leaves[self.rows[leaves, 1] - self.rows[leaves, 0] > leaf_size]
+            if not len(leaves):
+                return
             first = self.count
             for i in range(0, len(leaves), batch):
                 cells = leaves[i : i + batch]
@@ -42,7 +50,7 @@ class Cells:
                 self._add_children(cells, middles)
             leaves = np.arange(first, self.count)
 
-    def _add_children(self, cells: Any, middles: Ids) -> None:
+    def _add_children(self, cells: Integers, middles: Ids) -> None:
         children = self.rows[cells].repeat(2, 0)
         children[::2, 1] = children[1::2, 0] = middles
         self.rows[cells, 2] = self.count + 2 * np.arange(len(cells))
@@ -52,15 +60,15 @@ class Cells:
         self.count += len(children)
 
 
-def share_out(points: Points, sizes: Any, work: Callable[[Any, slice], Any]) -> None:
-    """work(a thread's query, a slice of the items), for items of these many points each."""
+def share_out(points: Points, sizes: Integers, work: Callable[["QueryStruct", slice], object]) -> None:
+    """Calls work(a thread's query, a slice of the items) on all cores. `sizes` has the points in each item."""
     ends = sizes.cumsum(dtype=np.int64) * (points.dims + 16) // SLICE
     cuts = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(sizes)]
     points.workers.each(list(map(slice, cuts, cuts[1:])), lambda thread, part: work(points.queries[thread], part))
 
 
 def halve(points: Points, order: Ids, ranges: Ids) -> Matrix:
-    """Splits ranges of `order` at the median of their widest axis; see `kernels.cells.halve`."""
+    """Splits ranges of `order` at the median of their widest axis; see `shared.kernels.cells.halve`."""
     splits = np.empty((len(ranges), 3), np.float32)
     share_out(
         points,
@@ -71,6 +79,7 @@ def halve(points: Points, order: Ids, ranges: Ids) -> Matrix:
 
 
 def means(points: Points, order: Ids, ranges: Ids, out: Matrix) -> Matrix:
+    """Writes the mean of each range of `order` to `out`, and returns it."""
     share_out(
         points,
         np.minimum(ranges[:, 1] - ranges[:, 0], 1024),

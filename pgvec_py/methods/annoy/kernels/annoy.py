@@ -7,10 +7,11 @@ import math
 
 import numpy as np
 
-from pgvec_py.kernels.common.codes import FINEST, aim, estimate_all, pack, unpack
+from pgvec_py.core.constants import IP, L2
+from pgvec_py.kernels.common.codes import FINEST, encode_query, estimate_all, pack, unpack
 from pgvec_py.kernels.common.distance import score
 from pgvec_py.kernels.common.heap import pop, push
-from pgvec_py.kernels.common.layout import IP, L2, Part, Query, Segment
+from pgvec_py.kernels.common.layout import Part, Query, Segment
 from pgvec_py.kernels.common.rows import mix
 from pgvec_py.kernels.common.scan import BLOCK
 from pgvec_py.kernels.common.shortlist import consider
@@ -37,14 +38,19 @@ forest_at = struct_at(Forest)
 @kernel
 def search(q: Query, part: Part) -> int:
     """The effort is the number of candidates to gather, counting repeats."""
-    forest, segment = forest_at(part.method), part.segment
-    gain, cells, trees, members = face(q, segment, True), forest.cells, forest.trees, forest.candidates.members
+    forest = forest_at(part.method)
+    segment = part.segment
+    gain = face(q, segment, True)
+    cells = forest.cells
+    trees = forest.trees
+    members = forest.candidates.members
     if gain == 0:
         return 0
     heap = q.beam[segment.nodes :]
     for tree in range(trees):
         heap[tree] = pack(-np.inf, tree)
-    size, goal = trees, 0.0
+    size = trees
+    goal = 0.0
     listed = found = met = seen = 0
     while size:
         if met >= goal and found >= part.want:
@@ -56,10 +62,12 @@ def search(q: Query, part: Part) -> int:
             return settle(q, part, listed, found, False)
         entry = pop(heap, size)
         size -= 1
-        cell, wrong = entry & 0xFFFFFFFF, np.float64(unpack(entry))
+        cell = entry & 0xFFFFFFFF
+        wrong = np.float64(unpack(entry))
         child = cells[3 * cell + 2]
         if child <= 0:
-            start, stop = cells[3 * cell], cells[3 * cell + 1]
+            start = cells[3 * cell]
+            stop = cells[3 * cell + 1]
             found, more = gather(q, part, members[-child * segment.nodes :], start, stop, found)
             met += more
             seen += stop - start
@@ -84,7 +92,8 @@ def _draw(state: int, count: int) -> tuple[int, int]:
 @jit
 def _two_means(segment: Segment, members: I32, state: int, first: F32, second: F32) -> int:
     """Two centres, each pulled by the random points that it wins. Weighting by its wins keeps the split balanced."""
-    dims, vectors = segment.dims, segment.vectors
+    dims = segment.dims
+    vectors = segment.vectors
     state, i = _draw(state, len(members))
     state, j = _draw(state, len(members) - 1)
     move(first, 0, vectors, members[i] * dims, dims)
@@ -97,8 +106,10 @@ def _two_means(segment: Segment, members: I32, state: int, first: F32, second: F
         for axis in range(0, min(dims, 512), 16):
             prefetch(vectors, members[i] * dims + axis)
         wins = firsts * score(L2, first, 0, point, 0, dims) < seconds * score(L2, second, 0, point, 0, dims)
-        firsts, seconds = firsts + wins, seconds + 1 - wins
-        centre, share = first if wins else second, np.float32(1 / (firsts if wins else seconds))
+        firsts = firsts + wins
+        seconds = seconds + 1 - wins
+        centre = first if wins else second
+        share = np.float32(1 / (firsts if wins else seconds))
         for axis in range(dims):
             centre[axis] = centre[axis] * (np.float32(1) - share) + point[axis] * share
     return state
@@ -107,7 +118,7 @@ def _two_means(segment: Segment, members: I32, state: int, first: F32, second: F
 @jit
 def _partition(q: Query, segment: Segment, members: I32, level: float) -> int:
     """Moves the members whose product with q.vector exceeds `level` to the end, and counts the others."""
-    aim(q, segment, FINEST)
+    encode_query(q, segment, FINEST)
     below = above = 0
     for first in range(0, len(members), BLOCK):
         count = min(BLOCK, len(members) - first)
@@ -115,7 +126,8 @@ def _partition(q: Query, segment: Segment, members: I32, level: float) -> int:
         for i in range(count):
             members[below] = q.touched[above] = members[first + i]
             side = -q.estimates[i] > level
-            below, above = below + 1 - side, above + side
+            below = below + 1 - side
+            above = above + side
     move(members, below, q.touched, 0, above)
     return below
 
@@ -125,17 +137,22 @@ def split_all(
     q: Query, segment: Segment, order: I32, ranges: I32, seed: int, middles: I32, normals: F32, levels: F64
 ) -> int:
     """Splits each (start, stop) range of `order` where <normal, x> = level. A zero normal marks an arbitrary split."""
-    dims, normal, metric = segment.dims, q.vector, q.metric
+    dims = segment.dims
+    normal = q.vector
+    metric = q.metric
     q.metric = IP
     for i in range(len(middles)):
-        members, first = order[ranges[2 * i] : ranges[2 * i + 1]], normals[i * dims : (i + 1) * dims]
-        state, below = mix(mix(seed, ranges[2 * i]), len(members)), 0
+        members = order[ranges[2 * i] : ranges[2 * i + 1]]
+        first = normals[i * dims : (i + 1) * dims]
+        state = mix(mix(seed, ranges[2 * i]), len(members))
+        below = 0
         for attempt in range(TRIES):
             state = _two_means(segment, members, state, first, normal)
             apart = math.sqrt(score(L2, first, 0, normal, 0, dims))
             for axis in range(dims):
                 a, b = np.float64(first[axis]), np.float64(normal[axis])
-                first[axis], normal[axis] = (a + b) / 2, (b - a) / apart if apart > 0 else 0.0
+                first[axis] = (a + b) / 2
+                normal[axis] = (b - a) / apart if apart > 0 else 0.0
             if attempt >= TRIES // 2:  # outliers keep winning a centre, so cut through the crowd
                 state, pick = _draw(state, len(members))
                 move(first, 0, segment.vectors, members[pick] * dims, dims)
@@ -144,7 +161,8 @@ def split_all(
             if max(below, len(members) - below) <= LOPSIDED * len(members):
                 break
         else:
-            below, levels[i] = len(members) // 2, 0.0
+            below = len(members) // 2
+            levels[i] = 0.0
             for axis in range(dims):
                 normal[axis] = 0.0
         move(first, 0, normal, 0, dims)

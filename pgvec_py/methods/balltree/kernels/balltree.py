@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from pgvec_py.core.constants import IP, L1
 from pgvec_py.kernels.common.distance import score
-from pgvec_py.kernels.common.layout import IP, L1, Part, Query
+from pgvec_py.kernels.common.layout import Part, Query
 from pgvec_py.kernels.toolchain.abi import F32, F64, I32, Struct, inline, kernel, struct_at
 from pgvec_py.kernels.toolchain.simd import prefetch, view
 from pgvec_py.methods.shared.kernels.cells import rounding, scan_leaf
@@ -23,7 +24,8 @@ tree_at = struct_at(Tree)
 @inline
 def _reach(q: Query, tree: Tree, cell: int, length: float, slack: float) -> tuple[float, float]:
     """The least score of any node in a cell, and the score of its centre."""
-    dims, radius = len(q.vector), tree.radii[cell]
+    dims = len(q.vector)
+    radius = tree.radii[cell]
     centre = score(q.metric, q.vector, 0, tree.centres, cell * dims, dims)
     if q.metric == IP:
         return centre - radius * length - slack, centre
@@ -33,18 +35,24 @@ def _reach(q: Query, tree: Tree, cell: int, length: float, slack: float) -> tupl
 
 @kernel
 def search(q: Query, part: Part) -> int:
-    tree, dims = tree_at(part.method), part.segment.dims
-    cells, waiting, bounds = tree.cells, q.beam, view(q.beam, np.float64)
+    tree = tree_at(part.method)
+    dims = part.segment.dims
+    cells = tree.cells
+    waiting = q.beam
+    bounds = view(q.beam, np.float64)
     length = slack = 0.0
     if q.metric == IP:
         length = math.sqrt(-score(IP, q.vector, 0, q.vector, 0, dims)) * (1 + rounding(dims))
         longest = math.sqrt(-score(IP, tree.centres, 0, tree.centres, 0, dims)) + tree.radii[0]
         slack = 2 * rounding(dims) * length * longest
 
-    waiting[0], bounds[1], top = 0, -math.inf, 2
+    waiting[0] = 0
+    bounds[1] = -math.inf
+    top = 2
     while top:
         top -= 2
-        cell, bound = waiting[top], bounds[top + 1]
+        cell = waiting[top]
+        bound = bounds[top + 1]
         while bound <= q.cutoff:
             child = cells[3 * cell + 2]
             if child <= 0:
@@ -54,8 +62,10 @@ def search(q: Query, part: Part) -> int:
             first, first_centre = _reach(q, tree, child, length, slack)
             second, second_centre = _reach(q, tree, child + 1, length, slack)
             swap = second < first or (second == first and second_centre < first_centre)
-            cell, bound = child + swap, second if swap else first
-            waiting[top], bounds[top + 1] = child + 1 - swap, first if swap else second
+            cell = child + swap
+            bound = second if swap else first
+            waiting[top] = child + 1 - swap
+            bounds[top + 1] = first if swap else second
             top += 2 * (bounds[top + 1] <= q.cutoff)
             q.scored += 2
     return 1

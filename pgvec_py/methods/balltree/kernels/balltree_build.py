@@ -7,8 +7,9 @@ import math
 
 import numpy as np
 
+from pgvec_py.core.constants import L1
 from pgvec_py.kernels.common.distance import score
-from pgvec_py.kernels.common.layout import L1, Query
+from pgvec_py.kernels.common.layout import Query
 from pgvec_py.kernels.toolchain.abi import F32, F64, I32, Struct, inline, jit, kernel
 from pgvec_py.methods.shared.kernels.cells import halve, mean, rounding
 
@@ -42,7 +43,8 @@ def _around(first: float, second: float, apart: float) -> float:
 @jit
 def _enclose(q: Query, balls: Balls, target: int, ball: int, others: F32, other: int, radius: float) -> None:
     """Makes `target` the smallest ball around `ball` and the ball of this radius at others[other]."""
-    dims, centres = len(q.vector), balls.centres
+    dims = len(q.vector)
+    centres = balls.centres
     apart = _apart(q, centres, ball, others, other)
     grown = _around(balls.radii[ball], radius, apart)
     share = min(1.0, (grown - balls.radii[ball]) / apart) if apart > 0 else 0.0
@@ -70,7 +72,8 @@ def measure(q: Query, vectors: F32, order: I32, pieces: I32, centres: F32, out: 
 
 @jit
 def _split(q: Query, vectors: F32, balls: Balls, leaf: int) -> None:
-    members, point = q.touched[: balls.sizes[leaf]], balls.heads[leaf]
+    members = q.touched[: balls.sizes[leaf]]
+    point = balls.heads[leaf]
     for i in range(len(members)):
         members[i], point = point, balls.links[point]
     halve(q, vectors, members)
@@ -80,7 +83,8 @@ def _split(q: Query, vectors: F32, balls: Balls, leaf: int) -> None:
         mean(q, vectors, half, balls.centres[ball * len(q.vector) :])
         balls.radii[ball] = _radius(q, vectors, half, balls.centres, ball)
         for point in half:
-            balls.links[point], balls.heads[ball] = balls.heads[ball], point
+            balls.links[point] = balls.heads[ball]
+            balls.heads[ball] = point
         balls.sizes[ball] = len(half)
     balls.count += 2
 
@@ -92,18 +96,25 @@ def insert(q: Query, vectors: F32, balls: Balls, points: I32, capacity: int, dee
     for point in points:
         ball = depth = 0
         while balls.children[2 * ball] >= 0:
-            best, least, nearest = 0, np.inf, np.inf
+            best = 0
+            least = np.inf
+            nearest = np.inf
             for side in range(2):
                 child = balls.children[2 * ball + side]
-                apart, radius = _apart(q, vectors, point, balls.centres, child), balls.radii[child]
+                apart = _apart(q, vectors, point, balls.centres, child)
+                radius = balls.radii[child]
                 unit = balls.radii[balls.children[0]] + balls.radii[balls.children[1]] + 1e-300
                 growth = (_around(radius, 0.0, apart) / unit) ** power - (radius / unit) ** power
                 if side == 0 or growth < least or (growth == least and apart < nearest):
-                    best, least, nearest = child, growth, apart
+                    best = child
+                    least = growth
+                    nearest = apart
             if nearest > balls.radii[best]:
                 _enclose(q, balls, best, best, vectors, point, 0.0)
-            ball, depth = best, depth + 1
-        balls.links[point], balls.heads[ball] = balls.heads[ball], point
+            ball = best
+            depth = depth + 1
+        balls.links[point] = balls.heads[ball]
+        balls.heads[ball] = point
         balls.sizes[ball] += 1
         leaves[point] = ball
         if balls.sizes[ball] > capacity and depth < deepest and balls.count + 2 <= len(balls.radii):
@@ -116,12 +127,14 @@ def insert(q: Query, vectors: F32, balls: Balls, points: I32, capacity: int, dee
 
 @jit
 def _find_partner(q: Query, balls: Balls, ball: int) -> None:
-    balls.costs[ball], balls.heads[ball] = np.inf, -1
+    balls.costs[ball] = np.inf
+    balls.heads[ball] = -1
     for other in range(balls.count):
         if balls.sizes[other] and other != ball:
             cost = _around(balls.radii[ball], balls.radii[other], _apart(q, balls.centres, ball, balls.centres, other))
             if balls.heads[ball] < 0 or cost < balls.costs[ball]:
-                balls.costs[ball], balls.heads[ball] = cost, other
+                balls.costs[ball] = cost
+                balls.heads[ball] = other
 
 
 @kernel
@@ -137,12 +150,16 @@ def join(q: Query, balls: Balls, steps: int) -> int:
         for other in range(balls.count):
             if balls.sizes[other] and (ball < 0 or balls.costs[other] < balls.costs[ball]):
                 ball = other
-        partner, parent = balls.heads[ball], balls.count
+        partner = balls.heads[ball]
+        parent = balls.count
         if partner < 0 or balls.sizes[partner] == 0:
             _find_partner(q, balls, ball)
             continue
         _enclose(q, balls, parent, ball, balls.centres, partner, balls.radii[partner])
-        balls.children[2 * parent], balls.children[2 * parent + 1] = ball, partner
-        balls.sizes[parent], balls.sizes[ball], balls.sizes[partner] = 1, 0, 0
+        balls.children[2 * parent] = ball
+        balls.children[2 * parent + 1] = partner
+        balls.sizes[parent] = 1
+        balls.sizes[ball] = 0
+        balls.sizes[partner] = 0
         balls.count += 1
     return 1

@@ -16,7 +16,9 @@ def _enter(p: Postings, sizes: I64, term: int, row: int, count: int, triples: I3
     number = p.term_slots[slot] - 1
     sizes[number] += 1
     p.most[number], p.shortest[number] = max(p.most[number], count), min(p.shortest[number], p.lengths[row])
-    triples[3 * at], triples[3 * at + 1], triples[3 * at + 2] = number, row, count
+    triples[3 * at] = number
+    triples[3 * at + 1] = row
+    triples[3 * at + 2] = count
 
 
 @kernel

@@ -62,7 +62,8 @@ share_at = struct_at(Share)
 @inline
 def slot_of(p: Postings, term: int) -> int:
     """The slot that holds a term, or the free one where it belongs."""
-    slots, slot = p.term_slots, home(term, len(p.term_slots))
+    slots = p.term_slots
+    slot = home(term, len(p.term_slots))
     while slots[slot] and p.terms[slots[slot] - 1] != term:
         slot = slot + 1 if slot + 1 < len(slots) else 0
     return slot
@@ -85,7 +86,8 @@ def gather(r: Ranking, shares: I64, anew: int) -> int:
             r.frequencies[i] = 0
     for address in shares:
         share = share_at(address)
-        p, rows = share.postings, share.rows
+        p = share.postings
+        rows = share.rows
         if share.words < 0:
             words = 0
             for row in range(share.segment.rows):
@@ -113,7 +115,8 @@ def _sort(values: I64, count: int) -> None:
     while gap > 1:
         gap = max(1, gap * 5 // 11)
         for i in range(gap, count):
-            value, at = values[i], i
+            value = values[i]
+            at = i
             while at >= gap and values[at - gap] > value:
                 values[at] = values[at - gap]
                 at -= gap
@@ -123,9 +126,12 @@ def _sort(values: I64, count: int) -> None:
 @inline
 def _seek(postings: I32, low: int, stop: int, row: int) -> int:
     """The first posting from `low` on whose row is not before `row`."""
-    step, high = 1, low
+    step = 1
+    high = low
     while high < stop and postings[2 * high] < row:
-        low, high, step = high + 1, high + step, 2 * step
+        low = high + 1
+        high = high + step
+        step = 2 * step
     high = min(high, stop)
     while low < high:
         middle = (low + high) >> 1
@@ -143,7 +149,8 @@ def _open(r: Ranking, p: Postings, base: float, slope: float) -> int:
     """Sets a cursor on each list that the segment has. bounds[i] is the most that lists i and later can add."""
     lists = 0
     for i in range(r.query.ends[1]):
-        frequency, term = r.order[i] >> 32, _number_of(p, r.query.hashes[r.order[i] & 0xFFFFFFFF])
+        frequency = r.order[i] >> 32
+        term = _number_of(p, r.query.hashes[r.order[i] & 0xFFFFFFFF])
         if term >= 0 and frequency:
             r.cursors[lists], r.stops[lists] = p.starts[term], p.starts[term + 1]
             r.weights[lists] = math.log((r.documents + 1) / (frequency + 0.5))
@@ -158,7 +165,9 @@ def _open(r: Ranking, p: Postings, base: float, slope: float) -> int:
 @inline
 def _prune(r: Ranking, count: int, needed: float) -> int:
     """Forgets the found rows whose sum is less than `needed`."""
-    sums, found, kept = r.sums, r.found, 0
+    sums = r.sums
+    found = r.found
+    kept = 0
     for i in range(count):
         place = found[i]
         found[kept], stays = place, sums[place] >= needed
@@ -170,14 +179,21 @@ def _prune(r: Ranking, count: int, needed: float) -> int:
 @jit
 def _rank(r: Ranking, q: Query, share: Share) -> None:
     """Works through a window of rows at a time. Lists that cannot make a hit alone only add to rows already found."""
-    p, rows, sums, found = share.postings, share.rows, r.sums, r.found
-    postings, lengths = p.postings, p.lengths
-    base, slope = r.k1 * (1 - r.b), r.k1 * r.b * r.documents / r.words
+    p = share.postings
+    rows = share.rows
+    sums = r.sums
+    found = r.found
+    postings = p.postings
+    lengths = p.lengths
+    base = r.k1 * (1 - r.b)
+    slope = r.k1 * r.b * r.documents / r.words
     lists = _open(r, p, base, slope)
     for first in range(0, share.segment.rows if lists else 0, len(sums)):
-        least, count = -q.distances[0] * SLACK if q.count == q.k else 0.0, 0
+        least = -q.distances[0] * SLACK if q.count == q.k else 0.0
+        count = 0
         for i in range(lists):
-            essential, weight = r.bounds[i] >= least, r.weights[i]
+            essential = r.bounds[i] >= least
+            weight = r.weights[i]
             if not essential and count == 0:
                 break
             start = _seek(postings, r.cursors[i], r.stops[i], first)

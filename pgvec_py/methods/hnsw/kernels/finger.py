@@ -13,9 +13,10 @@ import math
 
 import numpy as np
 
-from pgvec_py.kernels.common.codes import aim_at_node, code_dot, estimate_all
+from pgvec_py.core.constants import IP
+from pgvec_py.kernels.common.codes import code_dot, estimate_all, use_node_as_query
 from pgvec_py.kernels.common.distance import ZERO
-from pgvec_py.kernels.common.layout import IP, Query, Segment
+from pgvec_py.kernels.common.layout import Query, Segment
 from pgvec_py.kernels.toolchain.abi import F32, I32, U8, Struct, address_of, array_at, inline, jit, kernel
 from pgvec_py.kernels.toolchain.simd import absolute, convert, fold, less, load, look_up, prefetch, splat, store, total
 
@@ -39,7 +40,8 @@ class Finger(Struct):
 @jit
 def tabulate(q: Query, segment: Segment, finger: Finger) -> tuple[float, float]:
     """Fills q.tables so that s = step * (the sum of an edge's entries) + low. Returns step and low."""
-    coordinates, widest = q.estimates, 1e-30
+    coordinates = q.estimates
+    widest = 1e-30
     for i in range(finger.bits):
         product = code_dot(finger.basis, i * segment.stride, q.code, segment.stride) - q.offset
         coordinates[i] = product * finger.basis_scales[i] * q.scale * (1.0 if q.metric == IP else 0.5)
@@ -82,7 +84,8 @@ def screen(
     record, terms = _record(finger, node, block)
     first = second = splat(np.uint16(0), 32)
     for i in range(0, 4 * finger.bits, 32):
-        tables, signs = load(q.tables, i, 32), load(record, i, 32)
+        tables = load(q.tables, i, 32)
+        signs = load(record, i, 32)
         first += convert(look_up(tables, signs & 15), np.uint16)
         second += convert(look_up(tables, signs >> 4), np.uint16)
 
@@ -118,7 +121,7 @@ def encode(
             for i in range(0, bits, 16):
                 prefetch(projected, links[c * degree + count] * bits + i)
             count += 1
-        aim_at_node(q, segment, c)
+        use_node_as_query(q, segment, c)
         estimate_all(q, segment, links, c * degree, count)
         cc = np.float64(segment.factors[2 * c + 1])
         for edge in range(count):

@@ -8,24 +8,28 @@ import math
 
 import numpy as np
 
+from pgvec_py.core.constants import IP, NO_CODES, NO_FINGER
 from pgvec_py.kernels.common.codes import estimate, estimate_all, insert_sorted, pack, rerank, unpack
 from pgvec_py.kernels.common.effort import note_effort, should_scan, wanted_effort
 from pgvec_py.kernels.common.hits import allowed, set_bit
-from pgvec_py.kernels.common.layout import IP, NIBBLES, Part, Query
+from pgvec_py.kernels.common.layout import NIBBLES, Part, Query, Segment
 from pgvec_py.kernels.common.scan import BLOCK
-from pgvec_py.kernels.toolchain.abi import I32, I64, Struct, inline, jit, kernel, struct_at
+from pgvec_py.kernels.toolchain.abi import F32, I32, I64, Struct, inline, jit, kernel, struct_at
 from pgvec_py.kernels.toolchain.simd import lowest_bit, prefetch
 from pgvec_py.methods.hnsw.kernels.finger import EDGES, Finger, fetch_edges, screen, tabulate
 
-EXPANDED, BARRED = 1, 2
-NO_FINGER, NO_CODES = 1, 2  # Part.flags
-FAR = 3e38
+# The flags of an item of the beam.
+EXPANDED = 1  # its links have been followed
+BARRED = 2  # it may not be returned
+FAR = 3e38  # the estimate of a hidden entry point
 MOST_WIDENING = 4  # times the effort, for a query with many nodes at about the same distance
 NARROWING = 0.95  # the beam is narrowed once the effort that is wanted has fallen to this share
 SETTLED = 3  # expanded nodes at the front of the beam
 
 
 class Graph(Struct):
+    """The links of every level of a segment's graph."""
+
     degree: int
     links: I32  # nodes x degree, padded with -1
     # Each upper level holds a prefix of upper_nodes, and its links are places in that array. The entry point is first.
@@ -41,12 +45,13 @@ graph_at = struct_at(Graph)
 
 
 @inline
-def id_of(entry: int) -> int:
-    return (entry & 0xFFFFFFFF) >> 2
+def id_of(item: int) -> int:
+    return (item & 0xFFFFFFFF) >> 2
 
 
 @inline
 def _gather(links: I32, start: int, stop: int, visited: I64, touched: I32, count: int) -> int:
+    """Appends the ids of links[start:stop] that are not yet visited to touched[:count]. Returns the new count."""
     for i in range(start, stop):
         other = links[i]
         if other < 0:
@@ -60,7 +65,7 @@ def _gather(links: I32, start: int, stop: int, visited: I64, touched: I32, count
 
 @inline
 def _expand(beam: I64, size: int, cursor: int) -> int:
-    """Marks an entry, and returns the place of the next that is not marked."""
+    """Marks the item at `cursor` as expanded, and returns the place of the next that is not."""
     beam[cursor] |= EXPANDED
     while cursor < size and beam[cursor] & EXPANDED:
         cursor += 1
@@ -69,35 +74,37 @@ def _expand(beam: I64, size: int, cursor: int) -> int:
 
 @inline
 def _reach(want: int, effort: float, growth: float) -> tuple[int, float, float]:
-    """What an effort means for a walk: its width, its stretch and its inner stretch.
+    """What an effort means for a walk: its width, its slack and its inner slack.
 
-    The walk expands every node within `stretch` times the score of the `width`-th allowed node, or within the inner
-    stretch times that of the node a quarter as far down the beam. So the effort is the beam of a typical query, and one
+    The walk expands every node within `slack` times the score of the `width`-th allowed node, or within the inner
+    slack times that of the node a quarter as far down the beam. So the effort is the beam of a typical query, and one
     with many nodes at about the same distance gets more.
     """
     width = max(want, int(math.sqrt(want * effort) if growth else effort))
-    stretch = (effort / width) ** growth
-    return width, stretch, stretch * 3**growth
+    slack = (effort / width) ** growth
+    return width, slack, slack * 3**growth
 
 
 @inline
-def _bound(beam: I64, edge: int, stretch: float, inner_stretch: float) -> float:
-    return max(unpack(beam[edge]) * stretch, unpack(beam[edge >> 2]) * inner_stretch)
+def _bound(beam: I64, edge: int, slack: float, inner_slack: float) -> float:
+    """Returns the score beyond which no node is expanded; see `_reach`."""
+    return max(unpack(beam[edge]) * slack, unpack(beam[edge >> 2]) * inner_slack)
 
 
 @inline
 def _room(part: Part, effort: float, thinning: float) -> int:
-    """The most entries that a beam may hold."""
+    """Returns the most items that a beam may hold."""
     return min(int((MOST_WIDENING * effort + 16) * thinning), part.segment.nodes)
 
 
 @inline
-def _allowed_entries(beam: I64, size: int, most: int) -> tuple[int, int]:
-    """The number of the beam's entries that may be returned, up to `most`, and the place of the last of those."""
+def _allowed_items(beam: I64, size: int, most: int) -> tuple[int, int]:
+    """Counts the beam's items that may be returned, up to `most`. Returns that, and the place of the last of them."""
     count = last = 0
     for i in range(size):
         if not beam[i] & BARRED:
-            count, last = count + 1, i
+            count = count + 1
+            last = i
             if count == most:
                 break
     return count, last
@@ -105,9 +112,76 @@ def _allowed_entries(beam: I64, size: int, most: int) -> tuple[int, int]:
 
 @inline
 def _last_hit(beam: I64, size: int, want: int, masked: bool) -> float:
-    """The score of the `want`-th entry that may be returned; infinite if there are fewer."""
-    count, place = _allowed_entries(beam, size, want) if masked else (min(size, want), want - 1)
+    """Returns the score of the `want`-th item that may be returned, or infinity if there are fewer."""
+    count, place = _allowed_items(beam, size, want) if masked else (min(size, want), want - 1)
     return np.float64(unpack(beam[place])) if count == want else np.inf
+
+
+@inline
+def _start(q: Query, part: Part, names: I32, entry: int) -> tuple[int, bool]:
+    """Puts the entry point in the beam. Returns how many ids are now visited, and whether the entry point is barred."""
+    set_bit(q.visited, entry)
+    q.touched[0] = entry
+    count = 1
+    if q.hidden >= 0 and len(names) == 0:
+        set_bit(q.visited, q.hidden)
+        q.touched[1] = q.hidden
+        count = 2
+    node = names[entry] if len(names) else entry
+    barred = len(names) == 0 and not allowed(q, part, node)
+    q.beam[0] = pack(FAR if node == q.hidden else estimate(q, part.segment, node), entry << 2 | BARRED * barred)
+    return count, barred
+
+
+@inline
+def _estimate_gathered(q: Query, segment: Segment, names: I32, touched: I32, first: int, count: int) -> None:
+    """Estimates the ids touched[first:count] into q.estimates. An upper level's nodes are listed after them."""
+    if len(names):
+        for i in range(count - first):
+            touched[count + i] = names[touched[first + i]]
+    estimate_all(q, segment, touched, count if len(names) else first, count - first)
+
+
+@inline
+def _list_near(estimates: F32, count: int, bound: float, places: I32) -> int:
+    """Lists the places of the estimates below `bound`, without a branch for each, which could not be predicted."""
+    near = 0
+    for i in range(count):
+        places[np.uint64(near)] = i
+        near += estimates[np.uint64(i)] < bound
+    return near
+
+
+@inline
+def _move_edge(beam: I64, place: int, barred: bool, live: int, edge: int, width: int) -> tuple[int, int]:
+    """Returns the count of allowed items, up to `width`, and the place of the last, after an insertion at `place`."""
+    if live < width:
+        live += not barred
+        if place <= edge:
+            edge += 1
+        elif not barred:
+            edge = place
+    elif place <= edge:
+        edge += 1
+        if not barred:
+            edge -= 1
+            while beam[edge] & BARRED:
+                edge -= 1
+    return live, edge
+
+
+@inline
+def _trim(beam: I64, size: int, least: int, bound: float) -> int:
+    """Drops the items beyond `bound` from the end of the beam, keeping at least `least`. Returns the new size."""
+    while size > least and unpack(beam[size - 1]) > bound:
+        size -= 1
+    return size
+
+
+@inline
+def _clear_visited(visited: I64, touched: I32, count: int) -> None:
+    for i in range(count):
+        visited[touched[i] >> 6] = 0
 
 
 @jit
@@ -117,12 +191,16 @@ def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, 
     `names` turns an upper level's ids into nodes. The beam has this `width`, or with 0 the one that the part's effort
     gives, which narrows as the hits improve.
     """
-    segment, beam, visited, touched, estimates = part.segment, q.beam, q.visited, q.touched, q.estimates
+    segment = part.segment
+    beam = q.beam
+    visited = q.visited
+    touched = q.touched
+    estimates = q.estimates
     finger = graph.finger
     places = touched[len(touched) - 256 :]
-    is_search = width == 0
-    masked = is_search and len(part.nodes) != 0
-    paced = is_search and len(part.contrasts) != 0
+    is_search = width == 0  # and not a descent through an upper level, or a build
+    masked = is_search and len(part.nodes) != 0  # a filter bars some nodes
+    paced = is_search and len(part.contrasts) != 0  # the effort follows the contrast of the hits
     screened = is_search and q.quantised != 0 and finger.bits != 0 and not part.flags & NO_FINGER
     step, low = tabulate(q, segment, finger) if screened else (0.0, 0.0)
 
@@ -130,49 +208,50 @@ def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, 
     thinning = segment.nodes / part.eligible if masked else 1.0
     wanted = wanted_effort(q, part, np.inf) if is_search else float(width)
     effort = max(min(wanted, part.effort), want) if is_search else wanted
-    width, stretch, inner_stretch = _reach(want, effort, growth)
+    width, slack, inner_slack = _reach(want, effort, growth)
     room = _room(part, effort, thinning)
     # A fixed effort is shared among parts: past the first `floor` nodes, the hits of earlier ones set a ceiling.
     ceiling = q.cutoff * max(4, effort / want) ** growth if growth and q.count == q.k and not paced else np.inf
     floor = max(12, int(effort * thinning * part.share))
 
-    set_bit(visited, entry)
-    touched[0], count = entry, 1
-    if q.hidden >= 0 and len(names) == 0:
-        set_bit(visited, q.hidden)
-        touched[1], count = q.hidden, 2
-    node = names[entry] if len(names) else entry
-    barred = len(names) == 0 and not allowed(q, part, node)
-    beam[0] = pack(FAR if node == q.hidden else estimate(q, segment, node), entry << 2 | BARRED * barred)
-    size, cursor, bound = 1, 0, np.inf
-    live = int(not barred)  # allowed entries, counted up to `width`
+    count, barred = _start(q, part, names, entry)
+    size = 1
+    cursor = 0
+    bound = np.inf
+    live = int(not barred)  # allowed items, counted up to `width`
     edge = 0  # the place of the last of those
-    last_hit, steps, next_check = np.inf, 0, 1
+    last_hit = np.inf
+    steps = 0
+    next_check = 1
 
     while cursor < size:
         steps += 1
-        if paced and steps >= next_check:
+        if paced and steps >= next_check:  # better hits ask for less effort, and so for a narrower beam
             next_check = steps + 1 + want // 16
             hit = _last_hit(beam, size, want, masked)
             if hit < last_hit:
-                last_hit, wanted = hit, wanted_effort(q, part, hit)
+                last_hit = hit
+                wanted = wanted_effort(q, part, hit)
             if should_scan(part, wanted, steps / thinning):
                 break
             if max(wanted, want) < NARROWING * effort:
                 effort = max(wanted, want)
-                width, stretch, inner_stretch = _reach(want, effort, growth)
-                live, edge = _allowed_entries(beam, size, width)
-                bound = min(bound, _bound(beam, edge, stretch, inner_stretch)) if live == width else bound
+                width, slack, inner_slack = _reach(want, effort, growth)
+                live, edge = _allowed_items(beam, size, width)
+                bound = min(bound, _bound(beam, edge, slack, inner_slack)) if live == width else bound
                 room = max(_room(part, effort, thinning), 2 * edge + 16) if live == width else room
                 if size > room:
-                    size, bound = room, min(bound, unpack(beam[room - 1]))
+                    size = room
+                    bound = min(bound, unpack(beam[room - 1]))
                 if cursor >= size:
                     break
-        current, at = id_of(beam[cursor]), np.float64(unpack(beam[cursor]))
+        current = id_of(beam[cursor])
+        at = np.float64(unpack(beam[cursor]))
         if at > bound:
             break
         cursor = _expand(beam, size, cursor)
 
+        # Gather the unvisited neighbours: with FINGER, only those that could lie within the bound.
         first = count
         if screened and bound < np.inf:
             for block in range(finger.blocks):
@@ -191,15 +270,10 @@ def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, 
                 current = id_of(beam[cursor])
                 cursor = _expand(beam, size, cursor)
                 count = _gather(links, current * degree, (current + 1) * degree, visited, touched, count)
-        if len(names):
-            for i in range(count - first):
-                touched[count + i] = names[touched[first + i]]
-        estimate_all(q, segment, touched, count if len(names) else first, count - first)
+        _estimate_gathered(q, segment, names, touched, first, count)
 
-        near = 0  # found without a branch for each node, which the processor could not predict
-        for i in range(count - first):
-            places[np.uint64(near)] = i
-            near += estimates[np.uint64(i)] < bound
+        # Those that are near enough enter the beam, and each may tighten the bound.
+        near = _list_near(estimates, count - first, bound, places)
         for i in places[:near]:
             if not estimates[i] < bound or (len(names) and touched[count + i] == q.hidden):
                 continue
@@ -210,17 +284,9 @@ def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, 
             prefetch(links, other * degree)
             prefetch(links, other * degree + 16)
             cursor = min(cursor, place)
-            if live < width:
-                live += not barred
-                edge = edge + 1 if place <= edge else edge if barred else place
-            elif place <= edge:
-                edge += 1
-                if not barred:
-                    edge -= 1
-                    while beam[edge] & BARRED:
-                        edge -= 1
+            live, edge = _move_edge(beam, place, barred, live, edge, width)
             if live == width:
-                bound = min(bound, _bound(beam, edge, stretch, inner_stretch))
+                bound = min(bound, _bound(beam, edge, slack, inner_slack))
             if size >= floor:
                 bound = min(bound, max(ceiling, unpack(beam[floor - 1])))
             if size > room:
@@ -229,11 +295,9 @@ def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, 
                     size = cursor = 0
                     break
                 bound = min(bound, unpack(beam[room - 1]))
-        while size > max(2 * width + 16, edge + 1) and unpack(beam[size - 1]) > bound:
-            size -= 1
+        size = _trim(beam, size, max(2 * width + 16, edge + 1), bound)
 
-    for i in range(count):
-        visited[touched[i] >> 6] = 0
+    _clear_visited(visited, touched, count)
     if paced and wanted > part.effort and wanted_effort(q, part, _last_hit(beam, size, want, masked)) > part.effort:
         return 0
     q.last_effort = effort
@@ -254,7 +318,9 @@ def descend(q: Query, part: Part, graph: Graph) -> int:
 @jit
 def _refine(q: Query, part: Part, found: int) -> int:
     """Estimates anew from their byte codes those of the beam's nodes that could be hits. Returns how many."""
-    segment, beam, nodes = part.segment, q.beam, q.touched
+    segment = part.segment
+    beam = q.beam
+    nodes = q.touched
     last = np.float64(unpack(beam[min(found, part.want) - 1])) if found else 0.0
     apart = q.length if q.metric == IP else 2 * math.sqrt(max(last, 0.0))
     # More effort asks for a higher recall, and so for more deviations of the error.
@@ -276,8 +342,10 @@ def _refine(q: Query, part: Part, found: int) -> int:
 
 @kernel
 def search(q: Query, part: Part) -> int:
-    """The effort is the beam that a typical query gets."""
-    graph, segment, beam = graph_at(part.method), part.segment, q.beam
+    """Searches a segment's graph. The effort is the width of the beam that a typical query gets."""
+    graph = graph_at(part.method)
+    segment = part.segment
+    beam = q.beam
     if part.flags & NO_CODES:
         q.quantised = 0
     narrow = q.quantised != 0 and len(segment.nibbles) != 0

@@ -6,13 +6,13 @@
 import numpy as np
 
 from pgvec_py.kernels.common.codes import (
-    aim_at_node,
     estimate,
     estimate_all,
     estimate_four,
     insert_sorted,
     pack,
     unpack,
+    use_node_as_query,
 )
 from pgvec_py.kernels.common.hits import has_bit, set_bit
 from pgvec_py.kernels.common.layout import Part, Query
@@ -20,7 +20,8 @@ from pgvec_py.kernels.toolchain.abi import I32, I64, Struct, inline, jit, kernel
 from pgvec_py.kernels.toolchain.simd import less, prefetch, splat
 from pgvec_py.methods.hnsw.kernels.hnsw import Graph, descend, id_of, walk
 
-LOOSENING, LOOSEST = 1.4, 2.5
+LOOSENING = 1.4
+LOOSEST = 2.5
 HOSTS = 48  # the beam that looks for a node to hang a lost one on
 
 
@@ -53,11 +54,15 @@ def _select(q: Query, level: Level, owner: int, size: int, alpha: float) -> int:
 
     With alpha above 1, a link with the owner's own code shadows only other such copies.
     """
-    segment, links, start, kept = level.part.segment, level.links, owner * level.room, 0
+    segment = level.part.segment
+    links = level.links
+    start = owner * level.room
+    kept = 0
     nodes = q.touched
     for i in range(size):
-        other, limit = id_of(q.beam[i]), max(unpack(q.beam[i]) / alpha, 1e-37)
-        aim_at_node(q, segment, _node(level, other))
+        other = id_of(q.beam[i])
+        limit = max(unpack(q.beam[i]) / alpha, 1e-37)
+        use_node_as_query(q, segment, _node(level, other))
         shadowed = other == owner
         j = 0
         while j < kept and not shadowed:
@@ -80,7 +85,7 @@ def _select(q: Query, level: Level, owner: int, size: int, alpha: float) -> int:
 def _prune(q: Query, level: Level, owner: int, count: int) -> None:
     for j in range(count):
         q.touched[j] = _node(level, level.links[owner * level.room + j])
-    aim_at_node(q, level.part.segment, _node(level, owner))
+    use_node_as_query(q, level.part.segment, _node(level, owner))
     estimate_all(q, level.part.segment, q.touched, 0, count)
     for j in range(count):
         insert_sorted(q.beam, j, pack(q.estimates[j], level.links[owner * level.room + j] << 2))
@@ -92,9 +97,11 @@ def _prune(q: Query, level: Level, owner: int, count: int) -> None:
 @kernel
 def choose(q: Query, level: Level, start: int, stop: int) -> int:
     """Turns each row of candidates, which has gaps and repeats, into the node's own links."""
-    links, visited = level.links, q.visited
+    links = level.links
+    visited = q.visited
     for owner in range(start, stop):
-        first, count = owner * level.room, 0
+        first = owner * level.room
+        count = 0
         for j in range(first, first + level.room):
             other = links[j]
             if other >= 0:
@@ -110,14 +117,17 @@ def choose(q: Query, level: Level, start: int, stop: int) -> int:
 @kernel
 def link_back(q: Query, level: Level, owners: I32, table: I32, start: int, stop: int) -> int:
     """Adds the reverse of each link to an id between `start` and `stop`. `table` has a row for each owner."""
-    links, room, width = level.links, level.room, len(table) // len(owners)
+    links = level.links
+    room = level.room
+    width = len(table) // len(owners)
     for i in range(len(owners)):
         for j in range((i + 1) * width, min(len(table), (i + 2) * width)):
             if table[j] < 0:
                 break
             prefetch(links, table[j] * room)
         for j in range(i * width, (i + 1) * width):
-            other, count = table[j], 0
+            other = table[j]
+            count = 0
             if other < 0:
                 break
             if start <= other < stop:
@@ -141,7 +151,9 @@ def trim(q: Query, level: Level, start: int, stop: int) -> int:
 def flood(links: I32, degree: int, origin: int, reached: I64, stack: I32) -> int:
     """Marks what can be reached from `origin` and was not marked yet. Returns how many that was."""
     set_bit(reached, origin)
-    stack[0], count, done = origin, 1, 0
+    stack[0] = origin
+    count = 1
+    done = 0
     while done < count:
         if done + 8 < count:
             prefetch(links, stack[done + 8] * degree)
@@ -159,11 +171,14 @@ def flood(links: I32, degree: int, origin: int, reached: I64, stack: I32) -> int
 @kernel
 def connect(q: Query, level: Level, graph: Graph, reached: I64, stack: I32, start: int, stop: int) -> int:
     """Links to each node of the bottom level that the entry point does not reach, from a near one that it does."""
-    part, links, room, last = level.part, level.links, level.room, level.degree - 1
+    part = level.part
+    links = level.links
+    room = level.room
+    last = level.degree - 1
     for lost in range(start, stop):
         if has_bit(reached, lost):
             continue
-        aim_at_node(q, part.segment, lost)
+        use_node_as_query(q, part.segment, lost)
         entry = graph.upper_nodes[descend(q, part, graph)]
         entry = entry if has_bit(reached, entry) else graph.upper_nodes[0]
         size = walk(q, part, links, room, level.names, entry, graph, HOSTS)

@@ -39,7 +39,8 @@ def list_nodes(leaves: Leaves, slots: I64, nodes: I32) -> int:
 def pick_leaders(nodes: I32, leaders: I32) -> int:
     """One from each stretch: nodes are stored with near ones together, so this spreads leaders as nodes are spread."""
     for i in range(len(leaders)):
-        start, stop = i * len(nodes) // len(leaders), (i + 1) * len(nodes) // len(leaders)
+        start = i * len(nodes) // len(leaders)
+        stop = (i + 1) * len(nodes) // len(leaders)
         leaders[i] = nodes[start + (mix(mix(len(nodes), i), 0) & 0xFFFFFFFF) % (stop - start)]
     return 0
 
@@ -52,7 +53,8 @@ def scatter(slots: I64, places: I32, width: int, out: I64, ends: I64) -> int:
     """
     fan = len(places) // len(slots)
     for attempt in range(2):
-        ends[:], largest = 0, 0
+        ends[:] = 0
+        largest = 0
         for i in range(len(places)):
             places[i] = i * len(ends) // len(places) if attempt else places[i]
             ends[places[i]] += 1
@@ -73,7 +75,9 @@ def scatter(slots: I64, places: I32, width: int, out: I64, ends: I64) -> int:
 @jit
 def _compare(leaves: Leaves, slots: I64, width: int) -> None:
     """Fills `width` columns of each slot with the nearest other members."""
-    nodes, places, k = leaves.nodes[: len(slots)], leaves.places, min(width + 1, len(slots))
+    nodes = leaves.nodes[: len(slots)]
+    places = leaves.places
+    k = min(width + 1, len(slots))
     list_nodes(leaves, slots, nodes)
     nearest(leaves.tiles, nodes[:0], nodes, k, places)
     for i in range(len(slots)):
@@ -89,9 +93,12 @@ def _compare(leaves: Leaves, slots: I64, width: int) -> None:
 @jit
 def _split(leaves: Leaves, group: I64, fan: int, width: int, parts: int) -> int:
     """Puts the parts of a group on the stack, which has `parts` already. Returns its new size."""
-    start, nodes, places = leaves.stack[parts], leaves.nodes[: len(group)], leaves.places[: fan * len(group)]
+    start = leaves.stack[parts]
+    nodes = leaves.nodes[: len(group)]
+    places = leaves.places[: fan * len(group)]
     count = min(len(leaves.leaders), max(3 * fan, 2 * len(places) // leaves.leaf))
-    leaders, ends = leaves.leaders[:count], leaves.ends[:count]
+    leaders = leaves.leaders[:count]
+    ends = leaves.ends[:count]
     list_nodes(leaves, group, nodes)
     pick_leaders(nodes, leaders)
     nearest(leaves.tiles, nodes, leaders, fan, places)
@@ -110,12 +117,15 @@ def fill(leaves: Leaves, group: I64, width: int, fan: int) -> int:
     if len(group) <= leaves.leaf:
         _compare(leaves, group, width)
         return 0
-    part, parts, width = group, 0, width // fan
+    part = group
+    parts = 0
+    width = width // fan
     while True:
         if len(part) <= leaves.leaf:
             _compare(leaves, part, width)
         else:
-            parts, fan = _split(leaves, part, fan, width, parts), 1
+            parts = _split(leaves, part, fan, width, parts)
+            fan = 1
         if not parts:
             return 0
         parts -= 1

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
+from pgvec_py.core.constants import CALIBRATED, IP
 from pgvec_py.kernels.common.codes import pack, unpack
 from pgvec_py.kernels.common.effort import note_effort, should_scan, wanted_effort
 from pgvec_py.kernels.common.heap import push, select, sort_complements
-from pgvec_py.kernels.common.layout import CALIBRATED, IP, Part, Query
+from pgvec_py.kernels.common.layout import Part, Query
 from pgvec_py.kernels.common.shortlist import conclude, consider, last_listed, worst_wanted
 from pgvec_py.kernels.toolchain.abi import I64, Struct, inline, jit, kernel, struct_at
 from pgvec_py.kernels.toolchain.simd import lowest_bit, popcount, prefetch
@@ -17,7 +18,8 @@ from pgvec_py.methods.shared.kernels.planes import Planes, face, value
 PENDING = 32  # survivors of the signs that wait for their codes to arrive
 # Deviations by which a node's estimate may miss and still be looked at. They rise with the share of lists probed, so
 # that the signs lose fewer neighbours than the unprobed lists do.
-LEAST_DOUBT, MOST_DOUBT = 1.9, 5.0
+LEAST_DOUBT = 1.9
+MOST_DOUBT = 5.0
 TABLE_NOISE = 0.03  # the rounding of the tables, as a share of the query's length
 
 
@@ -65,8 +67,12 @@ def search(q: Query, part: Part) -> int:
 
     A user's effort counts the lists themselves, and a calibrated one lists of the average size.
     """
-    lists, segment, touched = lists_at(part.method), part.segment, q.touched
-    starts, stride, gain = lists.list_starts, segment.stride, face(q, segment, False)
+    lists = lists_at(part.method)
+    segment = part.segment
+    touched = q.touched
+    starts = lists.list_starts
+    stride = segment.stride
+    gain = face(q, segment, False)
     if gain == 0:
         return 0
     count = len(starts) - 1
@@ -75,14 +81,17 @@ def search(q: Query, part: Part) -> int:
         order[i] = pack(value(q, segment, lists.planes, i, gain), i)
 
     step, low = tabulate(q, lists.signs, stride) if stride else (0.0, 0.0)
-    scored, bound = q.scored, q.cutoff
-    last_hit, effort = np.inf, wanted_effort(q, part, np.inf)
+    scored = q.scored
+    bound = q.cutoff
+    last_hit = np.inf
+    effort = wanted_effort(q, part, np.inf)
     doubt = _doubt(effort / count)
     ranked = size = pending = met = quota = 0
     for i in range(count):
         if i + 1 >= ranked and ranked < count:
             ranked = _rank_more(order, ranked, ranked + int(min(effort, count, 4 * i + 16)) * 3 // 2 + 2)
-        start, stop = starts[order[i] & 0xFFFFFFFF], starts[(order[i] & 0xFFFFFFFF) + 1]
+        start = starts[order[i] & 0xFFFFFFFF]
+        stop = starts[(order[i] & 0xFFFFFFFF) + 1]
         if part.flags & CALIBRATED:
             if last_listed(q, part, size) < last_hit:
                 last_hit = last_listed(q, part, size)
@@ -101,7 +110,8 @@ def search(q: Query, part: Part) -> int:
         centroid = q.bias + np.float64(unpack(order[i]))
         apart = q.length if q.metric == IP else math.sqrt(max(centroid, 0.0) + (TABLE_NOISE * q.length) ** 2)
         hopeful = low + doubt * DEVIATION * apart
-        last, following = (stop - 1) // NODES, starts[order[min(i + 1, count - 1)] & 0xFFFFFFFF] // NODES
+        last = (stop - 1) // NODES
+        following = starts[order[min(i + 1, count - 1)] & 0xFFFFFFFF] // NODES
         for block in range(start // NODES, last + 1):
             bits = _allowed_in(q, part, block, start, stop)
             met += popcount(bits)
@@ -115,7 +125,8 @@ def search(q: Query, part: Part) -> int:
                 pending += 1
                 bits &= bits - 1
             if pending >= PENDING or (block == last and (size < part.want or 4 * pending >= PENDING)):
-                size, pending = consider(q, part, size, touched[:pending]), 0
+                size = consider(q, part, size, touched[:pending])
+                pending = 0
                 bound = worst_wanted(q, part, size)
     size = consider(q, part, size, touched[:pending])
     conclude(q, part, size)

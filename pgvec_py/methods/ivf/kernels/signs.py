@@ -48,7 +48,8 @@ class Signs(Struct):
 
 @jit
 def _round(signs: Signs, number: int, source: F32, out: F32) -> None:
-    shuffle, flips = signs.shuffles[number * len(out) :], signs.flips[number * len(out) :]
+    shuffle = signs.shuffles[number * len(out) :]
+    flips = signs.flips[number * len(out) :]
     for i in range(len(out)):
         out[i] = source[np.uint32(shuffle[i])]
     for i in range(0, len(out), 8):
@@ -112,7 +113,8 @@ def screen(
 ) -> int:
     """A bit for each node of a block whose A - F (step * sum + low) is below `limit`. Fetches the `upcoming` block."""
     record, terms = _record(signs.blocks, stride, block)
-    tables, ahead = q.tables, (upcoming - block) * len(record)
+    tables = q.tables
+    ahead = (upcoming - block) * len(record)
     for i in range(4 * stride, 4 * stride + 8 * NODES, 64):
         prefetch(record, ahead + i)
     s0 = s1 = s2 = s3 = splat(ZERO, 8)
@@ -124,7 +126,8 @@ def screen(
         while done < stop:
             prefetch(record, ahead + done)
             a, b = load(record, done, 32), load(record, done + 32, 32)
-            for_a, for_b = load(tables, done, 32), load(tables, done + 32, 32)
+            for_a = load(tables, done, 32)
+            for_b = load(tables, done + 32, 32)
             found = reinterpret(look_up(for_a, a & 15) + look_up(for_b, b & 15), np.uint16)
             lows += found
             lows_odd += found >> 8
@@ -137,7 +140,8 @@ def screen(
         s2 += convert(fold(highs - (highs_odd << 8)), np.float32)
         s3 += convert(fold(highs_odd), np.float32)
 
-    survivors, limits = 0, splat(np.float32(limit), 8)
+    survivors = 0
+    limits = splat(np.float32(limit), 8)
     for group in range(4):
         sums = s0 if group == 0 else s1 if group == 1 else s2 if group == 2 else s3
         scores = load(terms, 8 * group, 8) - load(terms, NODES + 8 * group, 8) * (sums * step + low)
@@ -158,9 +162,12 @@ def encode(
     ip: int,
 ) -> int:
     """Fills the zeroed signs.blocks, which begin at node `start` in `first_list`."""
-    dims, stride, zeros = segment.dims, segment.stride, splat(ZERO, 8)
+    dims = segment.dims
+    stride = segment.stride
+    zeros = splat(ZERO, 8)
     rotated_centroid, residual, spare = _buffers(q, stride)
-    number, node = first_list, start
+    number = first_list
+    node = start
     while node < stop:
         centroid = centroids[number * dims : (number + 1) * dims]
         subtract(centroid, 0, segment.centre, 1.0, q.centred)
@@ -170,7 +177,8 @@ def encode(
             _rotate(signs, q.centred, residual, spare)
             record, terms = _record(signs.blocks, stride, (node - start) // NODES)
             lane = node % NODES
-            byte, shift = 2 * (lane & 7) + (lane >> 3 & 1), lane >> 4 << 2
+            byte = 2 * (lane & 7) + (lane >> 3 & 1)
+            shift = lane >> 4 << 2
             squares = sizes = along = zeros
             for i in range(0, stride, 8):
                 r = load(residual, i, 8)

@@ -5,7 +5,8 @@ Every metric's score is a sum over the axes. So is a cell's bound, and stepping 
 
 import numpy as np
 
-from pgvec_py.kernels.common.layout import IP, L1, Part, Query
+from pgvec_py.core.constants import IP, L1
+from pgvec_py.kernels.common.layout import Part, Query
 from pgvec_py.kernels.toolchain.abi import F32, I32, Struct, inline, kernel, struct_at
 from pgvec_py.kernels.toolchain.simd import view
 from pgvec_py.methods.shared.kernels.cells import rounding, scan_leaf
@@ -29,11 +30,19 @@ def _term(metric: int, x: float, edge: float) -> float:
 
 @kernel
 def search(q: Query, part: Part) -> int:
-    tree, dims, metric, vector = tree_at(part.method), part.segment.dims, q.metric, q.vector
-    cells, splits, terms = tree.cells, tree.splits, view(q.tables, np.float64)
-    bound, magnitude = 0.0, 0.0
+    tree = tree_at(part.method)
+    dims = part.segment.dims
+    metric = q.metric
+    vector = q.vector
+    cells = tree.cells
+    splits = tree.splits
+    terms = view(q.tables, np.float64)
+    bound = 0.0
+    magnitude = 0.0
     for axis in range(dims):
-        x, low, high = np.float64(vector[axis]), np.float64(tree.box[axis]), np.float64(tree.box[dims + axis])
+        x = np.float64(vector[axis])
+        low = np.float64(tree.box[axis])
+        high = np.float64(tree.box[dims + axis])
         terms[axis] = _term(metric, x, (high if x > 0 else low) if metric == IP else min(max(x, low), high))
         bound += terms[axis]
         magnitude += abs(x) * max(-low, high)
@@ -42,19 +51,26 @@ def search(q: Query, part: Part) -> int:
     slack = rounding(dims) * magnitude if metric == IP else 0.0
 
     # A far child waits as (cell, axis, changes made before it, term, bound). A change is (axis, the former term).
-    waiting, changes = q.beam[: 5 * DEPTH], q.beam[5 * DEPTH : 7 * DEPTH]
-    waiting_reals, former = view(waiting, np.float64), view(changes, np.float64)
+    waiting = q.beam[: 5 * DEPTH]
+    changes = q.beam[5 * DEPTH : 7 * DEPTH]
+    waiting_reals = view(waiting, np.float64)
+    former = view(changes, np.float64)
     cell = top = changed = 0
     while True:
         while cells[np.uint64(3 * cell + 2)] > 0:
-            child, axis = cells[np.uint64(3 * cell + 2)], int(splits[np.uint64(3 * cell)])
+            child = cells[np.uint64(3 * cell + 2)]
+            axis = int(splits[np.uint64(3 * cell)])
             x = np.float64(vector[np.uint64(axis)])
-            low, high = np.float64(splits[np.uint64(3 * cell + 1)]), np.float64(splits[np.uint64(3 * cell + 2)])
+            low = np.float64(splits[np.uint64(3 * cell + 1)])
+            high = np.float64(splits[np.uint64(3 * cell + 2)])
             above = x > 0 if metric == IP else 2 * x > low + high
             term = _term(metric, x, low if above else high)
             far = bound + (term - terms[np.uint64(axis)])
-            waiting[top], waiting[top + 1], waiting[top + 2] = child + 1 - above, axis, changed
-            waiting_reals[top + 3], waiting_reals[top + 4] = term, far
+            waiting[top] = child + 1 - above
+            waiting[top + 1] = axis
+            waiting[top + 2] = changed
+            waiting_reals[top + 3] = term
+            waiting_reals[top + 4] = far
             top += 5 * (far * shrink - slack <= q.cutoff)
             cell = child + above
         scan_leaf(q, part, cells[3 * cell], cells[3 * cell + 1])
@@ -67,7 +83,9 @@ def search(q: Query, part: Part) -> int:
         while changed > waiting[top + 2]:
             changed -= 2
             terms[changes[changed]] = former[changed + 1]
-        cell, axis, bound = waiting[top], waiting[top + 1], waiting_reals[top + 4]
+        cell = waiting[top]
+        axis = waiting[top + 1]
+        bound = waiting_reals[top + 4]
         changes[changed], former[changed + 1] = axis, terms[axis]
         terms[axis] = waiting_reals[top + 3]
         changed += 2

@@ -47,9 +47,13 @@ def _next_bucket(heap: I64, size: int, bits: int, homes: I64, margins: I64) -> t
     """Pops the cheapest probe and pushes the two that follow from it. Returns its bucket and the heap's size."""
     entry = pop(heap, size)
     size -= 1
-    probe, cost = entry & 0xFFFFFFFF, unpack(entry)
-    table, ranks, last = probe >> 24, probe & 0xFFFFFF, -1
-    bucket, own = homes[table], margins[table * bits :]
+    probe = entry & 0xFFFFFFFF
+    cost = unpack(entry)
+    table = probe >> 24
+    ranks = probe & 0xFFFFFF
+    last = -1
+    bucket = homes[table]
+    own = margins[table * bits :]
     while ranks:
         last = lowest_bit(ranks)
         bucket ^= 1 << (own[last] & 0xFF)
@@ -66,16 +70,25 @@ def _next_bucket(heap: I64, size: int, bits: int, homes: I64, margins: I64) -> t
 def search(q: Query, part: Part) -> int:
     """The effort is the number of buckets to probe for each table, the query's own included."""
     tables = tables_at(part.method)
-    bits, count, buckets, members = tables.key_bits, tables.tables, tables.buckets, tables.candidates.members
-    gain, room, reserved = face(q, part.segment, True), q.beam[part.segment.nodes :], AHEAD + count * (bits + 1)
+    bits = tables.key_bits
+    count = tables.tables
+    buckets = tables.buckets
+    members = tables.candidates.members
+    gain = face(q, part.segment, True)
+    room = q.beam[part.segment.nodes :]
+    reserved = AHEAD + count * (bits + 1)
     if gain == 0 or reserved + count > len(room):
         return 0
-    batch, homes, margins, heap = room[:AHEAD], room[AHEAD:], room[AHEAD + count :], room[reserved:]
+    batch = room[:AHEAD]
+    homes = room[AHEAD:]
+    margins = room[AHEAD + count :]
+    heap = room[reserved:]
     _hash(q, part, tables, gain, homes, margins)
     for table in range(count):
         heap[table] = pack(-0.0, table << 24)
 
-    size, goal = count, 0.0
+    size = count
+    goal = 0.0
     listed = found = met = seen = probed = 0
     while size:
         # Under a filter, a probe counts for the share of its members that are allowed.
@@ -87,7 +100,8 @@ def search(q: Query, part: Part) -> int:
                 return settle(q, part, listed, found, goal != GIVE_UP)
         if size + AHEAD > len(heap) or seen - met > 8 * part.eligible + 4096:  # a scan is then the cheaper
             return settle(q, part, listed, found, False)
-        taken, left = 0, int(max(goal, 1.0) * count) - probed
+        taken = 0
+        left = int(max(goal, 1.0) * count) - probed
         while size and taken < min(AHEAD, left if left > 0 else 1 - left // 4):
             batch[taken], size = _next_bucket(heap, size, bits, homes, margins)
             prefetch(tables.directory, batch[taken] >> tables.shift)
@@ -100,8 +114,10 @@ def search(q: Query, part: Part) -> int:
             prefetch(members, buckets[2 * place + 1])
         for place in batch[:taken]:
             if place >= 0:
-                start, stop = buckets[2 * place + 1], buckets[2 * place + 3]
+                start = buckets[2 * place + 1]
+                stop = buckets[2 * place + 3]
                 found, more = gather(q, part, members, start, stop, found)
-                met, seen = met + more, seen + stop - start
+                met = met + more
+                seen = seen + stop - start
         probed += taken
     return settle(q, part, listed, found, True)

@@ -25,7 +25,9 @@ def gather(q: Query, part: Part, members: I32, start: int, stop: int, count: int
 
     Returns the new count, and how many of these members are allowed, visited or not.
     """
-    visited, touched, met = q.visited, q.touched, 0
+    visited = q.visited
+    touched = q.touched
+    met = 0
     for i in range(start, stop):
         node = members[np.uint64(i)]
         if allowed(q, part, node):

@@ -6,11 +6,12 @@ comes next. A leaf has a first child of 0 or less.
 
 import numpy as np
 
+from pgvec_py.core.constants import COSINE, L2
 from pgvec_py.kernels.common.codes import exact, pack, unpack
 from pgvec_py.kernels.common.distance import sum_terms
 from pgvec_py.kernels.common.heap import select
 from pgvec_py.kernels.common.hits import allowed, offer
-from pgvec_py.kernels.common.layout import COSINE, L2, Part, Query
+from pgvec_py.kernels.common.layout import Part, Query
 from pgvec_py.kernels.common.scan import scan
 from pgvec_py.kernels.toolchain.abi import F32, I32, inline, jit, kernel
 from pgvec_py.kernels.toolchain.simd import lowest_bit, prefetch, view
@@ -36,7 +37,9 @@ def _within(vector: F32, vectors: F32, start: int, stop: int, dims: int, limit: 
 def scan_leaf(q: Query, part: Part, start: int, stop: int) -> None:
     """`scan`, with loops of their own for the short vectors that trees are good at."""
     segment = part.segment
-    dims, vector, vectors = segment.dims, q.vector, segment.vectors
+    dims = segment.dims
+    vector = q.vector
+    vectors = segment.vectors
     if q.quantised or q.metric > COSINE:
         scan(q, part, start, stop)
         return
@@ -69,9 +72,11 @@ def scan_leaf(q: Query, part: Part, start: int, stop: int) -> None:
 def _widest_axis(q: Query, vectors: F32, members: I32) -> int:
     dims = len(q.vector)
     room = view(q.tables, np.float32)
-    lows, highs = room[:dims], room[dims : 2 * dims]
+    lows = room[:dims]
+    highs = room[dims : 2 * dims]
     for axis in range(dims):
-        lows[axis], highs[axis] = np.inf, -np.inf
+        lows[axis] = np.inf
+        highs[axis] = -np.inf
     for i in range(0, len(members), len(members) // SAMPLE + 1):
         point = vectors[members[i] * dims :]
         for axis in range(dims):
@@ -88,7 +93,9 @@ def halve(q: Query, vectors: F32, members: I32) -> tuple[int, float, float]:
 
     Returns the axis, the greatest coordinate of members[: len(members) // 2], and the least of the others.
     """
-    dims, axis, middle = len(q.vector), _widest_axis(q, vectors, members), len(members) // 2
+    dims = len(q.vector)
+    axis = _widest_axis(q, vectors, members)
+    middle = len(members) // 2
     entries = q.beam[: len(members)]
     for i in range(len(members)):
         entries[i] = pack(vectors[members[i] * dims + axis], members[i])
@@ -112,7 +119,9 @@ def halve_all(q: Query, vectors: F32, order: I32, ranges: I32, splits: F32) -> i
 
 @jit
 def mean(q: Query, vectors: F32, members: I32, out: F32) -> None:
-    dims, sums, count = len(q.vector), view(q.tables, np.float64), 0
+    dims = len(q.vector)
+    sums = view(q.tables, np.float64)
+    count = 0
     for axis in range(dims):
         sums[axis] = 0.0
     step = len(members) // (4 * SAMPLE) + 1

@@ -7,9 +7,10 @@ import math
 
 import numpy as np
 
-from pgvec_py.kernels.common.codes import aim_at_node, code_dot, fetch_node, pack, subtract
+from pgvec_py.core.constants import IP
+from pgvec_py.kernels.common.codes import code_dot, fetch_node, pack, subtract, use_node_as_query
 from pgvec_py.kernels.common.distance import dot, score
-from pgvec_py.kernels.common.layout import IP, Query, Segment
+from pgvec_py.kernels.common.layout import Query, Segment
 from pgvec_py.kernels.toolchain.abi import F32, F64, I32, I64, U8, Struct, inline, jit, kernel
 from pgvec_py.kernels.toolchain.simd import prefetch
 
@@ -22,7 +23,7 @@ class Planes(Struct):
 
 @jit
 def face(q: Query, segment: Segment, unit: bool) -> float:
-    """Readies an aimed query for `value`, and returns its gain: 0 if the planes cannot place this query.
+    """Readies an encoded query for `value`, and returns its gain: 0 if the planes cannot place this query.
 
     With `unit`, a query under ip counts as being of unit length.
     """
@@ -45,7 +46,7 @@ def face_node(q: Query, segment: Segment, node: int) -> float:
     if segment.stride == 0:
         subtract(segment.vectors, node * segment.dims, segment.centre, 1.0, q.centred)
         return 1.0
-    aim_at_node(q, segment, node)
+    use_node_as_query(q, segment, node)
     return q.scale / 2
 
 
@@ -71,7 +72,8 @@ def relabel(q: Query, segment: Segment, planes: Planes, nodes: I32, labels: I32,
     """Gives each node the lowest plane among choices[starts[label] : starts[label + 1]], of which there is one."""
     for i in range(len(nodes)):
         fetch_node(segment, nodes[min(i + 2, len(nodes) - 1)])
-        gain, best = face_node(q, segment, nodes[i]), 2**63 - 1
+        gain = face_node(q, segment, nodes[i])
+        best = 2**63 - 1
         for plane in choices[starts[labels[i]] : starts[labels[i] + 1]]:
             best = min(best, pack(value(q, segment, planes, plane, gain), plane))
         labels[i] = best & 0xFFFFFFFF
@@ -82,7 +84,8 @@ def relabel(q: Query, segment: Segment, planes: Planes, nodes: I32, labels: I32,
 def sides(q: Query, segment: Segment, planes: Planes, start: int, out: I32) -> int:
     """Sets bit b of out[i] where node start + i lies above plane b."""
     for i in range(len(out)):
-        gain, bits = face_node(q, segment, start + i), 0
+        gain = face_node(q, segment, start + i)
+        bits = 0
         for plane in range(len(planes.plane_terms) // 2):
             bits |= (value(q, segment, planes, plane, gain) > 0) << plane
         out[i] = bits
