@@ -1,7 +1,7 @@
 """Learns the effort that each recall needs in a segment, as a function of a query's contrast.
 
 Each stand-in query is searched at doubling efforts. The rule is then the cheapest one under which every kind of query,
-and every range of contrast, reaches the recall. `runtime.effort` describes a rule, and `kernels.effort` follows it.
+and every range of contrast, reaches the recall. `runtime.types.Rule` describes one, and the kernels follow it.
 """
 
 import numpy as np
@@ -10,19 +10,23 @@ from numpy.typing import NDArray
 from pgvec_py.build.points import Ids
 from pgvec_py.build.stand_ins import RANDOM_KINDS, Kind
 from pgvec_py.build.trial import FEW_HITS, MANY_HITS, Floats, Trial
-from pgvec_py.runtime.effort import USUAL_RECALL, Rule
-from pgvec_py.runtime.search import CALIBRATED, SCATTER_COST, Plan, scan_cost
+from pgvec_py.core.constants import CALIBRATED
+from pgvec_py.runtime.effort import USUAL_RECALL
+from pgvec_py.runtime.search import SCATTER_COST, Plan, scan_cost
 from pgvec_py.runtime.segment import Segment, Selection
+from pgvec_py.runtime.types import Rule
 from pgvec_py.runtime.workers import Workers
 
 # The constants up to MOST_FAILURES were set so that every cell of `python -m benchmarks recall` is met.
-CONFIDENCE = 1.65  # standard errors added to a measured share of misses
+CONFIDENCE = 1.65  # standard errors added to a measured fraction of misses
 UNLIKE_MISSES = 1.6  # texts of another source single out odd rows, and miss this many times as much as random vectors
 STEEPEST = 2.5  # where misses fall by a higher power of the effort, the sample is taken to be lucky
-MOST_FAILURES = 0.005  # the share of queries that may get under half of their hits, from the usual recall up
+MOST_FAILURES = 0.005  # the fraction of queries that may get under half of their hits, from the usual recall up
 NEAR_TIE = 2e-4  # byte codes cannot order hits whose distances differ by less than this fraction
-NEAR_ENOUGH, FAR_ENOUGH = 0.996, 0.98  # the recall past which a kind of query is searched no more
-FURTHER_FALL = 2.4  # and by which its misses are then taken to fall as the effort doubles
+# The recall past which a kind of query is searched no more.
+NEAR_ENOUGH = 0.996
+FAR_ENOUGH = 0.98
+FURTHER_FALL = 2.4  # by which those misses are then taken to fall as the effort doubles
 LEAST_RISE = 1.2  # of the work as the effort doubles, so that a ladder ends
 SURELY_SCANNED = 1.5  # times the effort that costs as much as a scan
 FEWEST_MISSES = 1e-4  # that a curve tells of
@@ -38,7 +42,9 @@ class Ladder:
     """The results of some queries at doubling efforts, up to the effort that costs as much as a scan."""
 
     def __init__(self, trial: Trial, k: int, picks: Ids) -> None:
-        segment = trial.selections[0].segment
+        segment = trial.segment
+        effort_option = segment.method.effort
+        assert effort_option, "an exact method needs no calibration"
         self.k = k
         self.kinds = trial.queries.kinds[picks]
         self.margins = np.where(np.isin(self.kinds, RANDOM_KINDS), UNLIKE_MISSES, segment.method.stand_in_misses)
@@ -49,10 +55,11 @@ class Ladder:
         scan_work = scan_cost(segment.struct.nodes, k) / segment.header.get("node_cost", SCATTER_COST)
         true_last = np.fmax.reduce(trial.truth[picks, :k], 1)
         leeway = _leeway(self.kinds, trial.truth[picks, 0], true_last)
-        misses, lasts = [np.ones(len(picks))], [true_last]
+        misses = [np.ones(len(picks))]
+        lasts = [true_last]
         while not self.efforts or self.far_work[-1] < scan_work:
             self.efforts.append(2 * self.efforts[-1] if self.efforts else segment.method.least_effort or k)
-            plan = Plan(trial.selections, k, 1.0, {segment.method.effort: self.efforts[-1]}, CALIBRATED)
+            plan = Plan(trial.selections, k, 1.0, {effort_option: self.efforts[-1]}, CALIBRATED)
             is_open = self._still_missing(misses[-1])
             misses.append(misses[-1] / FURTHER_FALL)  # where no search says better
             lasts.append(lasts[-1].copy())
@@ -74,31 +81,36 @@ class Ladder:
         self.scan_effort = float(np.exp(np.interp(np.log(scan_work), np.log(self.far_work), np.log(self.efforts))))
 
     def _still_missing(self, misses: Floats) -> NDArray[np.bool_]:
-        """Which queries to search again. One that has all its answers keeps them at greater efforts."""
+        """Returns which queries to search again. One that has all its answers keeps them at greater efforts."""
         by_kind = np.bincount(self.kinds, misses) / np.bincount(self.kinds).clip(1)
         enough = np.where(self.kinds == Kind.ROW, NEAR_ENOUGH, FAR_ENOUGH)
-        return (misses > 0) & (1 - by_kind[self.kinds] < enough)
+        return np.asarray((misses > 0) & (1 - by_kind[self.kinds] < enough))
 
     def _between_rungs(self, table: Floats, efforts: Floats) -> Floats:
         """Reads each query's row of `table` at its own efforts. Past `scan_effort` a search scans, and misses none."""
         place = np.log2(efforts / self.efforts[0]).clip(0, len(self.efforts) - 1)
-        low, queries = place.astype(int), np.arange(len(table))
-        below, above = table[queries, low], table[queries, (low + 1).clip(max=len(self.efforts) - 1)]
+        low = place.astype(int)
+        queries = np.arange(len(table))
+        below = table[queries, low]
+        above = table[queries, (low + 1).clip(max=len(self.efforts) - 1)]
         return np.where(
             efforts > SURELY_SCANNED * self.scan_effort, 0.0, below + (place - low) ** 0.8 * (above - below)
         )
 
     def misses(self, efforts: Floats) -> Floats:
-        """The share of its hits that each query misses. The last axis of `efforts` has an entry for each query."""
+        """Returns the fraction of its hits that each query misses.
+
+        The last axis of `efforts` has an entry for each query.
+        """
         return self._between_rungs(self._misses, efforts)
 
     def failures(self, efforts: Floats) -> Floats:
-        """Likewise the chance that it misses more than half."""
+        """Returns the chance that each query misses more than half of its hits; `efforts` is as for `misses`."""
         return self._between_rungs(self._failures, efforts)
 
 
 def _leeway(kinds: NDArray[np.int8], first: Floats, last: Floats) -> Floats:
-    """How far past each query's last true distance a hit still counts.
+    """Returns how far past each query's last true distance a hit still counts.
 
     Seen from far outside the rows, a heap of near duplicates is all at one distance. Finding the heap is enough there,
     or one such stand-in would make every search of the segment a scan. Queries among the rows get no leeway.
@@ -114,7 +126,7 @@ def _upper_misses(ladder: Ladder, efforts: Floats, groups: NDArray[np.bool_]) ->
     sizes = groups.sum(1)
     means = misses @ groups.T / sizes
     variances = (misses**2 @ groups.T / sizes - means**2).clip(0)
-    return means + CONFIDENCE * np.sqrt(variances / sizes)
+    return np.asarray(means + CONFIDENCE * np.sqrt(variances / sizes))
 
 
 def _scales(ladder: Ladder) -> Floats:
@@ -124,7 +136,7 @@ def _scales(ladder: Ladder) -> Floats:
 
 
 def _usual_effort(efforts: Floats, misses: Floats) -> float:
-    """The effort at which the misses along a curve fall to those of the usual recall."""
+    """Returns the effort at which the misses along a curve fall to those of the usual recall."""
     return float(np.exp(np.interp(-np.log(1 - USUAL_RECALL), -np.log(_without_luck(misses)), np.log(efforts))))
 
 
@@ -142,11 +154,14 @@ def _shape(ladder: Ladder) -> tuple[Floats, Floats]:
 
 
 def _curve(ladder: Ladder, spent: Floats) -> tuple[Floats, float]:
-    """The misses of the kind of query that is served worst. A row of `spent` has the efforts that one scale gives.
+    """Returns the misses of the kind of query that is served worst.
+
+    A row of `spent` has the efforts that one scale gives.
 
     Also returns the least scale at which hardly any query loses half of its hits. Those are too few to count by kind.
     """
-    kinds, is_near = ladder.kinds == np.unique(ladder.kinds)[:, None], ladder.kinds == Kind.ROW
+    kinds = ladder.kinds == np.unique(ladder.kinds)[:, None]
+    is_near = ladder.kinds == Kind.ROW
     misses = _without_luck(_upper_misses(ladder, spent, kinds).max(1))
     failures = ladder.failures(spent)
     failing = np.maximum(failures[:, is_near].mean(1), failures[:, ~is_near].mean(1)) > MOST_FAILURES
@@ -211,9 +226,10 @@ def _rule(ladder: Ladder) -> Rule:
 
 
 def rules_for(trial: Trial) -> list[Rule]:
-    """The rules of the trial's one segment."""
+    """Returns the rules of the trial's one segment."""
     return [_rule(Ladder(trial, FEW_HITS, trial.everyone)), _rule(Ladder(trial, MANY_HITS, trial.deep))]
 
 
 def calibrate(segment: Segment, metric: str, workers: Workers) -> list[Rule]:
+    """Measures the rules of a finished segment."""
     return rules_for(Trial([Selection(segment)], metric, workers))

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgvec_py.build.calibrate import calibrate
 from pgvec_py.build.choose import choose
@@ -17,9 +17,8 @@ from pgvec_py.runtime.keys import KeyKind, text_starts
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.pending import FAULTY, decode
 from pgvec_py.runtime.segment import Selection
-from pgvec_py.runtime.workers import Workers
 from pgvec_py.runtime.types import Buffer, Key, SegmentHeader
-from numpy.typing import NDArray
+from pgvec_py.runtime.workers import Workers
 
 
 class Draft(ExitStack):
@@ -30,7 +29,9 @@ class Draft(ExitStack):
 
     def __init__(self, spec: Spec, key_kind: KeyKind, folder: str, workers: Workers) -> None:
         super().__init__()
-        self.spec, self.key_kind, self.workers = spec, key_kind, workers
+        self.spec = spec
+        self.key_kind = key_kind
+        self.workers = workers
         self.out = self.enter_context(Output(folder, workers))
         self.scratch = self.enter_context(Output(folder, workers, scratch=True))
         self._spooling = self.enter_context(ExitStack())
@@ -80,26 +81,31 @@ class Draft(ExitStack):
 
     def _distinct(self, vectors: Matrix) -> Matrix:
         """Moves the distinct vectors to the front and returns them, noting which rows have each."""
-        twins, slots = np.empty(self.rows, np.int32), np.zeros(3 * self.rows // 2 + 2, np.int32)
+        twins = np.empty(self.rows, np.int32)
+        slots = np.zeros(3 * self.rows // 2 + 2, np.int32)
         for start in range(0, self.rows, 32768):
             library("twins").find_twins(vectors, self.spec.dims, slots, twins, start, min(self.rows, start + 32768))
             self.workers.tick()
         first = twins == np.arange(self.rows)
-        count, self._extra_rows = int(first.sum()), np.flatnonzero(~first)
+        count = int(first.sum())
+        self._extra_rows = np.flatnonzero(~first)
         # The last distinct rows move into the gaps, which spares a copy of all the others.
-        gaps, moved = self._extra_rows[self._extra_rows < count], np.flatnonzero(first[count:]) + count
+        gaps = self._extra_rows[self._extra_rows < count]
+        moved = np.flatnonzero(first[count:]) + count
         for done, (gap, row) in enumerate(zip(gaps, moved, strict=True)):
             self.scratch.overwrite(int(gap) * 4 * self.spec.dims, vectors[row])
             if done % 4096 == 0:
                 self.workers.tick()
-        self._first_rows, places = np.arange(count), np.arange(self.rows, dtype=np.int32)
-        self._first_rows[gaps], places[moved] = moved, gaps
+        self._first_rows = np.arange(count)
+        places = np.arange(self.rows, dtype=np.int32)
+        self._first_rows[gaps] = moved
+        places[moved] = gaps
         self._extra_points = places[twins[self._extra_rows]]
         self._point_slots = np.append(0, places + 1).astype(np.int32)[slots]
         return vectors[:count]
 
     def collected_keys(self) -> tuple[NDArray[np.int64], bytes]:
-        """The keys in the order in which they came, as `Output.add_keys` takes them."""
+        """Returns the keys in the order in which they came, as `Output.add_keys` takes them."""
         text = bytes(self._keys) if self.key_kind.is_text else b""
         return np.frombuffer(text_starts(text) if self.key_kind.is_text else self._keys, np.int64), text
 

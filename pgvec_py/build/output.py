@@ -5,21 +5,20 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from pgvec_py.runtime.files import CacheFile, FileWriter
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.segment import FORMAT, Segment
+from pgvec_py.runtime.types import SegmentHeader
 from pgvec_py.runtime.workers import Workers
-from pgvec_py.runtime.types import Buffer, SegmentHeader
-from numpy.typing import ArrayLike
 
 BLOCK_BYTES = 2 << 20  # large arrays are handled in pieces of this size, which bounds private memory
 Item = TypeVar("Item", bound=np.generic)
 
 
 def in_blocks(array: NDArray[Item], order: NDArray[np.integer] | None) -> Iterator[NDArray[Item]]:
-    """The rows of `array`, or of array[order], without holding all of that in memory."""
+    """Yields the rows of `array`, or of array[order], without holding all of that in memory."""
     step = max(1, BLOCK_BYTES // max(1, array[:1].nbytes))
     for i in range(0, len(array if order is None else order), step):
         yield array[i : i + step] if order is None else array.take(order[i : i + step], 0)
@@ -27,10 +26,12 @@ def in_blocks(array: NDArray[Item], order: NDArray[np.integer] | None) -> Iterat
 
 class Output(FileWriter):
     """Writes named arrays to a new file, and keeps the header that will describe them."""
+
     def __init__(self, folder: str, workers: Workers, *, scratch: bool = False) -> None:
         """A scratch file keeps large temporary arrays in the page cache and out of private memory."""
         super().__init__(folder, checksum=not scratch)
-        self.folder, self.workers = folder, workers
+        self.folder = folder
+        self.workers = workers
         self._held: int | None = None
         self.values: dict[str, float] = {}
         self.arrays: dict[str, tuple[int, int]] = {}
@@ -92,11 +93,11 @@ class Output(FileWriter):
                 del self.arrays[name]
 
     def settled(self) -> int:
-        """How many bytes are in the file for good."""
+        """Returns how many bytes are in the file for good."""
         return self.flushed if self._held is None else min(self.flushed, self._held)
 
     def segment(self) -> Segment:
-        """What has been stored so far, ready to be searched."""
+        """Returns what has been stored so far, ready to be searched."""
         return Segment(self.header, self.view())
 
     def finish(self) -> SegmentHeader:

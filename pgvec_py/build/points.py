@@ -25,9 +25,12 @@ PIVOTS = 32  # the most groups into which `near_together` splits a group at once
 
 class Points:
     """The vectors that a builder arranges, with a query for each thread to compare them by."""
+
     def __init__(self, vectors: Matrix, metric: str, scratch: Output, *, coded: bool = True) -> None:
         """`metric` is the one that relates the points to each other: l2 or l1."""
-        self.vectors, self.metric, self.workers = vectors, metric, scratch.workers
+        self.vectors = vectors
+        self.metric = metric
+        self.workers = scratch.workers
         self.count, self.dims = vectors.shape
         self.arrays: dict[str, NDArray[Any]] = {"vectors": vectors}  # a row for each point
         self.values: dict[str, float] = {"dims": self.dims, "nodes": self.count, "stride": 0}
@@ -42,12 +45,14 @@ class Points:
         return library("layout").Segment.from_fields({"centre": self.centre, **self.arrays, **self.values})
 
     def _encode(self, scratch: Output, stride: int) -> None:
-        factors, errors = np.empty((self.count, 2), np.float32), np.empty(self.count, np.float32)
+        factors = np.empty((self.count, 2), np.float32)
+        errors = np.empty(self.count, np.float32)
 
         def encode(thread: int, start: int) -> NDArray[np.uint8]:
             rows = slice(start, min(self.count, start + step))
             # Mapped, because malloc would keep what a thread has freed.
-            codes, query = np.asarray(allocate((rows.stop - start) * stride)), self.queries[thread]
+            codes = np.asarray(allocate((rows.stop - start) * stride))
+            query = self.queries[thread]
             library("arrange").encode(
                 query, self.vectors[rows], self.centre, stride, codes, factors[rows], errors[rows]
             )
@@ -77,15 +82,20 @@ class Points:
             lambda t, i, j: self.searchers[t].run_many(plan, 10, self.vectors, picks[i:j], hidden=picks[i:j])[1][-1],
         )
         if np.quantile(np.array(tenth) / (self.arrays["errors"][picks] + 1e-30), 0.2) < 5:
-            self.arrays, self.values["stride"] = {"vectors": self.vectors}, 0
+            self.arrays = {"vectors": self.vectors}
+            self.values["stride"] = 0
 
     def near_together(self, rng: np.random.Generator) -> Ids:
-        """An order that mostly keeps near points near: a search touches fewer pages, and a build stays in cache."""
-        order, struct = np.arange(self.count, dtype=np.int32), self.struct()
+        """Returns an order that mostly keeps near points near: a search touches fewer pages, and a build stays in
+        cache.
+        """
+        order = np.arange(self.count, dtype=np.int32)
+        struct = self.struct()
         groups = [order]
         for _ in range(6):
             groups = [group for group in groups if len(group) > 2 * PIVOTS]
-            jobs, labels = [], [np.empty(len(group), np.int32) for group in groups]
+            jobs = []
+            labels = [np.empty(len(group), np.int32) for group in groups]
             for group, nearest in zip(groups, labels, strict=True):
                 pivots = group[rng.integers(len(group), size=min(PIVOTS, len(group) // 16))]
                 jobs += [(group[i : i + 8192], pivots, nearest[i : i + 8192]) for i in range(0, len(group), 8192)]

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from pgvec_py.build.points import Ids, Matrix
 
 # Queries of each kind. Their searches are most of a calibration's time, and these keep it under a third of a build's.
-LEAST, MOST = 32, 56
+LEAST = 32
+MOST = 56
 NODES_FOR_EACH = 500
 NEAR_FOR_EACH = 3  # times as many of the first two kinds, whose searches are quick
 OUTSIDE = 2  # times the distance of a row from the centre

@@ -1,24 +1,24 @@
 """Measures the recall of searches against exact answers, for calibration and tuning."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pgvec_py.build.points import Ids, Matrix
 from pgvec_py.build.stand_ins import Queries, stand_ins
+from pgvec_py.core.constants import TILE
 from pgvec_py.runtime.coding import stride_of
 from pgvec_py.runtime.keys import key_kind_of
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate
 from pgvec_py.runtime.search import Plan, Searcher
-from pgvec_py.runtime.segment import Selection
+from pgvec_py.runtime.segment import Segment, Selection
 from pgvec_py.runtime.workers import Workers
-from pgvec_py.core.constants import TILE
-from pgvec_py.runtime.segment import Segment
-from collections.abc import Mapping
 
-FEW_HITS, MANY_HITS = 10, 100  # the values of k at which segments are calibrated
+# The values of k at which segments are calibrated.
+FEW_HITS = 10
+MANY_HITS = 100
 MANY_HITS_STEP = 4  # one query in this many is enough where each has a hundred hits to miss
 EFFORT_SAMPLE = 25  # queries from which a typical effort is read
 MOST_CONTRAST = 1000  # beyond any that tells of more than a degenerate segment
@@ -30,9 +30,14 @@ class _BatchScan:
     """Finds the exact answers of many queries in one pass; see `kernels.common.batch_scan`."""
 
     def __init__(self, metric: str, dims: int, size: int) -> None:
-        self.searchers, stride = [Searcher(metric, dims) for _ in range(size)], stride_of(metric, dims)
+        self.searchers = [Searcher(metric, dims) for _ in range(size)]
+        stride = stride_of(metric, dims)
         self._struct = library("batch_scan").BatchScan(
-            lanes=allocate(size * stride), starts=allocate(size * stride // 16), scales=allocate(size, "f"), biases=allocate(size, "f"), limits=allocate(size, "f")
+            lanes=allocate(size * stride),
+            starts=allocate(size * stride // 16),
+            scales=allocate(size, "f"),
+            biases=allocate(size, "f"),
+            limits=allocate(size, "f"),
         )
 
     def search(self, count: int, plan: Plan) -> None:
@@ -133,7 +138,7 @@ class Trial:
         return np.where(wanted > 0, hits / np.maximum(wanted, 1), 1.0)
 
     def typical_effort(self, plan: Plan) -> int | None:
-        """The median effort that a plan's searches settle on in their first part, or None if most of them scan."""
+        """Returns the median effort that a plan's searches settle on in their first segment, or None if most scan."""
         efforts = []
         for pick in self.everyone[:: len(self.everyone) // EFFORT_SAMPLE + 1, None]:
             self.searchers[0].run_many(plan, plan.want, self.queries.vectors, pick, hidden=self.queries.hidden[pick])
@@ -149,7 +154,8 @@ class Trial:
         `kernels.common.effort` says what a contrast is.
         """
         means, units = np.empty((2, len(picks), 1))
-        query, segment = self.searchers[0].reserve(0, 1), self.selections[0].segment.struct
+        query = self.searchers[0].reserve(0, 1)
+        segment = self.selections[0].segment.struct
         library("effort").describe_scores(query, segment, self.queries.vectors[picks], means, units)
         scores = {"l2": distances**2, "cosine": 2 * distances}.get(self.metric, distances)
         return np.nan_to_num((means - scores) / units).clip(-MOST_CONTRAST, MOST_CONTRAST)

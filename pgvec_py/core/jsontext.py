@@ -12,8 +12,12 @@ if TYPE_CHECKING:
 class _Settings:
     """What the C scanner reads from a `json.JSONDecoder`, with that class's defaults."""
 
-    strict, object_hook, object_pairs_hook = True, None, None
-    parse_int, parse_float, parse_constant = int, float, float
+    strict = True
+    object_hook = None
+    object_pairs_hook = None
+    parse_int = int
+    parse_float = float
+    parse_constant = float
 
 
 _scan = make_scanner(_Settings)  # type: ignore[arg-type]

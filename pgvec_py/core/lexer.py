@@ -37,7 +37,7 @@ class Expression:
         self.parameter_count = max((number for _, _, number in self._parameters), default=0)
 
     def filled(self, spell: Callable[[int], str]) -> str:
-        """The text with `spell(n)`, in parentheses, in the place of each $n."""
+        """Returns the text with `spell(n)`, in parentheses, in the place of each $n."""
         parts = []
         done = 0
         for start, stop, number in self._parameters:

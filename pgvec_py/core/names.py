@@ -11,12 +11,12 @@ INDEX_SUFFIX = "_pgvec"
 
 
 def usual_index_name(table: str, column: str) -> str:
-    """The name of an index that was given none, where that name fits and is free."""
+    """Returns the name of an index that was given none, where that name fits and is free."""
     return f"{table}_{column}{INDEX_SUFFIX}"
 
 
 def default_index_names(table: str, column: str) -> Iterator[str]:
-    """The names to try, in order, for an index that was given none. All but the usual one hold a hash."""
+    """Yields the names to try, in order, for an index that was given none. All but the usual one hold a hash."""
     usual = usual_index_name(table, column)
     if len(usual.encode()) <= MAX_NAME_BYTES:
         yield usual
@@ -29,6 +29,7 @@ def default_index_names(table: str, column: str) -> Iterator[str]:
 
 def check_name(name: str, suffix: str = "") -> None:
     """Refuses a name that is empty, or too long for PostgreSQL once `suffix` is added to it."""
-    size, most = len(name.encode()), MAX_NAME_BYTES - len(suffix)
+    size = len(name.encode())
+    most = MAX_NAME_BYTES - len(suffix)
     if not 0 < size <= most:
         raise PgvecError(BAD_PARAMETER, f"name {name!r:.80} has {size} bytes; expected 1 to {most}")

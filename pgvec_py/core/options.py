@@ -28,17 +28,19 @@ if TYPE_CHECKING:
         tuning: Tuning | None
 
 else:
-    Options, Tuning = dict, list
+    Options = dict
+    Tuning = list
 
 MAX_K = 1_000_000
 FIRST_BLOCK = 10  # a stable search begins with the rows of an ordinary search for this many
 TEXT_WIDTH = 512  # a text row counts as a vector of this many dimensions where work is divided
-M, EF_CONSTRUCTION = 16, 48
+M = 16
+EF_CONSTRUCTION = 48
 BM25_DEFAULTS: Options = {"language": "english", "k1": 1.2, "b": 0.75}
 
 
 def graph_candidates(options: Options) -> int:
-    """How many candidates a node of a graph chooses its links from."""
+    """Returns how many candidates a node of a graph chooses its links from."""
     return max(int(options.get("ef_construction", EF_CONSTRUCTION)), 3 * int(options.get("m", M)))
 
 
@@ -48,7 +50,11 @@ class Spec:
     def __init__(
         self, method: str, metric: str, dims: int, recall: float, options: Options, tuning: Tuning | None = None
     ) -> None:
-        self.method, self.metric, self.dims, self.recall, self.options = method, metric, dims, recall, options
+        self.method = method
+        self.metric = metric
+        self.dims = dims
+        self.recall = recall
+        self.options = options
         self.tuning = tuning
 
     def replace(self, **changes: Unpack[SpecChanges]) -> Spec:

@@ -66,7 +66,7 @@ def check_size(dims: int) -> int:
 
 
 def min_dims(rows: int, epsilon: float = 0.1) -> int:
-    """The Johnson-Lindenstrauss size, which keeps all squared distances among `rows` points within 1 ± epsilon."""
+    """Returns the Johnson-Lindenstrauss size, which keeps squared distances among `rows` points within 1 ± epsilon."""
     if not rows >= 1:
         raise _refuse(f"rows is {rows}; expected at least 1")
     if not 1e-6 <= epsilon < 1:

@@ -34,7 +34,7 @@ def shape(datum: bytes) -> tuple[int, ...]:
 
 
 def elements(datum: bytes) -> memoryview[float]:
-    """The elements that are not NULL, in order."""
+    """Returns the elements that are not NULL, in order."""
     if datum.startswith(BARE):
         return memoryview(datum)[4:].cast("f")
     axes, offset, element = unpack_from("3i", datum)
@@ -43,18 +43,18 @@ def elements(datum: bytes) -> memoryview[float]:
 
 
 def presence(datum: bytes) -> bytes:
-    """A bit for each element, clear where it is NULL; empty where the datum keeps no such bits."""
+    """Returns a bit for each element, clear where it is NULL; empty where the datum keeps no such bits."""
     axes, offset = unpack_from("2i", datum)
     return datum[12 + 8 * axes : offset - 4] if offset else b""
 
 
 def header(dims: int, element: int = FLOAT4) -> bytes:
-    """What precedes the elements in the datum of a vector."""
+    """Returns what precedes the elements in the datum of a vector."""
     return pack("5i", 1, 0, element, dims, 1)
 
 
 def unpacked(field: bytes | bytearray, code: Literal["q", "d"]) -> memoryview[Any]:
-    """The elements of a pgvec._packed."""
+    """Returns the elements of a pgvec._packed."""
     return memoryview(field)[DATUM_HEADER_BYTES : -len(PADDING)].cast(code)
 
 

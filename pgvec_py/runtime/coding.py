@@ -12,12 +12,15 @@ if TYPE_CHECKING:
 
 
 def stride_of(metric: str, dims: int) -> int:
-    """The bytes of a code; 0 for none. Below 24 dimensions a float32 vector is about as small as a padded code."""
+    """Returns the bytes of a code; 0 for none.
+
+    Below 24 dimensions a float32 vector is about as small as a padded code.
+    """
     return (dims + 63) // 64 * 64 if metric != "l1" and dims >= 24 else 0
 
 
 def in_range(longest: float) -> bool:
-    """Whether float32 can hold the estimates of codes whose greatest length this is."""
+    """Says whether float32 can hold the estimates of codes whose greatest length this is."""
     return 1e-9 < longest < 1e15
 
 
@@ -25,8 +28,12 @@ class GrowingCodes:
     """The codes of vectors that are only ever appended to. The first is their centre."""
 
     def __init__(self, stride: int, dims: int) -> None:
-        self._stride, self._dims, self._scratch = stride, dims, Searcher("l2", dims).query
-        self._count, self._squared, self._error = 0, 0.0, 0.0
+        self._stride = stride
+        self._dims = dims
+        self._scratch = Searcher("l2", dims).query
+        self._count = 0
+        self._squared = 0.0
+        self._error = 0.0
         self._codes = allocate(0)
         self._factors = allocate(0, "f")
         self._errors = allocate(0, "f")

@@ -46,7 +46,8 @@ def effort_for(curve: Tuning, k: int, recall: float) -> tuple[int, float] | None
     """Returns the effort for k hits and the nodes that it scores, or None where only a scan reaches the recall."""
     low_k, low_points = ([pair for pair in curve if pair[0] <= k] or curve[:1])[-1]
     high_k, high_points = ([pair for pair in curve if pair[0] >= k] or curve[-1:])[0]
-    low, high = read_curve(low_points, recall), read_curve(high_points, recall)
+    low = read_curve(low_points, recall)
+    high = read_curve(high_points, recall)
     if low is None or high is None:
         return None
     if low_k == high_k:

@@ -15,8 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from pgvec_py.runtime.types import Field, Rule
-else:
-    Rule = dict
+
 
 USUAL_RECALL = 0.95
 TUNING_UNIT = 1000  # the effort in a tuning that stands for the calibrated efforts at the usual recall
@@ -51,7 +50,7 @@ class Efforts:
         self._far_work = (many if along > 0.5 else few)["far_work"]
 
     def within(self, work: float) -> float:
-        """The effort at which a query far from the rows scores this many nodes."""
+        """Returns the effort at which a query far from the rows scores this many nodes."""
         effort, scored = next((pair for pair in self._far_work if pair[1] >= work), self._far_work[-1])
         return effort * work / scored
 

@@ -27,7 +27,8 @@ class CacheFile:
 
     def __init__(self, folder: str, header: SegmentHeader) -> None:
         self.path = f"{folder}/{header['id']}-{header['checksum']:08x}"
-        self.size, self.stamp = header["size"], 1_000_000_000 + header["checksum"] % 500_000_000
+        self.size = header["size"]
+        self.stamp = 1_000_000_000 + header["checksum"] % 500_000_000
         self._mapped = 0, 0, 0  # the size, modification time and inode of the file that `open` found
 
     def open(self) -> memoryview | None:
@@ -43,7 +44,7 @@ class CacheFile:
             return None
 
     def intact(self) -> bool:
-        """Whether the file that `open` mapped is untouched. One that was deleted stays mapped, and so is."""
+        """Says whether the file that `open` mapped is untouched. One that was deleted stays mapped, and so is."""
         try:
             found = os.stat(self.path)
         except FileNotFoundError:
@@ -52,7 +53,10 @@ class CacheFile:
 
 
 def _nameless_file(folder: str) -> tuple[int, bool]:
-    """The descriptor of a new file, and whether it can be given a name. On NFS, which lacks O_TMPFILE, it cannot."""
+    """Returns the descriptor of a new file, and whether it can be given a name.
+
+    On NFS, which lacks O_TMPFILE, it cannot.
+    """
     try:
         return os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o600), True
     except OSError as failure:
@@ -87,7 +91,8 @@ class FileWriter:
         os.makedirs(folder, 0o700, exist_ok=True)
         descriptor, self._linkable = _nameless_file(folder)
         self._file = open(descriptor, "r+b", buffering=0)
-        self._summing, self.checksum = checksum, 0
+        self._summing = checksum
+        self.checksum = 0
         self.size = self.flushed = 0
         self._tail = bytearray()
 
@@ -107,7 +112,8 @@ class FileWriter:
 
     def flush(self, more: memoryview = NOTHING) -> None:
         """Writes what is buffered and then `more`, in one call where it can: a thread waits for the GIL after each."""
-        tail, self._tail = memoryview(self._tail), bytearray()
+        tail = memoryview(self._tail)
+        self._tail = bytearray()
         while len(tail) or len(more):
             written = os.writev(self._file.fileno(), [tail, more])
             self.flushed += written
@@ -118,12 +124,15 @@ class FileWriter:
         view = memoryview(data).cast("B")  # type: ignore[arg-type]  # as in `append`
         while len(view):
             written = os.pwrite(self._file.fileno(), view, start)
-            view, start = view[written:], start + written
+            view = view[written:]
+            start = start + written
 
     def truncate(self, size: int, checksum: int) -> None:
         self.flush()
         self._file.seek(self._file.truncate(size))
-        self.size, self.flushed, self.checksum = size, size, checksum
+        self.size = size
+        self.flushed = size
+        self.checksum = checksum
 
     def write_back(self) -> None:
         """Sends what is written on its way to the disk, so that `publish` has little to wait for."""

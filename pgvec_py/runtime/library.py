@@ -79,7 +79,8 @@ class Kernel:
     """
 
     def __init__(self, address: int, kinds: list[str]) -> None:
-        self.address, self._kinds = address, kinds[:-1]
+        self.address = address
+        self._kinds = kinds[:-1]
         arguments = [c_type for kind in self._kinds for c_type in _c_types(kind)]
         self.raw = ctypes.CFUNCTYPE(*_c_types(kinds[-1]), *arguments)(address)
 
@@ -101,7 +102,8 @@ class Library:
     """One compiled kernel module. Its kernels and structs are attributes, made when first used."""
 
     def __init__(self, name: str) -> None:
-        self._name, self._path = name, os.path.join(FOLDER, name)
+        self._name = name
+        self._path = os.path.join(FOLDER, name)
         if not os.path.exists(f"{self._path}.json"):  # only an installation into a server compiles ahead
             from pgvec_py.kernels.toolchain.compile import for_this_machine
 

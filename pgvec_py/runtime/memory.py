@@ -33,7 +33,7 @@ _release_buffer = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyBuffer_Release", 
 
 
 def locate(buffer: Buffer) -> tuple[int, int]:
-    """The address and size in bytes of a contiguous buffer, which the caller keeps alive."""
+    """Returns the address and size in bytes of a contiguous buffer, which the caller keeps alive."""
     if type(buffer) is bytearray and buffer:  # a third of the cost, for the masks of a filtered search
         return ctypes.addressof(ctypes.c_char.from_buffer(buffer)), len(buffer)
     view = _Buffer()
@@ -79,7 +79,7 @@ def bitmap(bits: int, full: bool = False) -> bytearray:
 
 
 def memory_file() -> int:
-    """The descriptor of an empty file that lies on no disk. conda-forge's Python lacks os.memfd_create."""
+    """Returns the descriptor of an empty file that lies on no disk. conda-forge's Python lacks os.memfd_create."""
     descriptor: int = libc.memfd_create(b"pgvec", CLOSE_ON_EXEC)
     if descriptor == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -90,7 +90,8 @@ class _Mapping:
     """Unmaps a file when the last view of it is dropped."""
 
     def __init__(self, address: int, size: int) -> None:
-        self.address, self.size = address, size
+        self.address = address
+        self.size = size
 
     def __del__(self) -> None:
         libc.munmap(self.address, self.size)

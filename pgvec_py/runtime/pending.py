@@ -37,14 +37,17 @@ class Scanned:
     method_struct: Struct | None = None  # pending texts have their postings here
 
     def __init__(self, struct: SegmentStruct) -> None:
-        self.struct, self.arrays = struct, struct.held
+        self.struct = struct
+        self.arrays = struct.held
 
 
 class Pending:
     """The pending rows of one index. Rows are appended, and removed only by marking them dead."""
 
     def __init__(self, spec: Spec, key_kind: KeyKind) -> None:
-        self.spec, self.key_kind, self.row_bytes = spec, key_kind, 4 * spec.width
+        self.spec = spec
+        self.key_kind = key_kind
+        self.row_bytes = 4 * spec.width
         self.struct = library("layout").Segment(dims=spec.dims)
         self.arrays: dict[str, memoryview] = dict.fromkeys(("vectors", "keys", "key_text"), allocate(0))
         self._room = self._text_size = 0
@@ -66,7 +69,7 @@ class Pending:
         return self._codes.fields(self.arrays["vectors"], self.struct.rows) if self._codes else {}
 
     def _frozen(self) -> Scanned:
-        """The rows as they are now: later changes only append, but for the key table, which is copied."""
+        """Returns the rows as they are now: later changes only append, but for the key table, which is copied."""
         rows = self.struct.rows
         arrays = self.struct.held
         arrays = arrays | {"key_slots": bytes(arrays.get("key_slots", b""))} | self._coded()
@@ -104,7 +107,8 @@ class Pending:
             if end > len(self.arrays["key_text"]):
                 self._grow("key_text", 2 * end)
             self.arrays["key_text"][self._text_size : end] = block
-            block, self._text_size = text_starts(block, self._text_size).tobytes(), end
+            block = text_starts(block, self._text_size).tobytes()
+            self._text_size = end
         self.arrays["keys"][8 * first : 8 * first + len(block)] = block
         struct.rows = struct.nodes = first + len(kept)
         library("rows").index_keys(struct, indexed)

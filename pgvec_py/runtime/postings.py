@@ -39,13 +39,15 @@ class Terms:
     """The terms and lengths of the rows added so far. The caller keeps the triples; see `kernels.inverting`."""
 
     def __init__(self) -> None:
-        self.struct, self.rows = library("postings").Postings(), 0
+        self.struct = library("postings").Postings()
+        self.rows = 0
         self.sizes = allocate(0, "q")  # by term: the number of its rows
         self.reserve(1, 1)
 
     def reserve(self, rows: int, terms: int) -> None:
         """Makes room for this many more rows and terms."""
-        struct, held = self.struct, self.struct.held
+        struct = self.struct
+        held = self.struct.held
         if self.rows + rows > struct.lengths_length:
             struct.set(lengths=_grown(held.get("lengths"), 2 * self.rows + rows, "i"))
         if struct.term_count + terms > struct.terms_length:
@@ -81,14 +83,17 @@ class PendingTexts(Pending):
 
     def __init__(self, spec: Spec, key_kind: KeyKind) -> None:
         super().__init__(spec, key_kind)
-        self._terms, self._triples = Terms(), bytearray()
+        self._terms = Terms()
+        self._triples = bytearray()
 
     def _store(self, keys: Sequence[Key], datums: Sequence[bytes]) -> Sequence[Key]:
         self._triples += self._terms.add(datums)
         return keys
 
     def _frozen(self) -> Scanned:
-        frozen, terms, starts = super()._frozen(), self._terms.struct, self._terms.starts()
+        frozen = super()._frozen()
+        terms = self._terms.struct
+        starts = self._terms.starts()
         postings = allocate(2 * starts[-1], "i")
         library("inverting").invert(self._triples, 0, terms.term_count, bytearray(starts), 0, postings)
         frozen.method_struct = library("postings").Postings(
@@ -101,7 +106,8 @@ class TextSelections:
     """Selections as the BM25 kernels take them. A selection keeps its struct, with the counts of its rows."""
 
     def __init__(self, selections: Sequence[Selection]) -> None:
-        self.source, self.rows = selections, sum(selection.count for selection in selections)
+        self.source = selections
+        self.rows = sum(selection.count for selection in selections)
         self._addresses = array("q", [_text_struct(selection).address for selection in selections if selection.count])
         self.address, self.size = self._addresses.buffer_info()
 
@@ -124,8 +130,10 @@ class Ranker(Searcher):
 
     def __init__(self, spec: Spec, key_kind: KeyKind) -> None:
         super().__init__("ip", 0, key_kind)  # whose distances are used as they are
-        kernels, settings = library("postings"), BM25_DEFAULTS | spec.options
-        self._records, self._room = Records(), 0
+        kernels = library("postings")
+        settings = BM25_DEFAULTS | spec.options
+        self._records = Records()
+        self._room = 0
         self._ranking = kernels.Ranking(
             query=self._records.struct,
             k1=float(settings["k1"]),
@@ -133,13 +141,15 @@ class Ranker(Searcher):
             sums=allocate(WINDOW, "d"),
             found=allocate(WINDOW + 1, "i"),
         )
-        self._gather, self._search = kernels.gather.raw, kernels.search.raw
+        self._gather = kernels.gather.raw
+        self._search = kernels.search.raw
         self._structs = TextSelections([])
         self.loaded: object = None  # whoever loaded the query may mark it
 
     def load(self, datum: bytes) -> int:
         """Takes a query as pgvec._words gives it, and returns the number of its distinct words."""
-        self.loaded, self.gathered = None, False
+        self.loaded = None
+        self.gathered = False
         words = self._records.read_datum(datum)
         if words > MAX_QUERY_WORDS:
             raise PgvecError(OVER_LIMIT, f"the query has {words} distinct words; the limit is {MAX_QUERY_WORDS}")
@@ -163,7 +173,7 @@ class Ranker(Searcher):
         self.gathered = True
 
     def search(self, selections: Sequence[Selection], k: int) -> int:
-        """The number of hits, which are then in `keys` and `distances`. Statistics have been gathered."""
+        """Returns the number of hits, which are then in `keys` and `distances`. Statistics have been gathered."""
         structs = self._structs_of(selections)
         query = self.reserve(0, min(k, structs.rows) or 1)
         count = self._search(self._ranking.address, query.address, structs.address, structs.size)

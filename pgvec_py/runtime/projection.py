@@ -52,8 +52,12 @@ class Weighting:
     def __init__(self, weighting: str, dims: int, options: Mapping[str, object], sketch: Sketch | None) -> None:
         settings = weight_settings(weighting, dims, options)
         check_statistics(weighting, settings, sketch.records if sketch else None, sketch.length if sketch else 0)
-        self.weighting, self.dims, self.options, self.sketch = weighting, dims, options, sketch
-        listed, words = Records(), settings["filter"]
+        self.weighting = weighting
+        self.dims = dims
+        self.options = options
+        self.sketch = sketch
+        listed = Records()
+        words = settings["filter"]
         count = listed.read_lists([len(words)], words, array("d", [1]) * len(words))
         self.struct = library("projection").Weighting(
             kind=WEIGHTINGS.index(weighting),

@@ -23,7 +23,8 @@ class Records:
     """Each `read` replaces the last one's records, and returns the number of entries: distinct features of a record."""
 
     def __init__(self) -> None:
-        self.struct, self.text = library("records").Records(), b""
+        self.struct = library("records").Records()
+        self.text = b""
         self._read_datum = library("records").read_datum.raw
         self._entries = self._records = -1
 
@@ -55,7 +56,7 @@ class Records:
 
     @staticmethod
     def pack(features: Sequence[Any]) -> tuple[bytes, array[int]]:
-        """The bytes of features, each a str or bytes, end to end; and their sizes."""
+        """Returns the bytes of features, each a str or bytes, end to end; and their sizes."""
         try:
             joined = "".join(features)
         except TypeError:
@@ -88,7 +89,8 @@ class Records:
         if result == MALFORMED:
             raise PgvecError(BAD_DATA, "the features are neither text nor a JSON object of {feature: count}")
         if result < 0:
-            name, count = self.feature(-1 - result).decode(errors="replace"), self.struct.held["counts"][-1 - result]
+            name = self.feature(-1 - result).decode(errors="replace")
+            count = self.struct.held["counts"][-1 - result]
             found = "not a number" if count != count else f"{count:g}"
             raise PgvecError(BAD_DATA, f"the count of feature {name!r:.80} is {found}; expected a finite number >= 0")
         return result

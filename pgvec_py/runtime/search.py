@@ -33,7 +33,7 @@ SLACK = 1024  # scratch entries beyond one for each node
 
 
 def scan_cost(nodes: int, want: int) -> int:
-    """The cost of scanning for the nearest of some nodes, in scanned nodes."""
+    """Returns the cost of scanning for the nearest of some nodes, in scanned nodes."""
     return nodes + min(nodes, HIT_COST * want)
 
 
@@ -80,7 +80,8 @@ class Plan:
     ) -> None:
         self.source = selections
         selections = sorted((s for s in selections if s.count), key=lambda s: -s.count)
-        self.want, self.rows = want, sum(s.count for s in selections)
+        self.want = want
+        self.rows = sum(s.count for s in selections)
         self.hits = max(1, min(want, self.rows))
         self.nodes = max((s.segment.struct.nodes for s in selections), default=0)
         self.selections = selections
@@ -115,7 +116,7 @@ class Plan:
         self.addresses = numbers([part.address for part in self.parts]).tobytes()
 
     def slice_size(self) -> int:
-        """How many queries take some tens of milliseconds, with results that fit a few megabytes."""
+        """Returns how many queries take some tens of milliseconds, with results that fit a few megabytes."""
         dims = self.parts[0].held["segment"].dims if self.parts else 1
         return max(1, min(int(SLICE_WORK / ((self.cost + 100) * (dims + 200))), SLICE_HITS // self.want))
 
@@ -150,7 +151,9 @@ class Searcher:
                 beam=allocate(2 * nodes + SLACK, "q"),
             )
         if k > self._k:
-            self._k, self.keys, self.distances = k, allocate(k, "q"), allocate(k, "d")
+            self._k = k
+            self.keys = allocate(k, "q")
+            self.distances = allocate(k, "d")
             self.query.set(keys=self.keys, distances=self.distances)
         self.query.k = k
         return self.query
@@ -162,7 +165,8 @@ class Searcher:
         count.
         """
         k = max(1, min(k, plan.rows))
-        keys, distances = allocate(k * len(picks), "q"), allocate(k * len(picks), "d")
+        keys = allocate(k * len(picks), "q")
+        distances = allocate(k * len(picks), "d")
         counts = allocate(len(picks), "i")
         query = self.reserve(plan.nodes, k)
         total = library("search").run_many(

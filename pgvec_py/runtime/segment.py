@@ -31,7 +31,8 @@ class Segment:
                 f"a segment has format {header['format']}; this version of pgvec reads format {FORMAT}",
                 "Install the newer pgvec, or run pgvec.optimize(index, rebuild => true).",
             )
-        self.header, self.method = header, method_named(header["method"])
+        self.header = header
+        self.method = method_named(header["method"])
         self.arrays = {name: data[start : start + size] for name, (start, size) in header["arrays"].items()}
         shared = library("layout").Segment
         self.struct: SegmentStruct = shared.from_fields(self._stored_fields(shared.kinds))
@@ -70,7 +71,8 @@ class Selection:
     text_struct: ShareStruct | None = None  # see `postings.TextSelections`
 
     def __init__(self, segment: SearchableSegment, rows: Bits | None = None, count: int | None = None) -> None:
-        self.segment, self.rows = segment, rows
+        self.segment = segment
+        self.rows = rows
         self.count: int = segment.struct.rows if count is None else count
         self._nodes: tuple[Bits, int] | None = None
 
@@ -103,9 +105,12 @@ class Selection:
         return Selection(self.segment, bits, count)
 
     def blocks(self, size: int = 4096) -> Iterator[tuple[memoryview, memoryview]]:
-        """The key handles and the nodes of the rows, at most `size` (64 or more) at a time."""
-        bits, place, size = self.bits(), allocate(1, "q"), min(size, self.count + 64)
+        """Yields the key handles and the nodes of the rows, at most `size` (64 or more) at a time."""
+        bits = self.bits()
+        place = allocate(1, "q")
+        size = min(size, self.count + 64)
         while place[0] < len(bits) // 8:
-            keys, nodes = allocate(size, "q"), allocate(size, "i")
+            keys = allocate(size, "q")
+            nodes = allocate(size, "i")
             if count := library("rows").list_rows(self.segment.struct, bits, place, keys, nodes):
                 yield keys[:count], nodes[:count]

@@ -19,12 +19,16 @@ if TYPE_CHECKING:
 
 
 def counter_values(top: int, reserved: int, max_count: int) -> array[float]:
-    """What each logarithmic counter stands for. The steps grow by the ratio that makes the last one `max_count`."""
+    """Returns what each logarithmic counter stands for.
+
+    The steps grow by the ratio that makes the last one `max_count`.
+    """
 
     def value(counter: int, rate: float) -> float:
         return reserved + math.expm1((counter - reserved) * rate) / math.expm1(rate)
 
-    low, high = 0.0, math.log(max_count) / (top - reserved - 1)
+    low = 0.0
+    high = math.log(max_count) / (top - reserved - 1)
     for _ in range(100):
         middle = (low + high) / 2
         low, high = (middle, high) if value(top, middle) < max_count else (low, middle)
@@ -38,7 +42,8 @@ class Sketch:
         self.shape = shape = sketch_shape(options)
         size = COUNTERS[shape["sketch"]][0]
         self.cells = bytearray(size * shape["width"] * shape["depth"])
-        self.records, self.length = 0, 0.0  # the length is the sum of the records' counts, as a record's own is
+        self.records = 0
+        self.length = 0.0  # the length is the sum of the records' counts, as a record's own is
         self.struct = library("sketch").Sketch(
             width=shape["width"], depth=shape["depth"], reserved=shape["num_reserved"]
         )
@@ -56,7 +61,8 @@ class Sketch:
         if other.shape != self.shape:
             raise PgvecError(BAD_PARAMETER, f"a sketch with {other.shape} cannot be merged into one with {self.shape}")
         library("sketch").merge(self.struct, other.struct)
-        self.records, self.length = self.records + other.records, self.length + other.length
+        self.records = self.records + other.records
+        self.length = self.length + other.length
 
     def header(self) -> SketchHeader:
         """Returns all that `restore` needs besides `cells`."""
@@ -68,7 +74,8 @@ class Sketch:
         if len(cells) != len(sketch.cells):
             raise PgvecError(CORRUPTED, f"the sketch has {len(cells)} bytes; expected {len(sketch.cells)}")
         sketch.cells[:] = cells
-        sketch.records, sketch.length = int(header["records"]), float(header["length"])
+        sketch.records = int(header["records"])
+        sketch.length = float(header["length"])
         sketch.struct.draws = header["draws"] % 2**62
         return sketch
 

@@ -42,12 +42,15 @@ class Workers:
     """
 
     def __init__(self, tick: Callable[[Workers], object] = lambda workers: False, threads: int | None = None) -> None:
-        self.threads, self._tick = threads or min(len(os.sched_getaffinity(0)), MAX_THREADS), tick
+        self.threads = threads or min(len(os.sched_getaffinity(0)), MAX_THREADS)
+        self._tick = tick
         self.covered = False  # whether other threads have work that goes on while `tick` holds Python's lock
         self.begin("starting", 0)
 
     def begin(self, phase: str, total: int) -> None:
-        self.phase, self.done, self.total = phase, 0, total
+        self.phase = phase
+        self.done = 0
+        self.total = total
 
     def tick(self) -> object:
         return self._tick(self)

@@ -1,4 +1,4 @@
-"""The steps that every build shares: coding, and putting near nodes next to each other."""
+"""Does the steps that every build needs: coding vectors, and putting near nodes next to each other."""
 
 import math
 
@@ -37,7 +37,7 @@ def _nibble(values: F32, i: int, step: float) -> I32:
 
 @kernel
 def encode_nibbles(q: Query, segment: Segment, start: int, nibbles: U8, factors: F32, errors: F32) -> int:
-    """For the nodes from `start` on. Each error is a share of the vector's length."""
+    """Writes the four-bit codes of the nodes from `start` on. Each error is a fraction of the vector's length."""
     values = q.centred
     stride = segment.stride
     for node in range(len(errors)):

@@ -1,4 +1,4 @@
-"""Exact search for many queries at once, which is how a build learns the true answers.
+"""Searches exactly for many queries at once, which is how a build learns the true answers.
 
 Each lane of a register is one query, so nothing is summed across lanes. Queries are coded coarsely enough that their
 products with a SPAN of any node's code fit 16 bits; the bounds of `codes` allow for that.

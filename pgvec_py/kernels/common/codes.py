@@ -1,4 +1,4 @@
-"""Distances estimated from byte codes, the bounds on their error, and re-ranking in float32.
+"""Estimates distances from byte codes, bounds their error, and re-ranks in float32.
 
 Under l2 and cosine an estimate is the squared distance between the decoded query and the decoded node, so by the
 triangle inequality its root is off by no more than the two coding errors together.
@@ -35,9 +35,11 @@ from pgvec_py.kernels.toolchain.simd import (
     widen,
 )
 
-MIDDLE, NIBBLE_MIDDLE = 64, 8  # the code of zero
+# The code of zero.
+MIDDLE = 64
+NIBBLE_MIDDLE = 8
 FINEST = 127  # the greatest value in the code of a query
-ROUNDING = 2e-3  # share of a vector's length added to its coding error, to cover float32 rounding in an estimate
+ROUNDING = 2e-3  # fraction of a vector's length added to its coding error, to cover float32 rounding in an estimate
 
 
 @inline
@@ -74,7 +76,7 @@ def quantise(values: F32, stride: int, top: int, code: I8) -> tuple[float, int, 
 
 @jit
 def subtract(a: F32, start: int, b: F32, weight: float, out: F32) -> None:
-    """out = a[start:] - weight * b, over the length of b."""
+    """Sets out = a[start:] - weight * b, over the length of b."""
     whole = len(b) - len(b) % LANES
     for i in range(0, whole, LANES):
         store(out, i, load(a, start + i, LANES) - load(b, i, LANES) * weight)
@@ -133,7 +135,10 @@ def exact(q: Query, segment: Segment, node: int) -> float:
 
 @inline
 def estimate(q: Query, segment: Segment, node: int) -> float:
-    """The node's `distance.score`: from its byte code if the query is quantised, else exact. Always fits a float32."""
+    """Returns the node's `distance.score`: from its byte code if the query is quantised, else exact.
+
+    Always fits a float32.
+    """
     if not q.quantised:
         return max(min(exact(q, segment, node), 3e38), -3e38)
     product = code_dot(segment.codes, node * segment.stride, q.code, segment.stride) - q.offset
@@ -183,7 +188,7 @@ def _from_products(q: Query, factors: F32, a: int, b: int, c: int, d: int, produ
 
 @inline
 def estimate_four(q: Query, segment: Segment, nodes: I32, start: int, last: int) -> F32:
-    """A vector of the estimates of nodes[start : start + 4], with nodes[last] in place of any after it.
+    """Returns a vector of the estimates of nodes[start : start + 4], with nodes[last] in place of any after it.
 
     Four at a time share the query's loads and the summing of lanes.
     """
@@ -259,7 +264,7 @@ def estimate_all(q: Query, segment: Segment, nodes: I32, start: int, count: int)
 
 @inline
 def reach(q: Query, error: float, length: float, caution: float) -> float:
-    """The greatest estimate of a node, with this coding error and decoded length, that could still be a hit.
+    """Returns the greatest estimate of a node, with this coding error and decoded length, that could still be a hit.
 
     That is certain with `caution` 1; `usual_caution` relies on the errors pointing in no special direction.
     """
@@ -285,7 +290,7 @@ def could_hit(q: Query, segment: Segment, node: int, estimated: float, caution: 
 
 @inline
 def pack(estimated: float, payload: int) -> int:
-    """An int that sorts as the estimate does, with `payload` in its low 32 bits."""
+    """Returns an int that sorts as the estimate does, with `payload` in its low 32 bits."""
     bits = np.int64(bits_as(np.float32(estimated), np.int32))
     return int((bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | payload)
 

@@ -1,4 +1,4 @@
-"""Exact distances between float32 vectors."""
+"""Computes exact distances between float32 vectors."""
 
 import math
 from typing import Any
@@ -49,7 +49,9 @@ def _wide_sum(metric: int, a: F32, i: int, b: F32, j: int, dims: int) -> float:
 
 @jit
 def score(metric: int, a: F32, i: int, b: F32, j: int, dims: int) -> float:
-    """What orders a[i:] and b[j:]: the squared distance for l2 and for cosine's unit vectors, else the distance."""
+    """Returns what orders a[i:] and b[j:]: the squared distance under l2 and cosine (of unit vectors), else the
+    distance.
+    """
     if metric == IP:
         result: float = np.float64(sum_terms(IP, a, i, b, j, dims))
     elif metric == L1:
@@ -73,7 +75,7 @@ def to_distance(metric: int, value: float) -> float:
 
 @inline
 def to_cutoff(metric: int, distance: float) -> float:
-    """A score no less than that of any pair at `distance`."""
+    """Returns a score no less than that of any pair at `distance`."""
     if metric == L2:
         return distance * distance * (1 + 1e-12)
     if metric == COSINE:

@@ -63,7 +63,7 @@ def _effort_at(q: Query, part: Part, hit: float) -> float:
 
 @inline
 def wanted_effort(q: Query, part: Part, last_hit: float) -> float:
-    """The effort that a search needs if the last of the hits that it has found in this part has this score.
+    """Returns the effort that a search needs if the last of the hits that it has found in this part has this score.
 
     A radius, or the hits of earlier parts, also say how far any hit here must stand out. That counts for less, since
     it does not show that the search has come to the right place.
@@ -76,7 +76,7 @@ def wanted_effort(q: Query, part: Part, last_hit: float) -> float:
 
 @inline
 def should_scan(part: Part, wanted: float, spent: float) -> bool:
-    """Whether a search should give up, since a scan costs less than the effort that it wants."""
+    """Says whether a search should give up, since a scan costs less than the effort that it wants."""
     return wanted > part.effort and spent * PATIENCE >= part.effort
 
 
@@ -88,7 +88,7 @@ def note_effort(q: Query, effort: float) -> None:
 
 @kernel
 def describe_scores(q: Query, segment: Segment, queries: F32, means: F64, units: F64) -> int:
-    """What `sample_scores` estimates for each of the stored-form `queries`."""
+    """Writes what `sample_scores` estimates for each of the stored-form `queries`."""
     dims = len(q.vector)
     for i in range(len(means)):
         move(q.vector, 0, queries, i * dims, dims)

@@ -19,13 +19,13 @@ def set_bit(bits: I64, i: int) -> None:
 
 @inline
 def allowed(q: Query, part: Part, node: int) -> bool:
-    """Whether a node has a row that may be returned."""
+    """Says whether a node has a row that may be returned."""
     return node != q.hidden and (len(part.nodes) == 0 or has_bit(part.nodes, node))
 
 
 @inline
 def key_of(segment: Segment, row: int) -> int:
-    """The row's key as hits hold it: itself, or the address of its text."""
+    """Returns the row's key as hits hold it: itself, or the address of its text."""
     return segment.keys[row] + (address_of(segment.key_text) if len(segment.key_text) else 0)
 
 
@@ -44,7 +44,7 @@ def compare_keys(text: int, a: int, b: int) -> int:
 
 @inline
 def _later(q: Query, distance: float, key: int, slot: int) -> bool:
-    """Whether a hit sorts after the one in `slot`."""
+    """Says whether a hit sorts after the one in `slot`."""
     other = q.distances[slot]
     return distance > other or (distance == other and compare_keys(q.text_keys, key, q.keys[slot]) > 0)
 

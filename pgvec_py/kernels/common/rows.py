@@ -77,7 +77,7 @@ def decode_all(metric: int, data: U8, sizes: I64, dims: int, out: F32, status: U
 
 @kernel
 def decode_matrix(metric: int, data: U8, width: int, dims: int, out: F32, status: U8) -> int:
-    """As `decode_all`, for the rows of a matrix of floats that are `width` bytes each."""
+    """Does what `decode_all` does, for the rows of a matrix of floats that are `width` bytes each."""
     kept = 0
     for i in range(len(status)):
         status[i] = _take(metric, address_of(data) + i * dims * width, width, out, kept * dims, dims)
@@ -119,7 +119,7 @@ def _home(segment: Segment, text: int, key: int) -> int:
 
 @inline
 def _slot(segment: Segment, text: int, key: int) -> int:
-    """The slot that holds a key, or the free one where it belongs."""
+    """Returns the slot that holds a key, or the free one where it belongs."""
     slots = segment.key_slots
     slot = _home(segment, text, key)
     while slots[slot] and compare_keys(text, key_of(segment, slots[slot] - 1), key):
@@ -129,7 +129,7 @@ def _slot(segment: Segment, text: int, key: int) -> int:
 
 @kernel
 def split_keys(block: U8, origin: int, out: I64) -> int:
-    """Where each text of a block starts, counted from `origin`."""
+    """Writes where each text of a block starts, counted from `origin`, and returns their number."""
     count = 0
     for i in range(len(block)):
         if i == 0 or block[i - 1] == 0:
@@ -164,7 +164,7 @@ def mark(segment: Segment, keys: I64, bits: I64, value: int) -> int:
 
 @kernel
 def find_rows(segment: Segment, keys: I64, rows: I32) -> int:
-    """The row of each key, or -1. The segment has rows."""
+    """Writes the row of each key, or -1. The segment must have rows."""
     for i in range(len(keys)):
         rows[i] = segment.key_slots[_slot(segment, len(segment.key_text), keys[i])] - 1
     return 0
@@ -196,7 +196,10 @@ def mark_nodes(segment: Segment, rows: I64, nodes: I64) -> int:
 
 @kernel
 def list_rows(segment: Segment, bits: I64, place: I64, keys: I64, nodes: I32) -> int:
-    """The keys and nodes of the set rows from the word place[0] on, which moves on while a whole word would fit."""
+    """Writes the keys and nodes of the set rows from the word place[0] on, and returns their number.
+
+    place[0] moves on for as long as a whole word's rows would fit.
+    """
     count = 0
     i = place[0]
     while i < len(bits) and count + 64 <= len(keys):

@@ -1,4 +1,4 @@
-"""Exact search over a run of nodes. Codes rule out most; the rest are scored in float32."""
+"""Searches a run of nodes exactly. Codes rule out most; the rest are scored in float32."""
 
 from pgvec_py.kernels.common.codes import could_hit, estimate_all, exact, reach
 from pgvec_py.kernels.common.hits import offer

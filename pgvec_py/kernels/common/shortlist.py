@@ -33,13 +33,13 @@ def consider(q: Query, part: Part, size: int, nodes: I32) -> int:
 
 @inline
 def last_listed(q: Query, part: Part, size: int) -> float:
-    """The estimate of the last of the best, or infinity if there are too few."""
+    """Returns the estimate of the last of the best, or infinity if there are too few."""
     return np.float64(unpack(~q.beam[0])) if size >= part.want else np.inf
 
 
 @inline
 def worst_wanted(q: Query, part: Part, size: int) -> float:
-    """About the score that a further candidate has to beat."""
+    """Returns roughly the score that a further candidate has to beat."""
     return min(q.cutoff, last_listed(q, part, size))
 
 

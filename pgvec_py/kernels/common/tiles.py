@@ -162,7 +162,10 @@ def _score(tiles: Tiles, start: int, count: int, k: int, saved: I32) -> None:
 
 @kernel
 def nearest(tiles: Tiles, sources: I32, targets: I32, k: int, places: I32) -> int:
-    """For each source, the places of its k nearest targets, nearest first. With no sources, the targets are those."""
+    """Writes the places of each source's k nearest targets, nearest first.
+
+    With no sources, the targets are the sources too.
+    """
     _code_targets(tiles, targets)
     words = view(tiles.codes, np.int32)
     lanes = tiles.lanes

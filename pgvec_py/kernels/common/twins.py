@@ -11,7 +11,9 @@ SALT = np.uint32(0x9E3779B1)
 
 @jit
 def _slot_of(wanted: F32, vectors: F32, slots: I32) -> int:
-    """The slot that names one of `vectors` which has the bits of `wanted`, or else the free one where that belongs."""
+    """Returns the slot that names one of `vectors` which has the bits of `wanted`, or else the free one where that
+    belongs.
+    """
     vector = array_at(address_of(wanted), len(wanted), np.uint32)
     words = array_at(address_of(vectors), len(vectors), np.uint32)
     dims = len(vector)
@@ -45,6 +47,6 @@ def find_twins(vectors: F32, dims: int, slots: I32, twins: I32, start: int, stop
 
 @jit
 def node_with(segment: Segment, vector: F32) -> int:
-    """The node whose vector this is, or -1."""
+    """Returns the node whose vector this is, or -1."""
     slots = segment.vector_slots
     return slots[_slot_of(vector, segment.vectors, slots)] - 1 if len(slots) else -1

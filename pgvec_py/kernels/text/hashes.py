@@ -1,4 +1,4 @@
-"""The hashes of features. Stored vectors depend on every bit of these, so they can never change."""
+"""Hashes features. Stored vectors depend on every bit of these hashes, so they can never change."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ GOLDEN = 0x9E3779B97F4A7C15 - 2**64  # 64-bit constants are signed, since Numba 
 
 @inline
 def _shifted(value: int, bits: int) -> int:
-    """value XOR its own logical shift to the right."""
+    """Returns `value` XOR its own logical shift to the right."""
     return value ^ ((value >> bits) & ((1 << (64 - bits)) - 1))
 
 
@@ -21,7 +21,7 @@ def _times(a: int, b: int) -> int:
 
 @inline
 def plus(a: int, b: int, times: int) -> int:
-    """a + b * times, modulo 2^64."""
+    """Returns a + b * times, modulo 2^64."""
     return int(np.int64(np.uint64(a) + np.uint64(b) * np.uint64(times)))
 
 
@@ -60,7 +60,7 @@ def _rotated(value: int, bits: int) -> int:
 
 @jit
 def murmur3(data: U8, start: int, size: int) -> int:
-    """The x86 32-bit variant with seed 0, as a signed number."""
+    """Returns MurmurHash3, in the x86 32-bit variant with seed 0, as a signed number."""
     state = 0
     for at in range(0, size, 4):
         word = _times(little_endian(data, start + at, min(4, size - at)), 0xCC9E2D51) & WORD
@@ -74,11 +74,11 @@ def murmur3(data: U8, start: int, size: int) -> int:
 
 @inline
 def remainder(value: int, divisor: int) -> int:
-    """Of `value` read as unsigned."""
+    """Returns the remainder of a division of `value`, which is read as unsigned."""
     return int(np.int64(np.uint64(value) % np.uint64(divisor)))
 
 
 @inline
 def home(value: int, slots: int) -> int:
-    """Where a hash belongs in an open-addressed table of fewer than 2^32 slots."""
+    """Returns where a hash belongs in an open-addressed table of fewer than 2^32 slots."""
     return ((value & 0x7FFFFFFF) * slots) >> 31

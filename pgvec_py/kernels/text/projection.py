@@ -1,4 +1,4 @@
-"""Dense random projections of sparse vectors, and the vectorizers that feed them.
+"""Projects sparse vectors onto dense random directions, and weighs the features that vectorizers project.
 
 The matrix is never stored: 64 of a column's signs are the bits of one hash.
 """
@@ -41,7 +41,7 @@ class Weighting(Struct):
 
 @primitive
 def _choose(_: Any, bits: Any, ones: Any, zeros: Any) -> Any:
-    """Lane i is that of `ones` where bit i is set, and else that of `zeros`."""
+    """Returns a vector whose lane i is that of `ones` where bit i is set, and else that of `zeros`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.bitcast(args[0], ir.VectorType(ir.IntType(1), 64)), args[1], args[2])
@@ -64,7 +64,7 @@ def _project(columns: I64, weights: F64, start: int, stop: int, dims: int, sums:
 
 @jit
 def _write(sums: F64, dims: int, factor: float, out: F32, to: int) -> bool:
-    """Whether every element fits a float32."""
+    """Writes out a finished vector, and says whether every element fits a float32."""
     faults = 0
     row = out[to : to + dims]
     for i in range(dims):

@@ -62,7 +62,10 @@ def _close(records: Records, text: U8, stop: int) -> int:
 
 @kernel
 def read_lists(records: Records, text: U8, lengths: I64, starts: I64, sizes: I64, counts: F64) -> int:
-    """Record r has lengths[r] features. With no `starts`, they lie end to end in `text`. Fails as `_close` does."""
+    """Reads records, of which the r-th has lengths[r] features. Fails as `_close` does.
+
+    With no `starts`, the features lie end to end in `text`.
+    """
     records.size = given = start = end = 0
     for length in lengths:
         for entry in range(end, end + length):
@@ -106,7 +109,7 @@ def _words(records: Records, data: U8, start: int, stop: int) -> int:
 
 @inline
 def _number(data: U8, start: int, stop: int) -> float:
-    """A numeric's digits are to base 10,000. NaN for anything else."""
+    """Reads a jsonb numeric, whose digits are to base 10,000. Returns NaN for anything else."""
     size = little_endian(data, start, 4) >> 2 if start + 6 <= stop else 0
     if size < 6 or start + size > stop:
         return np.nan

@@ -1,4 +1,4 @@
-"""Count-min sketches with conservative update. A logarithmic counter c stands for values[c]."""
+"""Updates and reads count-min sketches, with conservative update. A logarithmic counter c stands for values[c]."""
 
 import math
 
@@ -59,7 +59,7 @@ def estimate(s: Sketch, records: Records, text: U8, entry: int) -> float:
 
 @inline
 def _uniform(s: Sketch) -> float:
-    """In (0, 1]."""
+    """Draws a random number in (0, 1]."""
     s.draws += 1
     return ((splitmix64(plus(0, GOLDEN, s.draws)) & (2**53 - 1)) + 1) / 2.0**53
 
@@ -101,7 +101,10 @@ def estimate_all(s: Sketch, records: Records, text: U8, out: F64) -> int:
 
 @kernel
 def merge(s: Sketch, other: Sketch) -> int:
-    """A sum between two counters goes to either at random, so that small counts added to a large one are not lost."""
+    """Adds one sketch's counts to another's.
+
+    A sum between two counters goes to either at random, so that small counts added to a large one are not lost.
+    """
     values = s.values
     for cell in range(s.width * s.depth):
         ours = _get(s, cell)

@@ -64,7 +64,7 @@ def inline(function: Function) -> Function:
 def kernel(function: Function) -> Function:
     """Declares a function that the runtime calls. Its annotations are its signature."""
     compiled = jit(function)
-    compiled.exported = True  # type: ignore[attr-defined]
+    compiled.exported = True
     return compiled
 
 
@@ -91,7 +91,7 @@ def numba_type(hint: type) -> types.Type:
 
 
 def describe(kind: types.Type) -> str:
-    """A type as the runtime's manifest spells it: an array is its item size."""
+    """Returns a type as the runtime's manifest spells it: an array is its item size."""
     if isinstance(kind, types.Array):
         return str(kind.dtype.bitwidth // 8)
     if isinstance(kind, StructType):
@@ -147,7 +147,7 @@ def _set(
 
 
 def primitive(typer: Callable[..., Lowering]) -> Callable[..., Any]:
-    """An operation written in LLVM IR. `typer` takes Numba types and returns (signature, code generator)."""
+    """Declares an operation written in LLVM IR. `typer` takes Numba types and returns (signature, code generator)."""
     return intrinsic(prefer_literal=True)(typer)
 
 

@@ -39,7 +39,7 @@ def _sources(name: str, found: dict[str, str]) -> dict[str, str]:
 def compile_module(
     name: str, level: tuple[str, str, str], *, linker: str | None, portable: bool = False, boundscheck: bool = False
 ) -> Path:
-    """A cached folder with the module's manifest, and its shared library or, with no linker, its object file."""
+    """Returns a cached folder with the module's manifest and shared library or, with no linker, object file."""
     settings = {
         "NUMBA_CPU_NAME": level[0],
         "NUMBA_CPU_FEATURES": level[1],
@@ -71,7 +71,7 @@ def compile_module(
 
 
 def for_this_machine(name: str) -> Path:
-    """The folder of one module, for a process that is no backend."""
+    """Returns the folder of one module, for a process that is no backend."""
     portable, boundscheck = (os.environ.get(flag) == "1" for flag in ("PGVEC_PORTABLE", "NUMBA_BOUNDSCHECK"))
     level = target.choose(portable)
     return compile_module(name, level, linker=shutil.which("ld"), portable=portable, boundscheck=boundscheck)

@@ -122,7 +122,7 @@ def convert(_: TypingContext, vector: Vector, dtype: types.NumberClass) -> Lower
 
 @primitive
 def reinterpret(_: TypingContext, vector: Vector, dtype: types.NumberClass) -> Lowering:
-    """The same bits as lanes of `dtype`."""
+    """Returns the same bits as lanes of `dtype`."""
     result = Vector(dtype.dtype, vector.lanes * vector.element.bitwidth // dtype.dtype.bitwidth)
     return result(vector, dtype), lambda context, builder, _, args: builder.bitcast(
         args[0], context.get_value_type(result)
@@ -131,7 +131,7 @@ def reinterpret(_: TypingContext, vector: Vector, dtype: types.NumberClass) -> L
 
 @primitive
 def view(_: TypingContext, array: types.Array, dtype: types.NumberClass) -> Lowering:
-    """The same memory as an array of `dtype`."""
+    """Returns the same memory as an array of `dtype`."""
     result = types.Array(dtype.dtype, 1, "C")
 
     def generate(
@@ -146,7 +146,7 @@ def view(_: TypingContext, array: types.Array, dtype: types.NumberClass) -> Lowe
 
 @primitive
 def bits_as(_: TypingContext, value: types.Number, dtype: types.NumberClass) -> Lowering:
-    """The bits of a scalar as another type of the same size."""
+    """Returns the bits of a scalar as another type of the same size."""
     return dtype.dtype(value, dtype), lambda context, builder, _, args: builder.bitcast(
         args[0], context.get_value_type(dtype.dtype)
     )
@@ -213,7 +213,7 @@ def largest(_: TypingContext, vector: Vector) -> Lowering:
 
 @primitive
 def total(_: TypingContext, vector: Vector) -> Lowering:
-    """The sum of the lanes, always in the same order."""
+    """Returns the sum of the lanes, always in the same order."""
 
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
@@ -236,7 +236,7 @@ def _pairwise(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
 
 @primitive
 def totals(_: TypingContext, a: Vector, b: Vector, c: Vector, d: Vector) -> Lowering:
-    """The `total` of each of four integer vectors."""
+    """Returns the `total` of each of four integer vectors."""
 
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
@@ -251,7 +251,7 @@ def totals(_: TypingContext, a: Vector, b: Vector, c: Vector, d: Vector) -> Lowe
 
 @primitive
 def unzip(_: TypingContext, a: Vector, b: Vector, c: Vector, d: Vector) -> Lowering:
-    """The first lanes of four pairs, and their second lanes."""
+    """Returns the first lanes of four pairs, and their second lanes."""
     result = types.UniTuple(Vector(a.element, 4), 2)
 
     def generate(
@@ -266,7 +266,7 @@ def unzip(_: TypingContext, a: Vector, b: Vector, c: Vector, d: Vector) -> Lower
 
 @primitive
 def transpose(_: TypingContext, array: types.Array, start: types.Integer, step: types.Integer) -> Lowering:
-    """The eight columns of the square whose rows of eight begin at `start` and are `step` apart."""
+    """Returns the eight columns of the square whose rows of eight begin at `start` and are `step` apart."""
     vector = Vector(array.dtype, 8)
     result = types.UniTuple(vector, 8)
 
@@ -289,7 +289,7 @@ def transpose(_: TypingContext, array: types.Array, start: types.Integer, step: 
 
 @primitive
 def fold(_: TypingContext, vector: Vector) -> Lowering:
-    """The lower half of an integer vector plus the upper half."""
+    """Returns the lower half of an integer vector plus the upper half."""
     half = vector.lanes // 2
     return Vector(vector.element, half)(vector), lambda context, builder, _, args: builder.add(
         _pick(builder, args[0], range(half)), _pick(builder, args[0], range(half, 2 * half))
@@ -305,7 +305,7 @@ def swap_lanes(_: TypingContext, vector: Vector, distance: types.IntegerLiteral)
 
 @primitive
 def less(_: TypingContext, left: Vector, right: Vector) -> Lowering:
-    """An int whose bit i is set where left[i] < right[i]."""
+    """Returns an int whose bit i is set where left[i] < right[i]."""
 
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
@@ -342,7 +342,7 @@ def dot_pairs(_: TypingContext, sums: Vector, codes: Vector, query: Vector) -> L
 
 @primitive
 def widen(_: TypingContext, vector: Vector) -> Lowering:
-    """The sums of 16 int16 in pairs, as int32."""
+    """Returns the sums of 16 int16 in pairs, as int32."""
     return Vector(types.int32, 8)(vector), lambda context, builder, _, args: _widen(builder, args[0])
 
 
@@ -399,7 +399,7 @@ def popcount(_: TypingContext, word: types.Integer) -> Lowering:
 
 @primitive
 def lowest_bit(_: TypingContext, word: types.Integer) -> Lowering:
-    """The position of the lowest set bit."""
+    """Returns the position of the lowest set bit."""
     return types.int64(types.int64), lambda context, builder, _, args: builder.cttz(args[0], ir.IntType(1)(0))
 
 

@@ -15,7 +15,7 @@ X86_LEVELS = (
 
 
 def choose(portable: bool) -> tuple[str, str, str]:
-    """The best level that this processor has; `portable` leaves out the dot product extensions."""
+    """Returns the best level that this processor has; `portable` leaves out the dot product extensions."""
     if platform.machine() != "x86_64":
         return "generic", "", ""
     host = llvm.get_host_cpu_features()

@@ -1,18 +1,16 @@
 """Grows a forest of two-means splits, one tree after another and each level on all cores."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgvec_py.build.draft import Draft
 from pgvec_py.build.output import BLOCK_BYTES
-from pgvec_py.build.points import Ids, Points
+from pgvec_py.build.points import Ids, Matrix, Points
 from pgvec_py.methods.shared import candidates, planes
 from pgvec_py.methods.shared.cells import Cells, share_out
 from pgvec_py.runtime.library import library
-from numpy.typing import NDArray
-from pgvec_py.build.points import Matrix
 
 TREES = 16
 LEAF_SIZE = 64
@@ -20,8 +18,10 @@ LEAF_SIZE = 64
 
 def build(draft: Draft) -> None:
     points, space = candidates.arrange(draft)
-    trees, leaf_size = draft.int_option("trees", TREES), draft.int_option("leaf_size", LEAF_SIZE)
-    cells, terms = Cells([(0, points.count, -tree) for tree in range(trees)]), [np.empty((0, 2))]
+    trees = draft.int_option("trees", TREES)
+    leaf_size = draft.int_option("leaf_size", LEAF_SIZE)
+    cells = Cells([(0, points.count, -tree) for tree in range(trees)])
+    terms = [np.empty((0, 2))]
     members = []
 
     def every_normal() -> Iterator[NDArray[np.generic]]:
@@ -47,7 +47,9 @@ def build(draft: Draft) -> None:
 
 def _split(space: Points, order: Ids, ranges: Ids, seed: int, middles: Ids) -> tuple[Matrix, NDArray[np.float64]]:
     """Splits each range of `order` by a hyperplane, moving its middle. Returns the planes' normals and levels."""
-    normals, levels, struct = np.empty((len(ranges), space.dims), np.float32), np.empty(len(ranges)), space.struct()
+    normals = np.empty((len(ranges), space.dims), np.float32)
+    levels = np.empty(len(ranges))
+    struct = space.struct()
     share_out(
         space,
         ranges[:, 1] - ranges[:, 0] + 200,

@@ -9,14 +9,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgvec_py.build.draft import Draft
 from pgvec_py.build.output import BLOCK_BYTES
-from pgvec_py.build.points import Ids, Points
+from pgvec_py.build.points import Ids, Matrix, Points
 from pgvec_py.methods.shared.cells import LEAF_SIZE, SLICE, Cells, halve, means, measure_pruning, share_out
 from pgvec_py.runtime.library import library
-from numpy.typing import NDArray
-from pgvec_py.build.points import Matrix
 
 if TYPE_CHECKING:
     from pgvec_py.runtime.signatures import BallsStruct
@@ -27,14 +26,17 @@ JOIN_WORK = 2**29  # groups * groups * dims
 
 
 def build(draft: Draft) -> None:
-    points, leaf_size = draft.points(), draft.int_option("leaf_size", LEAF_SIZE)
+    points = draft.points()
+    leaf_size = draft.int_option("leaf_size", LEAF_SIZE)
     draft.workers.begin("splitting", 0)
     construct = {"split": _one_leaf, "online": _online, "bottom_up": _bottom_up}
     cells, order = construct[str(draft.options.get("construction", "split"))](points, leaf_size, draft.rng)
     _halve_leaves(points, cells, order, leaf_size)
     draft.arrange(points, order)
 
-    nodes, ranges, step = np.arange(points.count, dtype=np.int32), cells.rows[:, :2], BLOCK_BYTES // (4 * points.dims)
+    nodes = np.arange(points.count, dtype=np.int32)
+    ranges = cells.rows[:, :2]
+    step = BLOCK_BYTES // (4 * points.dims)
     parts = (ranges[i : i + step].copy() for i in range(0, cells.count, step))
     blocks = (means(points, nodes, part, np.empty((len(part), points.dims), np.float32)) for part in parts)
     draft.out.add("radii", _radii(points, nodes, ranges, draft.out.add_blocks("centres", blocks, np.float32)))
@@ -48,13 +50,15 @@ def _halve_leaves(points: Points, cells: Cells, order: Ids, leaf_size: int) -> N
 
 
 def _radii(points: Points, order: Ids, ranges: Ids, centres: Matrix) -> NDArray[np.float64]:
-    """The radius of each range of `order`. Long ranges go in pieces, to keep a cancel prompt."""
+    """Returns the radius of each range of `order`. Long ranges go in pieces, to keep a cancel prompt."""
     step = SLICE // (points.dims + 16)
     counts = (ranges[:, 1] - ranges[:, 0] - 1) // step + 1
-    firsts, owners = counts.cumsum() - counts, np.arange(len(ranges)).repeat(counts)
+    firsts = counts.cumsum() - counts
+    owners = np.arange(len(ranges)).repeat(counts)
     starts = ranges[owners, 0] + (np.arange(len(owners)) - firsts[owners]) * step
     pieces = np.stack([owners, starts, np.minimum(starts + step, ranges[owners, 1])], 1, dtype=np.int32)
-    radii, measure = np.empty(len(pieces)), library("balltree_build").measure
+    radii = np.empty(len(pieces))
+    measure = library("balltree_build").measure
     share_out(
         points,
         pieces[:, 2] - pieces[:, 1],
@@ -87,9 +91,11 @@ def _most_leaves(points: Points) -> int:
 def _online(points: Points, leaf_size: int, rng: np.random.Generator) -> tuple[Cells, Ids]:
     """Inserts the points one by one, in a random order."""
     most = min(_most_leaves(points), 2 * points.count // leaf_size + 1)
-    balls, leaves = _balls(points, most, 1), np.empty(points.count, np.int32)
+    balls = _balls(points, most, 1)
+    leaves = np.empty(points.count, np.int32)
     balls.set(links=np.empty(points.count, np.int32))
-    capacity, arrivals = max(leaf_size, 2 * points.count // most), rng.permutation(points.count).astype(np.int32)
+    capacity = max(leaf_size, 2 * points.count // most)
+    arrivals = rng.permutation(points.count).astype(np.int32)
     step = max(1, SLICE // (4 * (points.dims + 64)))
     for start in range(0, points.count, step):
         batch = arrivals[start : start + step]
@@ -105,9 +111,11 @@ def _bottom_up(points: Points, leaf_size: int, rng: np.random.Generator) -> tupl
     _halve_leaves(points, cells, order, max(leaf_size, 2 * points.count // most))
     groups = cells.rows[cells.rows[:, 2] == 0, :2]
     groups = groups[groups[:, 0].argsort()]
-    count, sizes = len(groups), groups[:, 1] - groups[:, 0]
+    count = len(groups)
+    sizes = groups[:, 1] - groups[:, 0]
 
-    balls, kernels = _balls(points, count, count), library("balltree_build")
+    balls = _balls(points, count, count)
+    kernels = library("balltree_build")
     centres = means(points, order, groups, balls.held["centres"])
     labels = np.empty(points.count, np.int32)
     labels[order] = np.arange(count).repeat(sizes)
@@ -119,14 +127,20 @@ def _bottom_up(points: Points, leaf_size: int, rng: np.random.Generator) -> tupl
 
 
 def _flatten(balls: BallsStruct, root: int, leaves: Ids) -> tuple[Cells, Ids]:
-    """The cells of a tree of balls, cut off at DEEPEST, and the points in leaf order. Point i is in ball leaves[i]."""
-    children, sizes = balls.held["children"].tolist(), np.bincount(leaves, minlength=balls.count).tolist()
+    """Returns the cells of a tree of balls, cut off at DEEPEST, and the points in leaf order.
+
+    Point i is in ball leaves[i].
+    """
+    children = balls.held["children"].tolist()
+    sizes = np.bincount(leaves, minlength=balls.count).tolist()
     downwards = [root]
     for ball in downwards:
         downwards += children[ball] if children[ball][0] >= 0 else ()
     for ball in reversed(downwards):
         sizes[ball] += sum(sizes[child] for child in children[ball] if child >= 0)
-    starts, depths, rows = [0] * balls.count, [0] * balls.count, []
+    starts = [0] * balls.count
+    depths = [0] * balls.count
+    rows = []
     for ball in downwards:  # breadth first, so the cells that are kept come first and siblings stay together
         first, second = children[ball]
         if first >= 0:

@@ -1,7 +1,6 @@
 """Builds posting lists. Triples wait in the scratch file, so private memory grows with terms and not with text."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +11,8 @@ from pgvec_py.runtime.keys import KeyKind
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.postings import BY_TERM, Terms
 from pgvec_py.runtime.segment import Selection
-from pgvec_py.runtime.workers import Workers
 from pgvec_py.runtime.types import Key, SegmentHeader
+from pgvec_py.runtime.workers import Workers
 
 SLICE = 1 << 20  # postings between two looks for a cancel
 MOST_PASSES = 16  # over the triples, even if that takes more memory than was allowed
@@ -30,6 +29,7 @@ def _runs(starts: NDArray[np.int64], postings: int) -> Iterator[tuple[int, int]]
 
 class TextDraft(Draft):
     """Collects text rows, and inverts them into a segment."""
+
     def __init__(self, spec: Spec, key_kind: KeyKind, folder: str, workers: Workers) -> None:
         super().__init__(spec, key_kind, folder, workers)
         self._terms = Terms()
@@ -38,7 +38,8 @@ class TextDraft(Draft):
         self._add(keys, self._terms.add(datums))
 
     def add_selection(self, selection: Selection) -> None:
-        terms, segment = self._terms, selection.segment
+        terms = self._terms
+        segment = selection.segment
         postings = segment.method_struct
         assert isinstance(postings, library("postings").Postings)
         terms.reserve(selection.count, postings.term_count)
@@ -54,13 +55,13 @@ class TextDraft(Draft):
         for first, last in _runs(starts, SLICE):
             triples = np.empty((starts[last] - starts[first], 3), np.int32)
             add = library("inverting").add_postings
-            self._spool(
-                triples[: add(terms.struct, terms.sizes, postings, first, last, renumbered, triples)]
-            )
+            self._spool(triples[: add(terms.struct, terms.sizes, postings, first, last, renumbered, triples)])
             self.workers.tick()
 
     def finish(self, memory: int) -> SegmentHeader:
-        terms, out, count = self._terms, self.out, self._terms.struct.term_count
+        terms = self._terms
+        out = self.out
+        count = self._terms.struct.term_count
         self.workers.begin("inverting", 0)
         terms.index(count)
         starts = np.asarray(terms.starts())
@@ -74,7 +75,8 @@ class TextDraft(Draft):
         return out.finish()
 
     def _postings(self, starts: NDArray[np.int64], at_once: int) -> Iterator[NDArray[np.int32]]:
-        triples, cursors = np.frombuffer(self._spooled(), np.int32), starts.copy()
+        triples = np.frombuffer(self._spooled(), np.int32)
+        cursors = starts.copy()
         for first, last in _runs(starts, at_once):
             postings = np.empty(2 * (starts[last] - starts[first]), np.int32)
             for at in range(0, len(triples), 3 * SLICE):

@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgvec_py.build.calibrate import rules_for
 from pgvec_py.build.draft import Draft
-from pgvec_py.build.output import BLOCK_BYTES
 from pgvec_py.build.points import Ids, Points
 from pgvec_py.build.stand_ins import Kind
 from pgvec_py.build.trial import Trial
 from pgvec_py.core.options import M, graph_candidates
 from pgvec_py.methods.hnsw import finger, nibbles
 from pgvec_py.methods.hnsw.leaves import GROUP_WIDTH, Leaves
+from pgvec_py.methods.shared.lifting import lift
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import bitmap
 from pgvec_py.runtime.search import Plan
 from pgvec_py.runtime.segment import Selection
-from pgvec_py.methods.shared.lifting import lift
-from collections.abc import Callable
-from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from pgvec_py.runtime.signatures import GraphStruct, LevelStruct, QueryStruct
 
 ALPHA = 1.03  # above 1 keeps a few more links, which raises the recall of hard queries
-LEAST_LINKS, LEAST_UPPER_LINKS = 5, 10
+LEAST_LINKS = 5
+LEAST_UPPER_LINKS = 10
 TRIMMED_FRACTION = 0.2  # of nodes, which may lose links so that all rows are narrower
 CACHED = 2 << 20  # codes of this size stay in the processor's cache, where reading them costs little
 PROBE = 100  # an effort that misses little
@@ -42,7 +42,8 @@ def build(draft: Draft) -> None:
         draft.out.header |= {"method": "flat", "reason": f"values of size {spread:.0e} are beyond a graph's range"}
         return draft.arrange(points)
     points.drop_coarse_codes()
-    order, by_codes = points.near_together(draft.rng), points.values["stride"] and draft.spec.metric != "ip"
+    order = points.near_together(draft.rng)
+    by_codes = points.values["stride"] and draft.spec.metric != "ip"
     with draft.arranging(points, order):
         arrays = _link(draft, points) if by_codes else None
     arrays = arrays or _link(draft, lift(draft, points) if draft.spec.metric == "ip" else points)
@@ -54,7 +55,8 @@ def build(draft: Draft) -> None:
 
 def _link(draft: Draft, points: Points) -> dict[str, NDArray[np.int32 | np.int64]]:
     """Links every level, and returns the arrays of a `Graph` struct."""
-    m, builder = draft.int_option("m", M), _Builder(points, draft)
+    m = draft.int_option("m", M)
+    builder = _Builder(points, draft)
     # A node's level is implied by its place in a random order: each level holds 1/m of the one below.
     sizes = [points.count // m**level for level in range(32, 0, -1) if points.count // m**level > 1]
     upper_nodes = draft.rng.choice(points.count, max(sizes, default=1), replace=False).astype(np.int32)
@@ -81,7 +83,9 @@ def _link(draft: Draft, points: Points) -> dict[str, NDArray[np.int32 | np.int64
 
 def _calibrate(draft: Draft, points: Points, links: Ids) -> None:
     """Adds FINGER or nibbles where they make searches quicker, and stores the rules."""
-    segment, wanted, stride = draft.out.segment(), draft.options.get("finger"), points.values["stride"]
+    segment = draft.out.segment()
+    wanted = draft.options.get("finger")
+    stride = points.values["stride"]
     trial = Trial([Selection(segment)], draft.spec.metric, draft.workers)
     segment.method_struct.growth = draft.out.values["growth"] = _growth(trial)
 
@@ -101,7 +105,7 @@ def _calibrate(draft: Draft, points: Points, links: Ids) -> None:
 
 
 def _growth(trial: Trial) -> float:
-    """The power of n at which the n-th nearest score grows, around a typical row."""
+    """Returns the power of n at which the n-th nearest score grows, around a typical row."""
     if trial.truth.shape[1] < 100 or trial.metric == "ip":  # a ratio of inner products means nothing
         return 0.0
     tenth, hundredth = trial.truth[trial.of_kind(Kind.ROW, trial.deep)][:, [9, 99]].T
@@ -111,16 +115,17 @@ def _growth(trial: Trial) -> float:
 
 
 def _usual_degree(links: Ids) -> int:
-    """The narrowest row that holds all the links of most nodes. Every node pays for the widest in memory."""
+    """Returns the narrowest row that holds all the links of most nodes. Every node pays for the widest in memory."""
     return next((degree for degree in (M, M * 3 // 2) if (links[:, degree] >= 0).mean() < TRIMMED_FRACTION), 2 * M)
-
-
 
 
 class _Builder:
     """Runs the kernels that link one level at a time, on all cores."""
+
     def __init__(self, points: Points, draft: Draft) -> None:
-        self.points, self.workers, self.scratch = points, draft.workers, draft.scratch
+        self.points = points
+        self.workers = draft.workers
+        self.scratch = draft.scratch
         self.kernels = library("hnsw_build")
         self.leaves = Leaves(points, -(-graph_candidates(draft.options) // GROUP_WIDTH) * GROUP_WIDTH)
         self.part = library("layout").Part(segment=points.struct())
@@ -128,7 +133,7 @@ class _Builder:
         self.slice = max(16, 2**26 // (self.leaves.room * int(points.values["stride"] or 4 * points.dims)))
 
     def link(self, count: int, degree: int, names: Ids, above_ids: Ids, above: Ids) -> LevelStruct:
-        """A level with each link in both directions, not yet trimmed. The level above lends it longer links."""
+        """Returns a level with each link in both directions, not yet trimmed. The level above lends it longer links."""
         links = self.leaves.candidates(count, names)
         level = self.kernels.Level(part=self.part, names=names, links=links, room=links.shape[1], alpha=ALPHA)
         level.set(degree=degree, least=min(degree, LEAST_UPPER_LINKS if len(names) else LEAST_LINKS))
@@ -140,7 +145,8 @@ class _Builder:
 
     def _link_back(self, level: LevelStruct, owners: Ids, table: Ids) -> None:
         """Adds the reverse of each link in `table`, whose rows belong to `owners`."""
-        edges, step = np.linspace(0, len(level.held["links"]), 1 + self.workers.threads).astype(int), 8 * self.slice
+        edges = np.linspace(0, len(level.held["links"]), 1 + self.workers.threads).astype(int)
+        step = 8 * self.slice
         for i in range(0, len(owners), step):
             jobs = [(owners[i : i + step], table[i : i + step], *ids) for ids in pairwise(edges.tolist())]
             self.workers.each(jobs, lambda t, job: self.kernels.link_back(self.points.queries[t], level, *job))
@@ -156,8 +162,10 @@ class _Builder:
 
     def connect(self, level: LevelStruct, graph: GraphStruct) -> None:
         """Adds links until every node can be reached from the entry point."""
-        count, entry = self.points.count, int(graph.held["upper_nodes"][0])
-        reached, stack = bitmap(count), np.empty(count, np.int32)
+        count = self.points.count
+        entry = int(graph.held["upper_nodes"][0])
+        reached = bitmap(count)
+        stack = np.empty(count, np.int32)
         if self.kernels.flood(level.held["links"], level.room, entry, reached, stack) < count:
             for start in range(0, count, self.slice):
                 stop = min(count, start + self.slice)

@@ -1,18 +1,17 @@
 """Learns FINGER's basis and edge codes for a graph, and keeps them where they make it faster at equal recall."""
 
 import time
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgvec_py.build.draft import Draft
 from pgvec_py.build.points import Ids, Matrix, Points
 from pgvec_py.build.stand_ins import Kind
 from pgvec_py.build.trial import FEW_HITS, Trial
+from pgvec_py.core.constants import NO_FINGER
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.search import Plan
-from pgvec_py.core.constants import NO_FINGER
-from numpy.typing import NDArray
 
 BITS = 128
 EDGES = 32  # in a block
@@ -25,17 +24,20 @@ NODE_COST = 5.0  # see `runtime.search.Plan`: each node scored stands for edge r
 
 
 def could_pay(points: Points, links: Ids, effort: int, scored: float) -> bool:
-    """Whether the codes that a search reads far outweigh the edge records that it would read in their place."""
+    """Says whether the codes that a search reads far outweigh the edge records that it would read in their place."""
     record = -(-links.shape[1] // EDGES) * EDGES * (BITS // 8 + 16)
     return bool((scored - UNSCREENED) * points.values["stride"] > LEAST_GAIN * effort * record)
 
 
 def add(draft: Draft, points: Points, links: Ids, trial: Trial, *, always: bool) -> bool:
     """Stores FINGER for the trial's graph, unless it does not pay. The graph's rules then hold without it too."""
-    out, graph, recall = draft.out, trial.segment.method_struct, TESTED_RECALL
+    out = draft.out
+    graph = trial.segment.method_struct
+    recall = TESTED_RECALL
     if (links[:, 1] >= 0).sum() < 32:
         return False
-    plain, before = None if always else _effort(trial, recall), out.hold()
+    plain = None if always else _effort(trial, recall)
+    before = out.hold()
     arrays, values = _encode(draft, points, links, _learn_basis(points, links, draft.rng))
     graph.set(finger=library("finger").Finger.from_fields({**arrays, **values}))
     if not always and not _pays(trial, plain, _effort(trial, recall)):
@@ -49,7 +51,7 @@ def add(draft: Draft, points: Points, links: Ids, trial: Trial, *, always: bool)
 
 
 def _effort(trial: Trial, recall: float) -> int | None:
-    """The least fixed effort at which queries that are like the rows reach a recall, if one does."""
+    """Returns the least fixed effort at which queries that are like the rows reach a recall, if one does."""
     rows = trial.of_kind(Kind.ROW, trial.everyone)
     for effort in (int(FEW_HITS * 1.4**step) for step in range(15)):
         if trial.recalls(Plan(trial.selections, FEW_HITS, 1.0, {"ef": effort}), rows)[0].mean() >= recall:
@@ -58,8 +60,7 @@ def _effort(trial: Trial, recall: float) -> int | None:
 
 
 def _pays(trial: Trial, plain: int | None, screened: int | None) -> bool:
-    """Times searches with and without FINGER, each at the effort that it needs, and says whether it is worth keeping.
-    """
+    """Times searches with and without FINGER, each at the effort that it needs, and says whether it pays."""
     if plain is None or screened is None:
         return False
     plans = [Plan(trial.selections, 10, 1.0, {"ef": e}, flags) for e, flags in ((screened, 0), (plain, NO_FINGER))]
@@ -73,7 +74,7 @@ def _pays(trial: Trial, plain: int | None, screened: int | None) -> bool:
 
 
 def _neighbours(links: Ids, nodes: Ids, rng: np.random.Generator) -> Ids:
-    """A random link of each node."""
+    """Returns a random link of each node."""
     return np.asarray(links[nodes, rng.integers((links[nodes] >= 0).sum(1).clip(1))].clip(0))
 
 
@@ -86,7 +87,7 @@ def _residuals(points: Points, nodes: Ids, around: Ids) -> Matrix:
 
 
 def _learn_basis(points: Points, links: Ids, rng: np.random.Generator) -> Matrix:
-    """The residuals' leading directions, turned at random so that every bit carries equal variance."""
+    """Returns the residuals' leading directions, turned at random so that every bit carries equal variance."""
     bits = min(BITS, points.dims // 8 * 8)
     nodes = rng.integers(points.count, size=min(6000, 2**22 // points.dims), dtype=np.int32)
     sample = _residuals(points, _neighbours(links, nodes, rng), nodes)
@@ -109,26 +110,32 @@ def _match(points: Points, links: Ids, basis: Matrix, rng: np.random.Generator) 
     usable = (lengths > 1e-9) & (true < 0.999 * lengths)  # neither is the node itself, nor are they the same
     if usable.sum() < 16:
         return 0.0, 1.0  # every cosine is taken as 1, which rules out no neighbour wrongly
-    estimated, true = estimated[usable] / lengths[usable], true[usable] / lengths[usable]
+    estimated = estimated[usable] / lengths[usable]
+    true = true[usable] / lengths[usable]
     slope = true.std() / max(estimated.std(), 1e-9)
     errors = true - slope * estimated
     return float(slope), float(errors.mean() + CAUTION * errors.std())
 
 
-def _encode(draft: Draft, points: Points, links: Ids, basis: Matrix) -> tuple[dict[str, NDArray[np.generic]], dict[str, float]]:
+def _encode(
+    draft: Draft, points: Points, links: Ids, basis: Matrix
+) -> tuple[dict[str, NDArray[np.generic]], dict[str, float]]:
     """Stores the arrays of a `Finger` struct, and returns them and its values."""
     scales = np.abs(basis).max(1) / 63
     codes = np.zeros((len(basis), int(points.values["stride"])), np.int8)
     codes[:, : points.dims] = np.rint(basis / scales[:, None])
     basis = codes[:, : points.dims] * scales[:, None]
     slope, margin = _match(points, links, basis, draft.rng)
-    bits, blocks, step = len(basis), -(-links.shape[1] // EDGES), 4096
+    bits = len(basis)
+    blocks = -(-links.shape[1] // EDGES)
+    step = 4096
     values = {"bits": bits, "blocks": blocks, "margin": margin}
 
     rows = max(64, 2**21 // points.dims)
     parts = ((points.vectors[i : i + rows] - points.centre) @ basis.T for i in range(0, points.count, rows))
     projected = draft.scratch.add_blocks("projected", parts, np.float32)
-    struct, workers = points.struct(), points.workers
+    struct = points.struct()
+    workers = points.workers
 
     def encode(thread: int, start: int) -> NDArray[np.uint8]:
         stop = min(points.count, start + step)

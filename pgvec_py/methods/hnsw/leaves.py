@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 LEAF = 512
 FAN = 3  # leaves that a member of a group joins
 GROUP_WIDTH = 4 * FAN  # candidates from each group
-GROUP_LEADERS, MOST_LEADERS = 128, 1024
+GROUP_LEADERS = 128
+MOST_LEADERS = 1024
 GROUP = 1 << 15  # the most members that one call takes, which keeps a cancel prompt
 
 Slots = NDArray[np.int64]
@@ -29,12 +30,17 @@ Slots = NDArray[np.int64]
 class Leaves:
     def __init__(self, points: Points, room: int) -> None:
         """`room`, a multiple of GROUP_WIDTH, is the number of candidates for each node."""
-        self.points, self.workers, self.room, self.kernels = points, points.workers, room, library("leaves")
+        self.points = points
+        self.workers = points.workers
+        self.room = room
+        self.kernels = library("leaves")
         self.most = max(2 * LEAF, min(points.count, GROUP * 512 // max(512, points.dims)))
         self.scratch = [self._scratch() for _ in range(self.workers.threads)]
 
     def _scratch(self) -> "LeavesStruct":
-        stride, rows, members = -(-self.points.dims // 8) * 8, MOST_LEADERS + 32, FAN * self.most
+        stride = -(-self.points.dims // 8) * 8
+        rows = MOST_LEADERS + 32
+        members = FAN * self.most
         tiles = library("tiles").Tiles(
             segment=self.points.struct(),
             stride=stride,
@@ -52,7 +58,9 @@ class Leaves:
             tiles=tiles,
             room=self.room,
             leaf=LEAF,
-            slots=allocate(members + 1, "q"), spare=allocate(members + 1, "q"), stack=allocate(members + 1, "q"),
+            slots=allocate(members + 1, "q"),
+            spare=allocate(members + 1, "q"),
+            stack=allocate(members + 1, "q"),
             nodes=allocate(self.most, "i"),
             leaders=allocate(GROUP_LEADERS, "i"),
             places=allocate(max(members, LEAF * LEAF), "i"),
@@ -60,7 +68,10 @@ class Leaves:
         )
 
     def candidates(self, count: int, names: Ids) -> Ids:
-        """A row for each id, with repeats, and with -1 in gaps. `names` has the node of each id, unless it is empty."""
+        """Returns a row for each id, with repeats, and with -1 in gaps.
+
+        `names` has the node of each id, unless it is empty.
+        """
         for leaves in self.scratch:
             leaves.set(names=names, links=b"")
         fan = self.room // GROUP_WIDTH if count > LEAF else 1
@@ -84,7 +95,8 @@ class Leaves:
         if count <= LEAF:
             return [everyone]
         # Both splits then have about as many leaders for each copy that they make.
-        waiting, groups = self._split(everyone, fan, int(fan * (count / 120) ** 0.5)), []
+        waiting = self._split(everyone, fan, int(fan * (count / 120) ** 0.5))
+        groups = []
         while waiting:
             group = waiting.pop()
             if len(group) > self.most:
@@ -94,7 +106,8 @@ class Leaves:
         return groups
 
     def _split(self, slots: Slots, fan: int, wanted: int) -> list[Slots]:
-        nodes, places = np.empty(len(slots), np.int32), np.empty((len(slots), fan), np.int32)
+        nodes = np.empty(len(slots), np.int32)
+        places = np.empty((len(slots), fan), np.int32)
         leaders = np.empty(min(MOST_LEADERS, max(3 * fan, wanted)), np.int32)
         self.kernels.list_nodes(self.scratch[0], slots, nodes)
         self.kernels.pick_leaders(nodes, leaders)
@@ -104,6 +117,7 @@ class Leaves:
 
         step = self.most // 4
         self.workers.each([slice(i, i + step) for i in range(0, len(slots), step)], assign)
-        out, ends = np.empty(places.size, np.int64), np.empty(len(leaders), np.int64)
+        out = np.empty(places.size, np.int64)
+        ends = np.empty(len(leaders), np.int64)
         self.kernels.scatter(slots, places, GROUP_WIDTH, out, ends)
         return np.split(out, ends[:-1])

@@ -4,13 +4,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgvec_py.build.output import BLOCK_BYTES, Output
 from pgvec_py.build.points import Points
 from pgvec_py.runtime.library import library
-from numpy.typing import NDArray
-from pgvec_py.runtime.library import Struct
-from pgvec_py.runtime.types import Field
 
 if TYPE_CHECKING:
     from pgvec_py.runtime.signatures import SegmentStruct
@@ -34,8 +32,10 @@ def add(out: Output, points: Points, struct: "SegmentStruct", plain: float, miss
 
 
 def _encode(out: Output, points: Points) -> tuple[NDArray[np.uint8], NDArray[np.float32], float]:
-    size, struct = int(points.values["stride"]) // 2, points.struct()
-    factors, errors = np.empty((points.count, 2), np.float32), np.empty(points.count, np.float32)
+    size = int(points.values["stride"]) // 2
+    struct = points.struct()
+    factors = np.empty((points.count, 2), np.float32)
+    errors = np.empty(points.count, np.float32)
 
     def encode(thread: int, start: int) -> NDArray[np.uint8]:
         rows = slice(start, min(points.count, start + step))

@@ -1,9 +1,9 @@
 """Clusters the vectors, stores each cluster's nodes together, and codes their residuals in one bit a dimension."""
 
 from math import sqrt
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgvec_py.build.calibrate import rules_for
 from pgvec_py.build.draft import Draft
@@ -12,12 +12,13 @@ from pgvec_py.build.trial import Trial
 from pgvec_py.methods.ivf.kmeans import centroid_planes, cluster, group
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.segment import Selection
-from numpy.typing import NDArray
 
 LISTS_PER_ROOT = 3  # of the number of nodes
 LEAST_LIST = 64  # a shorter list would mostly be the unused ends of blocks
 NODES = 32  # in a block
-SIGN_COST, PLAIN_COST = 0.3, 1.2  # of a node in a list, against one in a scan
+# The cost of a node in a list, against one in a scan.
+SIGN_COST = 0.3
+PLAIN_COST = 1.2
 
 
 def build(draft: Draft) -> None:
@@ -47,7 +48,9 @@ def build(draft: Draft) -> None:
 
 def _add_signs(draft: Draft, points: Points, centroids: Matrix, starts: NDArray[np.int64]) -> None:
     """Stores the sign of each dimension of each node's residual from its centroid, after a random rotation."""
-    stride, struct, workers = int(points.values["stride"]), points.struct(), draft.workers
+    stride = int(points.values["stride"])
+    struct = points.struct()
+    workers = draft.workers
     shuffles = np.array([draft.rng.permutation(stride) for _ in range(3)], np.int32)
     flips = draft.rng.choice(np.array([-1 / 8, 1 / 8], np.float32), (3, stride))
     rotation = {"shuffles": draft.out.add("shuffles", shuffles), "flips": draft.out.add("flips", flips)}
@@ -56,7 +59,8 @@ def _add_signs(draft: Draft, points: Points, centroids: Matrix, starts: NDArray[
     def encode(thread: int, start: int) -> NDArray[np.uint8]:
         stop = min(points.count, start + step)
         blocks = np.zeros((-(-(stop - start) // NODES), 4 * stride + 8 * NODES), np.uint8)
-        signs, first = library("signs").Signs(blocks=blocks, **rotation), int(starts.searchsorted(start, "right")) - 1
+        signs = library("signs").Signs(blocks=blocks, **rotation)
+        first = int(starts.searchsorted(start, "right")) - 1
         library("signs").encode(
             points.queries[thread], struct, signs, centroids, starts, first, start, stop, draft.spec.metric == "ip"
         )

@@ -5,7 +5,6 @@ with the centroids near its present one.
 """
 
 from math import isqrt
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +17,9 @@ from pgvec_py.runtime.library import library
 
 SAMPLE = 48  # training points for each centroid
 NEIGHBOURS = 96
-CROWDED, SPARSE = 1.8, 0.5  # times the mean size: a crowded cluster is halved, and takes a sparse one's centroid
+# Multiples of the mean size: a crowded cluster is halved, and takes a sparse one's centroid.
+CROWDED = 1.8
+SPARSE = 0.5
 Choices = tuple[NDArray[np.int64], Ids]  # label i chooses among ids[starts[i] : starts[i + 1]]
 
 
@@ -35,7 +36,7 @@ def centroid_planes(points: Points, centroids: Matrix) -> tuple[planes.PlaneArra
 
 
 def group(labels: Ids, count: int) -> tuple[Ids, Ids]:
-    """The places of `labels` in order of label, and each label's (start, stop) among them."""
+    """Returns the places of `labels` in order of label, and each label's (start, stop) among them."""
     ends = np.bincount(labels, minlength=count).cumsum()
     order = labels.astype(np.uint16).argsort(kind="stable")  # a radix sort
     return order.astype(np.int32), np.stack([np.r_[0, ends[:-1]], ends], 1).astype(np.int32)
@@ -56,7 +57,8 @@ def cluster(points: Points, count: int, rng: np.random.Generator) -> tuple[Matri
     shuffled = rng.permutation(sample)
     regions = coarse.assign(shuffled, np.zeros_like(shuffled), any_coarse)
     order = group(regions, coarse_count)[0]
-    sample, regions = shuffled[order], regions[order]
+    sample = shuffled[order]
+    regions = regions[order]
     seeds = np.arange(count) * len(sample) // count
     fine = _Lloyd(points, points.vectors[sample[seeds]])
     first = np.searchsorted(regions[seeds], np.arange(coarse_count + 1))
@@ -83,12 +85,16 @@ def _choices(lists: list[NDArray[np.number]]) -> Choices:
 
 class _Lloyd:
     """Improves centroids by Lloyd's method: assign each point to the nearest, then move each to its points' mean."""
+
     def __init__(self, points: Points, centroids: Matrix) -> None:
-        self.points, self.centroids, self.struct = points, centroids, points.struct()
+        self.points = points
+        self.centroids = centroids
+        self.struct = points.struct()
 
     def assign(self, nodes: Ids, labels: Ids, choices: Choices) -> Ids:
         """Replaces each label with the nearest of its choices."""
-        kernels, points = library("planes"), self.points
+        kernels = library("planes")
+        points = self.points
         struct = kernels.Planes.from_fields(centroid_planes(points, self.centroids)[0])
         size = max(16, 2**27 // ((points.dims + 64) * int(np.diff(choices[0]).max())))
         points.workers.ranges(
@@ -103,12 +109,14 @@ class _Lloyd:
         means(self.points, nodes[order], ranges, self.centroids)
 
     def nearest(self, targets: Matrix) -> Ids:
-        """The NEIGHBOURS nearest centroids of each target, in no order."""
-        count, centre = min(NEIGHBOURS, len(self.centroids)), self.points.centre / 2
+        """Returns the NEIGHBOURS nearest centroids of each target, in no order."""
+        count = min(NEIGHBOURS, len(self.centroids))
+        centre = self.points.centre / 2
         centred = self.centroids / 2 - centre
         unit = max(np.abs(centred).max(), np.abs(targets / 2 - centre).max(), np.float32(1e-37))
         centred /= unit
-        halves, step = np.einsum("ij,ij->i", centred, centred) / 2, max(1, BLOCK_BYTES // (16 * len(centred)))
+        halves = np.einsum("ij,ij->i", centred, centred) / 2
+        step = max(1, BLOCK_BYTES // (16 * len(centred)))
         found = np.empty((len(targets), count), np.int32)
         for i in range(0, len(targets), step):
             scores = halves - (targets[i : i + step] / 2 - centre) / unit @ centred.T
@@ -127,19 +135,22 @@ class _Lloyd:
     def _balance(self, nodes: Ids, labels: Ids, near: Ids) -> None:
         """Halves each crowded cluster, with the centroid of a sparse one, whose points go to their neighbours."""
         order, ranges = group(labels, len(near))
-        sizes, usual = ranges[:, 1] - ranges[:, 0], len(nodes) / len(near)
+        sizes = ranges[:, 1] - ranges[:, 0]
+        usual = len(nodes) / len(near)
         by_size = sizes.argsort(kind="stable")
         count = min((sizes > CROWDED * usual).sum(), (sizes < SPARSE * usual).sum())
         if not count:
             return
-        sparse, crowded = by_size[:count], by_size[::-1][:count]
+        sparse = by_size[:count]
+        crowded = by_size[::-1][:count]
         is_sparse = np.isin(np.arange(len(near)), sparse)
         homeless = np.flatnonzero(is_sparse[labels])
         others = np.where(is_sparse[near], crowded[0], near).astype(np.int32)
         starts = np.arange(len(near) + 1) * near.shape[1]
         labels[homeless] = self.assign(nodes[homeless], labels[homeless], (starts, others))
 
-        members, places = nodes[order], np.empty(self.points.count, np.int32)
+        members = nodes[order]
+        places = np.empty(self.points.count, np.int32)
         places[nodes] = np.arange(len(nodes))
         halve(self.points, members, ranges[crowded])
         for label, (start, stop) in zip(sparse, ranges[crowded], strict=True):

@@ -8,7 +8,8 @@ from pgvec_py.methods.shared.cells import LEAF_SIZE, SLICE, Cells, halve, measur
 
 def build(draft: Draft) -> None:
     points = draft.points()
-    cells, order = Cells([0, points.count, 0]), np.arange(points.count, dtype=np.int32)
+    cells = Cells([0, points.count, 0])
+    order = np.arange(points.count, dtype=np.int32)
     draft.workers.begin("splitting", 0)
     made = [
         (parents, halve(points, order, ranges))
@@ -19,7 +20,8 @@ def build(draft: Draft) -> None:
         splits[parents] = rows
     draft.arrange(points, order)
 
-    box, step = points.vectors[[0, 0]], max(1, SLICE // (points.dims + 16))
+    box = points.vectors[[0, 0]]
+    step = max(1, SLICE // (points.dims + 16))
     for start in range(0, points.count, step):
         block = points.vectors[start : start + step]
         box[:] = np.minimum(box[0], block.min(0)), np.maximum(box[1], block.max(0))

@@ -1,15 +1,14 @@
 """Hashes the vectors by their sides of random hyperplanes, into several tables."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgvec_py.build.draft import Draft
 from pgvec_py.build.points import Ids, Points
 from pgvec_py.methods.shared import candidates, planes
 from pgvec_py.runtime.library import library
-from numpy.typing import NDArray
 
 TABLES = 16
 BUCKET_BITS = 4  # a bucket holds 2 ** this many nodes, if they spread evenly
@@ -22,7 +21,8 @@ def build(draft: Draft) -> None:
     tables = draft.int_option("tables", TABLES)
     bits = draft.int_option("bits", min(MOST_BITS, max(1, size - BUCKET_BITS)))
     origin = space.centre if draft.options.get("center", True) else np.zeros_like(space.centre)
-    out, stored = draft.out, []
+    out = draft.out
+    stored = []
 
     def every_table() -> Iterator[Ids]:
         for _ in range(tables):
@@ -38,7 +38,8 @@ def build(draft: Draft) -> None:
     narrow = np.min_scalar_type(2**bits - 1)  # up to 16 bits are sorted by radix
     out.add_blocks("members", (table.astype(narrow).argsort(kind="stable") for table in keys), np.int32)
 
-    shift, firsts = max(0, bits - size), [0]
+    shift = max(0, bits - size)
+    firsts = [0]
 
     def every_bucket() -> Iterator[NDArray[np.int64]]:
         for table in range(tables):
@@ -64,7 +65,9 @@ def _normals(count: int, dims: int, rng: np.random.Generator) -> NDArray[np.floa
 
 def _keys(space: Points, arrays: planes.PlaneArrays) -> Ids:
     """Hashes every point: its key has a bit for its side of each plane."""
-    kernels, keys, struct = library("planes"), np.empty(space.count, np.int32), space.struct()
+    kernels = library("planes")
+    keys = np.empty(space.count, np.int32)
+    struct = space.struct()
     table = kernels.Planes.from_fields(arrays)
     space.workers.ranges(
         space.count,

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from pgvec_py.build.draft import Draft
 from pgvec_py.build.points import Ids, Matrix, Points
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.search import Plan, Searcher
 from pgvec_py.runtime.segment import Selection
-from numpy.typing import ArrayLike, NDArray
 
 if TYPE_CHECKING:
     from pgvec_py.runtime.signatures import QueryStruct

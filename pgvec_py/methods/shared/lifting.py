@@ -8,7 +8,9 @@ from pgvec_py.build.points import Points
 
 
 def lift(draft: Draft, points: Points) -> Points:
-    """The points with one more coordinate that makes them equally long: inner product then orders them as l2 does."""
+    """Returns the points with one more coordinate that makes them equally long: inner product then orders them as l2
+    does.
+    """
     step = max(1, BLOCK_BYTES // (8 * points.dims))
     parts = [points.vectors[i : i + step] for i in range(0, points.count, step)]
     squares = [np.einsum("ij,ij->i", part, part, dtype=np.float64) for part in parts]

@@ -36,7 +36,7 @@ def decode(points: Points, arrays: PlaneArrays) -> Reals:
 
 
 def hyperplanes(points: Points, normals: Reals, levels: Reals, metric: str) -> PlaneArrays:
-    """The planes <normal, x> = level, for queries under `metric`.
+    """Returns the planes <normal, x> = level, for queries under `metric`.
 
     Under ip they were drawn among lifted points. A query lifts to unit length with a last coordinate of 0.
     """

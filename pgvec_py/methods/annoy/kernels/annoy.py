@@ -1,4 +1,4 @@
-"""A forest of two-means splits, searched through one priority queue, after Annoy (Bernhardsson, 2013).
+"""Searches a forest of two-means splits through one priority queue, after Annoy (Bernhardsson, 2013).
 
 A cell's priority is the farthest that the query lies on the wrong side of any plane above it.
 """
@@ -37,7 +37,7 @@ forest_at = struct_at(Forest)
 
 @kernel
 def search(q: Query, part: Part) -> int:
-    """The effort is the number of candidates to gather, counting repeats."""
+    """Searches the forest. The effort is the number of candidates to gather, counting repeats."""
     forest = forest_at(part.method)
     segment = part.segment
     gain = face(q, segment, True)
@@ -91,7 +91,10 @@ def _draw(state: int, count: int) -> tuple[int, int]:
 
 @jit
 def _two_means(segment: Segment, members: I32, state: int, first: F32, second: F32) -> int:
-    """Two centres, each pulled by the random points that it wins. Weighting by its wins keeps the split balanced."""
+    """Finds two centres, each pulled by the random points that it wins.
+
+    Weighting each by its wins keeps the split balanced.
+    """
     dims = segment.dims
     vectors = segment.vectors
     state, i = _draw(state, len(members))

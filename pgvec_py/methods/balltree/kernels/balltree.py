@@ -1,4 +1,4 @@
-"""Exact search of a ball tree: depth first, the nearer child first."""
+"""Searches a ball tree exactly: depth first, the nearer child first."""
 
 import math
 
@@ -23,7 +23,7 @@ tree_at = struct_at(Tree)
 
 @inline
 def _reach(q: Query, tree: Tree, cell: int, length: float, slack: float) -> tuple[float, float]:
-    """The least score of any node in a cell, and the score of its centre."""
+    """Returns the least score of any node in a cell, and the score of its centre."""
     dims = len(q.vector)
     radius = tree.radii[cell]
     centre = score(q.metric, q.vector, 0, tree.centres, cell * dims, dims)

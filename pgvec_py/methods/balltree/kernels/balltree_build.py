@@ -36,7 +36,7 @@ def _apart(q: Query, a: F32, i: int, b: F32, j: int) -> float:
 
 @inline
 def _around(first: float, second: float, apart: float) -> float:
-    """The radius of the smallest ball around two balls."""
+    """Returns the radius of the smallest ball around two balls."""
     return max(first, second, (apart + first + second) / 2)
 
 
@@ -63,7 +63,7 @@ def _radius(q: Query, vectors: F32, members: I32, centres: F32, ball: int) -> fl
 
 @kernel
 def measure(q: Query, vectors: F32, order: I32, pieces: I32, centres: F32, out: F64) -> int:
-    """For each (centre, start, stop), a radius that surely reaches the points in that range of `order`."""
+    """Writes, for each (centre, start, stop), a radius that surely reaches the points in that range of `order`."""
     for i in range(len(out)):
         members = order[pieces[3 * i + 1] : pieces[3 * i + 2]]
         out[i] = _radius(q, vectors, members, centres, pieces[3 * i]) * (1 + rounding(len(q.vector)))

@@ -31,7 +31,7 @@ def index_terms(p: Postings) -> int:
 
 @kernel
 def add_records(p: Postings, sizes: I64, records: Records, first_row: int, triples: I32) -> int:
-    """`sizes` counts each term's rows. There is room for every entry to be a new term."""
+    """Adds records as rows. `sizes` counts each term's rows. There must be room for every feature to be a new term."""
     for i in range(records.size):
         for entry in range(records.ends[i], records.ends[i + 1]):
             p.lengths[first_row + i] += int(records.counts[entry])

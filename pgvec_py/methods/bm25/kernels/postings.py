@@ -1,4 +1,4 @@
-"""Exact BM25 over posting lists, with MaxScore pruning.
+"""Ranks rows by exact BM25 over posting lists, with MaxScore pruning.
 
 A row's terms are always added up in one order, the rarest first, so its score does not depend on its segment.
 """
@@ -61,7 +61,7 @@ share_at = struct_at(Share)
 
 @inline
 def slot_of(p: Postings, term: int) -> int:
-    """The slot that holds a term, or the free one where it belongs."""
+    """Returns the slot that holds a term, or the free one where it belongs."""
     slots = p.term_slots
     slot = home(term, len(p.term_slots))
     while slots[slot] and p.terms[slots[slot] - 1] != term:
@@ -71,7 +71,10 @@ def slot_of(p: Postings, term: int) -> int:
 
 @inline
 def _number_of(p: Postings, term: int) -> int:
-    """-1 if no row has it. Pending rows share their table with later ones, whose terms do not count."""
+    """Returns a term's number, or -1 if no row has it.
+
+    Pending rows have one table with later ones, whose terms do not count.
+    """
     number = p.term_slots[slot_of(p, term)] - 1
     return number if number < p.term_count else -1
 
@@ -125,7 +128,7 @@ def _sort(values: I64, count: int) -> None:
 
 @inline
 def _seek(postings: I32, low: int, stop: int, row: int) -> int:
-    """The first posting from `low` on whose row is not before `row`."""
+    """Returns the first posting from `low` on whose row is not before `row`."""
     step = 1
     high = low
     while high < stop and postings[2 * high] < row:

@@ -58,7 +58,7 @@ def tabulate(q: Query, segment: Segment, finger: Finger) -> tuple[float, float]:
 
 @inline
 def _record(finger: Finger, node: int, block: int) -> tuple[U8, F32]:
-    """The signs and the terms of a block."""
+    """Returns the signs and the terms of a block."""
     size = 4 * (finger.bits + TERMS)
     record = finger.records[(node * finger.blocks + block) * size :][:size]
     return record, array_at(address_of(record) + 4 * finger.bits, len(record) // 4 - finger.bits, np.float32)
@@ -75,7 +75,10 @@ def fetch_edges(finger: Finger, node: int) -> None:
 def screen(
     q: Query, segment: Segment, finger: Finger, node: int, block: int, at: float, bound: float, step: float, low: float
 ) -> int:
-    """A bit for each edge in a block whose far end may lie within `bound`. The node itself lies `at` from the query."""
+    """Returns a bit for each edge in a block whose far end may lie within `bound`.
+
+    The node itself lies `at` from the query.
+    """
     squared = np.float64(segment.factors[2 * node + 1])
     product = q.bias - at if q.metric == IP else (q.bias + squared - at) / 2
     t = product / squared if squared > 0 else 0.0

@@ -74,7 +74,7 @@ def _expand(beam: I64, size: int, cursor: int) -> int:
 
 @inline
 def _reach(want: int, effort: float, growth: float) -> tuple[int, float, float]:
-    """What an effort means for a walk: its width, its slack and its inner slack.
+    """Returns what an effort means for a walk: its width, its slack and its inner slack.
 
     The walk expands every node within `slack` times the score of the `width`-th allowed node, or within the inner
     slack times that of the node a quarter as far down the beam. So the effort is the beam of a typical query, and one
@@ -186,7 +186,7 @@ def _clear_visited(visited: I64, touched: I32, count: int) -> None:
 
 @jit
 def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, graph: Graph, width: int) -> int:
-    """Best-first search of one level from `entry`. Returns the size of the beam, or 0 on giving up.
+    """Searches one level best first, from the entry point `entry`. Returns the size of the beam, or 0 on giving up.
 
     `names` turns an upper level's ids into nodes. The beam has this `width`, or with 0 the one that the part's effort
     gives, which narrows as the hits improve.

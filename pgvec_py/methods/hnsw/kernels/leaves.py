@@ -37,7 +37,7 @@ def list_nodes(leaves: Leaves, slots: I64, nodes: I32) -> int:
 
 @kernel
 def pick_leaders(nodes: I32, leaders: I32) -> int:
-    """One from each stretch: nodes are stored with near ones together, so this spreads leaders as nodes are spread."""
+    """Picks one leader from each run of nodes. Near nodes are stored together, so leaders spread as the nodes do."""
     for i in range(len(leaders)):
         start = i * len(nodes) // len(leaders)
         stop = (i + 1) * len(nodes) // len(leaders)

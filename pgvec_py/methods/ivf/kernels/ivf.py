@@ -34,7 +34,7 @@ lists_at = struct_at(Lists)
 
 @inline
 def _allowed_in(q: Query, part: Part, block: int, start: int, stop: int) -> int:
-    """A bit for each allowed node of a block that lies between `start` and `stop`."""
+    """Returns a bit for each allowed node of a block that lies between `start` and `stop`."""
     base = block * NODES
     bits = (1 << min(stop - base, NODES)) - (1 << max(start - base, 0))
     if len(part.nodes):
@@ -44,7 +44,7 @@ def _allowed_in(q: Query, part: Part, block: int, start: int, stop: int) -> int:
 
 @inline
 def _doubt(probed: float) -> float:
-    """The doubt of a search that probes this share of the lists."""
+    """Returns the doubt of a search that probes this fraction of the lists."""
     return LEAST_DOUBT + (MOST_DOUBT - LEAST_DOUBT) * min(1.0, probed) ** 0.7
 
 
@@ -63,7 +63,7 @@ def _rank_more(order: I64, ranked: int, more: int) -> int:
 
 @kernel
 def search(q: Query, part: Part) -> int:
-    """The effort is a number of lists. A filter gets as many allowed nodes as those have nodes.
+    """Searches the nearest lists. The effort is their number; a filter gets as many allowed nodes as those have nodes.
 
     A user's effort counts the lists themselves, and a calibrated one lists of the average size.
     """

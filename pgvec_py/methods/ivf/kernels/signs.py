@@ -1,4 +1,4 @@
-"""One bit a dimension (RaBitQ; Gao and Long, 2024), scanned 32 nodes at a time by table look-ups.
+"""Codes vectors in one bit a dimension (RaBitQ; Gao and Long, 2024), and scans 32 at a time by table look-ups.
 
 A node x in the list around c keeps the signs y of its randomly rotated residual r = x - c. For any s, rotated alike,
 f <y, s> with f = |r|^2 / <y, r> is an unbiased estimate of <r, s>, with a deviation of about DEVIATION f |s|. So
@@ -68,7 +68,7 @@ def _round(signs: Signs, number: int, source: F32, out: F32) -> None:
 
 @inline
 def _buffers(q: Query, stride: int) -> tuple[F32, F32, F32]:
-    """Room for three vectors in q.tables, after the look-up tables."""
+    """Returns room for three vectors in q.tables, after the look-up tables."""
     room = view(q.tables, np.float32)
     return room[stride : 2 * stride], room[2 * stride : 3 * stride], room[3 * stride : 4 * stride]
 
@@ -111,7 +111,10 @@ def _record(blocks: U8, stride: int, block: int) -> tuple[U8, F32]:
 def screen(
     q: Query, signs: Signs, stride: int, block: int, upcoming: int, step: float, low: float, limit: float
 ) -> int:
-    """A bit for each node of a block whose A - F (step * sum + low) is below `limit`. Fetches the `upcoming` block."""
+    """Returns a bit for each node of a block whose A - F (step * sum + low) is below `limit`.
+
+    Fetches the `upcoming` block.
+    """
     record, terms = _record(signs.blocks, stride, block)
     tables = q.tables
     ahead = (upcoming - block) * len(record)

@@ -1,4 +1,4 @@
-"""Exact search of a k-d tree, with the incremental bounds of Arya and Mount (1993).
+"""Searches a k-d tree exactly, with the incremental bounds of Arya and Mount (1993).
 
 Every metric's score is a sum over the axes. So is a cell's bound, and stepping to a far child changes one term of it.
 """

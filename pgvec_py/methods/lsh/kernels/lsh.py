@@ -32,7 +32,7 @@ tables_at = struct_at(Tables)
 
 @jit
 def _hash(q: Query, part: Part, tables: Tables, gain: float, homes: I64, margins: I64) -> None:
-    """The query's bucket in each table, and that table's `pack(squared margin, bit)`, ascending."""
+    """Finds the query's bucket in each table, and that table's `pack(squared margin, bit)`, ascending."""
     bits = tables.key_bits
     for table in range(tables.tables):
         homes[table] = table << bits
@@ -68,7 +68,7 @@ def _next_bucket(heap: I64, size: int, bits: int, homes: I64, margins: I64) -> t
 
 @kernel
 def search(q: Query, part: Part) -> int:
-    """The effort is the number of buckets to probe for each table, the query's own included."""
+    """Probes the tables. The effort is the number of buckets for each table, the query's own included."""
     tables = tables_at(part.method)
     bits = tables.key_bits
     count = tables.tables

@@ -41,7 +41,10 @@ def gather(q: Query, part: Part, members: I32, start: int, stop: int, count: int
 
 @jit
 def next_goal(q: Query, part: Part, size: int, spent: float) -> float:
-    """The effort at which to ask again, with `size` nodes listed. At most `spent` ends the search; so does GIVE_UP."""
+    """Returns the effort at which to ask again, with `size` nodes listed.
+
+    At most `spent` ends the search; so does GIVE_UP.
+    """
     wanted = wanted_effort(q, part, last_listed(q, part, size))
     if should_scan(part, wanted, spent):
         return GIVE_UP

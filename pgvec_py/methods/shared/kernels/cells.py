@@ -1,4 +1,4 @@
-"""What the trees share: their layout, the k-d split, and the scan of a leaf.
+"""Holds what the trees have in common: their layout, the k-d split, and the scan of a leaf.
 
 A tree is an array of cells, three ints each: the range of nodes that the cell holds, and its first child, whose sibling
 comes next. A leaf has a first child of 0 or less.
@@ -21,7 +21,7 @@ SAMPLE = 256  # points that stand for a larger cell's spread or mean
 
 @inline
 def rounding(dims: int) -> float:
-    """At least the relative error of a float32 sum over `dims` terms."""
+    """Returns an upper bound on the relative error of a float32 sum over `dims` terms."""
     return 1.2e-7 * (dims + 8)
 
 
@@ -35,7 +35,7 @@ def _within(vector: F32, vectors: F32, start: int, stop: int, dims: int, limit: 
 
 @jit
 def scan_leaf(q: Query, part: Part, start: int, stop: int) -> None:
-    """`scan`, with loops of their own for the short vectors that trees are good at."""
+    """Does what `scan` does, with loops of its own for the short vectors that trees are good at."""
     segment = part.segment
     dims = segment.dims
     vector = q.vector
@@ -110,7 +110,7 @@ def halve(q: Query, vectors: F32, members: I32) -> tuple[int, float, float]:
 
 @kernel
 def halve_all(q: Query, vectors: F32, order: I32, ranges: I32, splits: F32) -> int:
-    """`halve` for each (start, stop) range of `order`, with its three results in `splits`."""
+    """Calls `halve` for each (start, stop) range of `order`, and writes its three results to `splits`."""
     for i in range(len(ranges) // 2):
         members = order[ranges[2 * i] : ranges[2 * i + 1]]
         splits[3 * i], splits[3 * i + 1], splits[3 * i + 2] = halve(q, vectors, members)
@@ -138,7 +138,7 @@ def mean(q: Query, vectors: F32, members: I32, out: F32) -> None:
 
 @kernel
 def means(q: Query, vectors: F32, order: I32, ranges: I32, out: F32) -> int:
-    """The mean of the points in each (start, stop) range of `order`. An empty range leaves its row as it is."""
+    """Writes the mean of the points in each (start, stop) range of `order`. An empty range leaves its row as it is."""
     for i in range(len(ranges) // 2):
         mean(q, vectors, order[ranges[2 * i] : ranges[2 * i + 1]], out[i * len(q.vector) :])
     return 0

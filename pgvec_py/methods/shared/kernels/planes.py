@@ -1,4 +1,4 @@
-"""Affine functions of the query: the hyperplanes of LSH and of Annoy, and the distances to IVF's centroids.
+"""Evaluates affine functions of the query: the hyperplanes of LSH and Annoy, and the distances to IVF's centroids.
 
 A plane's value is offset + scale * <normal, query - centre>. Under ip the query is taken from the origin instead.
 """
@@ -42,7 +42,7 @@ def face(q: Query, segment: Segment, unit: bool) -> float:
 
 @inline
 def face_node(q: Query, segment: Segment, node: int) -> float:
-    """`face` for a stored node."""
+    """Does what `face` does, for a stored node."""
     if segment.stride == 0:
         subtract(segment.vectors, node * segment.dims, segment.centre, 1.0, q.centred)
         return 1.0
