@@ -1,4 +1,4 @@
-"""What a method's builder is handed: distinct vectors to arrange, and a file to add its own arrays to."""
+"""Collects a segment's rows, and hands its method's builder the distinct vectors and a file for its own arrays."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -49,6 +49,7 @@ class Draft(ExitStack):
         return status.index(FAULTY) if FAULTY in status else None
 
     def add_selection(self, selection: Selection) -> None:
+        """Adds the selected rows of another segment, as a merge does."""
         vectors = np.frombuffer(selection.segment.arrays["vectors"], np.float32).reshape(-1, self.spec.dims)
         for keys, nodes in selection.blocks(1024):
             self._add(self.key_kind.from_handles(keys), vectors[np.asarray(nodes)])
@@ -113,6 +114,7 @@ class Draft(ExitStack):
         return int(self.options.get(name, default))
 
     def points(self, *, coded: bool = True) -> Points:
+        """Returns the distinct vectors for a builder to arrange, with their byte codes if `coded`."""
         return Points(self.vectors, "l1" if self.spec.metric == "l1" else "l2", self.scratch, coded=coded)
 
     def arrange(self, points: Points, order: Ids | None = None) -> None:
@@ -122,7 +124,7 @@ class Draft(ExitStack):
 
     @contextmanager
     def arranging(self, points: Points, order: Ids | None) -> Iterator[None]:
-        """As `arrange`, but the vectors are stored beside the block, which must not read them or add to `out`."""
+        """Is like `arrange`, but stores the vectors while the block runs, which must not read them or add to `out`."""
         self.workers.begin("storing vectors", 0)
         steps = self.out.adding("vectors", in_blocks(points.arrays.pop("vectors"), order), np.float32)
         points.arrays = {name: self.out.add(name, array, order) for name, array in points.arrays.items()}

@@ -1,4 +1,4 @@
-"""A merge too large for a writer to wait for. It runs by itself in the data folder, from cache files to a cache file.
+"""Runs a merge that is too large for a writer to wait for, in a process of its own, from cache files to a cache file.
 
 The job is a folder. `job.json` names the sources, `<id>.live` has each one's live rows, and `result.json` appears with
 the header of the new segment. The process holds a lock on the folder, and stops once the folder or the server is gone.
@@ -17,10 +17,11 @@ from pgvec_py.runtime.keys import key_kind_of
 from pgvec_py.runtime.segment import Segment, Selection
 from pgvec_py.runtime.workers import Workers
 
-NICE = 10
+NICE = 10  # searches and writes come first
 
 
 def merge(folder: Path) -> None:
+    """Does the job in `folder`. It gives up, with no result, if the file of a source has gone."""
     job = json.loads((folder / "job.json").read_text())
     spec = Spec(**job["spec"])
 

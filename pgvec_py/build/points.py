@@ -1,4 +1,4 @@
-"""Distinct vectors with their byte codes, before they have a place in a segment."""
+"""Holds distinct vectors with their byte codes, before they have a place in a segment."""
 
 from __future__ import annotations
 

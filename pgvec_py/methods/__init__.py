@@ -1,1 +1,1 @@
-"""The index methods, one folder each."""
+"""The index methods, one folder each. `core.methods` says what a folder holds."""

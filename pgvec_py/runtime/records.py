@@ -20,7 +20,11 @@ ENTRY_BYTES = 8  # the least that a feature takes in a datum
 
 
 class Records:
-    """Each `read` replaces the last one's records, and returns the number of entries: distinct features of a record."""
+    """Reads records of features and counts into the struct that kernels take.
+
+    Each `read` replaces the last one's records, and returns the number of entries. An entry is one distinct feature
+    of one record.
+    """
 
     def __init__(self) -> None:
         self.struct = library("records").Records()
@@ -69,7 +73,7 @@ class Records:
         return text, array("q", list(map(len, features)))
 
     def read_lists(self, lengths: Sequence[int], features: Sequence[str | bytes], counts: Buffer) -> int:
-        """Record r has the next lengths[r] of `features`, and of `counts`, which are float64."""
+        """Reads records, of which the r-th has the next lengths[r] of `features` and of `counts`, which are float64."""
         text, sizes = self.pack(features)
         if not sum(lengths) == len(sizes) == len(counts):
             raise PgvecError(BAD_DATA, f"there are {len(sizes)} features and {len(counts)} counts; expected as many")
@@ -86,6 +90,7 @@ class Records:
         return self.text[start : start + self.struct.held["sizes"][entry]]
 
     def _checked(self, result: int) -> int:
+        """Passes on the number of entries that a kernel returned, or raises the error that it stands for."""
         if result == MALFORMED:
             raise PgvecError(BAD_DATA, "the features are neither text nor a JSON object of {feature: count}")
         if result < 0:

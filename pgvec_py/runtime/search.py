@@ -26,10 +26,10 @@ SCATTER_COST = 2.5  # of a node that a method scores, against one that a scan do
 FILTERED_THINNING = 2
 SCANNED_PER_EFFORT = 20  # and then each unit of it is taken to cost as much as scanning this many nodes
 SLICE_WORK = 2e8  # nodes times dimensions: more makes a batch slower to cancel, and less adds calls
-SLICE_HITS = 100_000
+SLICE_HITS = 100_000  # keeps the results of one slice of a batch within a few megabytes
 HIT_COST = 100  # of each hit that a scan keeps, most of which it replaces several times
 SHARED_EFFORT = 0.7  # finding a few of the hits takes about this much of the effort of finding them all
-SLACK = 1024  # scratch entries beyond one for each node
+SLACK = 1024  # items of scratch space beyond one for each node
 
 
 def scan_cost(nodes: int, want: int) -> int:
@@ -79,7 +79,7 @@ class Plan:
         tuning: Tuning | None = None,
     ) -> None:
         self.source = selections
-        selections = sorted((s for s in selections if s.count), key=lambda s: -s.count)
+        selections = sorted((s for s in selections if s.count), key=lambda s: -s.count)  # largest first
         self.want = want
         self.rows = sum(s.count for s in selections)
         self.hits = max(1, min(want, self.rows))
@@ -122,7 +122,7 @@ class Plan:
 
 
 class Searcher:
-    """One thread's query and scratch space."""
+    """Holds one thread's query, its hits and its scratch space."""
 
     def __init__(self, metric: str, dims: int, key_kind: KeyKind = INTEGER_KEYS) -> None:
         padded = (dims + 63) // 64 * 64

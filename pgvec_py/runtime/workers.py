@@ -26,7 +26,7 @@ ALL_SIGNALS = b"\xff" * 128  # a sigset_t
 
 @contextmanager
 def signals_blocked() -> Iterator[None]:
-    """Threads started in here never take the signals that PostgreSQL sends to the backend."""
+    """Blocks all signals, so that threads started meanwhile never take those that PostgreSQL sends to the backend."""
     before = create_string_buffer(len(ALL_SIGNALS))
     libc.pthread_sigmask(signal.SIG_BLOCK, ALL_SIGNALS, before)  # the module `signal` takes 100 times as long
     try:
@@ -48,6 +48,7 @@ class Workers:
         self.begin("starting", 0)
 
     def begin(self, phase: str, total: int) -> None:
+        """Starts counting the progress of a new phase."""
         self.phase = phase
         self.done = 0
         self.total = total
@@ -76,7 +77,7 @@ class Workers:
         return [results[place] for place in range(len(items))]
 
     def stream(self, items: Sequence[Item], work: Callable[[int, Item], Result]) -> Iterator[Result]:
-        """As `each`, holding only a few results at a time."""
+        """Does what `each` does, but yields the results and holds only a few at a time."""
         for i in range(0, len(items), 2 * self.threads):
             yield from self.each(items[i : i + 2 * self.threads], work)
 
@@ -113,7 +114,7 @@ class Workers:
             raise failures.pop()
 
     def ranges(self, count: int, size: int, work: Callable[[int, int, int], Result]) -> list[Result]:
-        """work(thread number, start, stop) over range(count), in slices of `size`, counted as progress."""
+        """Calls work(thread number, start, stop) over range(count), in slices of `size`, counted as progress."""
 
         def counted(thread: int, start: int) -> Result:
             result = work(thread, start, min(count, start + size))
@@ -124,6 +125,7 @@ class Workers:
 
 
 def _take(waiting: deque[int]) -> list[int]:
+    """Takes the next waiting place, as a list that is empty if there is none."""
     try:
         return [waiting.popleft()]
     except IndexError:  # another thread took the last

@@ -1,4 +1,4 @@
-"""Balanced k-means that never compares a point with every centroid.
+"""Clusters points by a balanced k-means that never compares a point with every centroid.
 
 Coarse clusters come first, and each gets centroids in proportion to its points. After that, a point is compared only
 with the centroids near its present one.
@@ -43,7 +43,7 @@ def group(labels: Ids, count: int) -> tuple[Ids, Ids]:
 
 
 def cluster(points: Points, count: int, rng: np.random.Generator) -> tuple[Matrix, Ids]:
-    """`count` centroids, and each point's label. There are no more centroids than points, and fewer than 2 ** 16."""
+    """Returns `count` centroids, and each point's label. `count` is at most the number of points, and below 2 ** 16."""
     everyone = np.arange(points.count, dtype=np.int32)
     sample = np.sort(rng.choice(everyone, min(points.count, SAMPLE * count), replace=False))
     coarse_count = isqrt(count)

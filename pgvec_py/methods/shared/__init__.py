@@ -1,1 +1,1 @@
-"""What several methods have in common."""
+"""Holds the code that several methods have in common. It describes no `METHOD`, so the registry passes over it."""

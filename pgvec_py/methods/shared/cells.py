@@ -1,4 +1,4 @@
-"""What the builders of trees share: growing cells from the top down, and measuring how well an exact tree prunes."""
+"""Grows the cells of a tree from the top down, and measures how well an exact tree prunes, for all tree builders."""
 
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
