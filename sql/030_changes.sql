@@ -4,7 +4,7 @@
 -- So the functions in those conditions are open to every role, and each must find out whether a trigger called it. A
 -- privilege alone cannot tell: a role with none may write through a view, a function or a foreign key.
 
--- Whether the backend has written the table in this transaction, or just before it. This and the next are inlined.
+-- Tells whether the backend has written the table in this transaction, or just before it. This and the next are inlined.
 CREATE OR REPLACE FUNCTION pgvec._has_written(rel oid) RETURNS boolean STABLE
 RETURN pg_stat_get_xact_tuples_inserted(rel) > 0 OR pg_stat_get_xact_tuples_updated(rel) > 0
     OR pg_stat_get_xact_tuples_deleted(rel) > 0;
@@ -79,7 +79,7 @@ RETURN nullif(split_part(
 CREATE OR REPLACE FUNCTION pgvec._latest_length(index_id bigint) RETURNS integer
 STABLE STRICT LANGUAGE plpython3u AS $python$ catalog.old_snapshots.latest_length(index_id) $python$;
 
--- The length of an index that was made with none. The first vector that its table is given fixes it.
+-- Returns the length of the vectors of an index that was made with no `dims`. The first vector that its table is given fixes it.
 CREATE OR REPLACE FUNCTION pgvec._length(rel oid, tag integer, given integer) RETURNS integer
 STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET pgvec.own_write = on LANGUAGE plpgsql AS $$
 DECLARE
@@ -165,9 +165,9 @@ BEGIN
 END $do$;
 
 CREATE OR REPLACE FUNCTION pgvec._maintain(rel oid, definition text, truncated boolean) RETURNS void
-STRICT LANGUAGE plpython3u AS $python$ maintenance.upkeep.maintain(rel, definition, truncated) $python$;
+STRICT LANGUAGE plpython3u AS $python$ maintenance.flush.maintain(rel, definition, truncated) $python$;
 
--- Its argument is the index's definition, which is how a dump carries the index.
+-- Flushes, or follows a TRUNCATE. Its argument is the index's definition, which is how a dump carries the index.
 CREATE OR REPLACE FUNCTION pgvec._upkeep() RETURNS trigger
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp LANGUAGE plpgsql AS $$
 BEGIN

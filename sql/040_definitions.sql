@@ -1,3 +1,7 @@
+-- create_index calls this, since searches read snapshots straight from the backend's memory.
+CREATE OR REPLACE FUNCTION pgvec._check_snapshot_layout() RETURNS void
+STABLE LANGUAGE plpython3u AS $python$ ddl.definitions.check_snapshot_layout() $python$;
+
 CREATE OR REPLACE FUNCTION pgvec.create_index(
     table_name regclass, column_name text, method text DEFAULT 'auto', metric text DEFAULT 'cosine',
     name text DEFAULT NULL, dims integer DEFAULT NULL, recall float8 DEFAULT 0.95, options jsonb DEFAULT NULL,
@@ -12,7 +16,7 @@ LANGUAGE plpython3u AS $python$ ddl.definitions.drop_index(index, if_exists) $py
 COMMENT ON FUNCTION pgvec.drop_index IS 'Removes an index';
 
 CREATE OR REPLACE FUNCTION pgvec.optimize(index text, rebuild boolean DEFAULT false) RETURNS void
-LANGUAGE plpython3u AS $python$ maintenance.upkeep.optimize(index, rebuild) $python$;
+LANGUAGE plpython3u AS $python$ maintenance.rebuild.optimize(index, rebuild) $python$;
 COMMENT ON FUNCTION pgvec.optimize IS 'Builds an index, or merges it whole; blocks neither readers nor writers';
 
 CREATE OR REPLACE FUNCTION pgvec._reconcile(tables oid[], event text) RETURNS void
@@ -21,7 +25,8 @@ STRICT LANGUAGE plpython3u AS $python$ ddl.reconcile.after_ddl(tables, event) $p
 CREATE OR REPLACE FUNCTION pgvec._require_current_snapshot(tables oid[]) RETURNS void
 STABLE LANGUAGE plpython3u AS $python$ catalog.old_snapshots.compare(tables) $python$;
 
--- Those tables, their parents and their partitions, if any has to do with an index. Most DDL stops here, short of Python.
+-- Returns those of these tables, their parents and their partitions that have a trigger or a record of an index.
+-- For most DDL that is NULL, so Python is never started.
 CREATE OR REPLACE FUNCTION pgvec._concerned(tables oid[]) RETURNS oid[]
 STRICT SET search_path = pg_catalog, pg_temp SET jit = off LANGUAGE plpgsql AS $$
 BEGIN
@@ -47,6 +52,7 @@ BEGIN
     );
 END $$;
 
+-- Refuses an index's trigger from any role but the table's owner.
 -- It runs as the role that made the trigger, and so uses nothing that needs a privilege.
 CREATE OR REPLACE FUNCTION pgvec._after_create_trigger() RETURNS event_trigger
 SET search_path = pg_catalog, pg_temp LANGUAGE plpgsql AS $$
@@ -88,7 +94,7 @@ BEGIN
     END IF;
 END $$;
 
--- The labels of the enums that keys are made of.
+-- Returns the labels of the enums that keys are made of.
 CREATE OR REPLACE FUNCTION pgvec._key_labels() RETURNS jsonb
 STABLE SET search_path = pg_catalog, pg_temp SET jit = off LANGUAGE sql AS $$
     SELECT coalesce(jsonb_object_agg(oid, enumlabel), '{}') FROM pg_enum WHERE enumtypid IN (
@@ -97,7 +103,7 @@ STABLE SET search_path = pg_catalog, pg_temp SET jit = off LANGUAGE sql AS $$
     )
 $$;
 
--- Segments hold keys as text, which renaming a label would change with no trigger fired.
+-- Refuses to rename such a label. Segments hold keys as text, which that would change with no trigger fired.
 CREATE OR REPLACE FUNCTION pgvec._around_alter_type() RETURNS event_trigger
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp LANGUAGE plpgsql AS $$
 BEGIN

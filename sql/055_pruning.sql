@@ -11,4 +11,4 @@ END $$;
 
 -- What a server that has this table as a foreign partition calls, to search it.
 CREATE OR REPLACE FUNCTION pgvec._answer_as_shard(table_name regclass, request text, queries bytea) RETURNS SETOF text
-STABLE LANGUAGE plpython3u AS $python$ shards.shards.answer(table_name, request, queries) $python$;
+STABLE LANGUAGE plpython3u AS $python$ query.shard_endpoint.answer(table_name, request, queries) $python$;

@@ -19,12 +19,12 @@ CREATE OR REPLACE FUNCTION pgvec.create_vectorizer(
     name text, table_name regclass DEFAULT NULL, column_name text DEFAULT NULL, weighting text DEFAULT NULL,
     dims integer DEFAULT 1024, options jsonb DEFAULT NULL
 ) RETURNS text LANGUAGE plpython3u AS $python$
-    functions.fitting.create_vectorizer(name, table_name, column_name, weighting, dims, options)
+    functions.vectorizer_ddl.create_vectorizer(name, table_name, column_name, weighting, dims, options)
 $python$;
 COMMENT ON FUNCTION pgvec.create_vectorizer IS 'Makes a vectorizer, fitted to a column if one is given';
 
 CREATE OR REPLACE FUNCTION pgvec.drop_vectorizer(name text, if_exists boolean DEFAULT false) RETURNS void
-LANGUAGE plpython3u AS $python$ functions.fitting.drop_vectorizer(name, if_exists) $python$;
+LANGUAGE plpython3u AS $python$ functions.vectorizer_ddl.drop_vectorizer(name, if_exists) $python$;
 COMMENT ON FUNCTION pgvec.drop_vectorizer IS 'Removes a vectorizer';
 
 CREATE OR REPLACE FUNCTION pgvec._vectorize_text(name text, body text, query boolean) RETURNS pgvec._reals_body
@@ -46,7 +46,7 @@ STABLE LANGUAGE plpython3u AS $python$ functions.vectorizers.export(name) $pytho
 
 CREATE OR REPLACE FUNCTION pgvec._describe_vectorizers()
 RETURNS TABLE (name text, schema text, owner text, stored_in regclass, settings jsonb)
-STABLE ROWS 10 LANGUAGE plpython3u AS $python$ functions.fitting.describe() $python$;
+STABLE ROWS 10 LANGUAGE plpython3u AS $python$ functions.vectorizer_ddl.describe() $python$;
 
 CREATE OR REPLACE VIEW pgvec.vectorizers AS
 SELECT name, schema, owner, settings ->> 'weighting' AS weighting,

@@ -1,33 +1,37 @@
-"""The extension's functions: the only code that runs SQL. What a search imports must stay light, NumPy above all."""
+"""The extension's functions: the only code that runs SQL.
+
+Imports run one way between the folders, as `.importlinter` sets out. `session` holds all that a connection keeps. What a
+search imports must stay light, NumPy above all. This file and those of the folders import nothing of PostgreSQL, so the
+policies (`filters.costs`, `maintenance.budget`, `storage.log_position`) can be tested with no server.
+"""
 
 from __future__ import annotations
 
 import os
 
-from pgvec_py.server.pg import failures
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
-    from typing import Any
 
-os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or NumPy's idle threads spin on the cores that builds need
-GENERATOR = 0x20  # of a code object's flags
+GENERATOR = 0x20  # the flag of a generator's code object
 
 
-def entry(path: str) -> Callable[..., Any]:
-    """The function `module.name` of this package, with its failures turned into PostgreSQL errors."""
+def entry(path: str) -> Callable[..., object]:
+    """Returns the function `module.name` of this package, with its failures turned into PostgreSQL errors."""
+    from pgvec_py.server.pg import failures  # not at the top, since it can be imported only in a backend
+
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or NumPy's idle threads spin on the cores that builds need
     module, _, name = path.rpartition(".")
     function = getattr(__import__(f"{__name__}.{module}", fromlist=[name]), name)
 
-    def call(*args: Any) -> Any:
+    def call(*args: object) -> object:
         try:
             return function(*args)
         except failures.EXPECTED as failure:
             failures.raise_on_return(failure)
         return ()  # a function that returns a set must give something to iterate over
 
-    def generate(*args: Any) -> Iterator[Any]:
+    def generate(*args: object) -> Iterator[object]:
         try:
             yield from function(*args)
         except failures.EXPECTED as failure:

@@ -1,10 +1,10 @@
-"""measure_recall and tune, and the calibration of segments that an earlier version stored."""
+"""Answers pgvec.measure_recall and pgvec.tune, and calibrates the segments that an earlier version stored."""
 
 from __future__ import annotations
 
 import json
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pgvec_py.core.errors import BAD_PARAMETER, NOT_READY, OVER_LIMIT, WRONG_OBJECT_TYPE, PgvecError
 from pgvec_py.core.methods import METHODS
@@ -12,14 +12,14 @@ from pgvec_py.core.options import Spec
 from pgvec_py.runtime.search import Plan
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.workers import Workers, signals_blocked
-from pgvec_py.server.catalog import registry
-from pgvec_py.server.catalog.registry import Entry
+from pgvec_py.server.catalog import lookup, registry
+from pgvec_py.server.catalog.registry import IndexRecord
 from pgvec_py.server.ddl import definitions
-from pgvec_py.server.maintenance import upkeep
+from pgvec_py.server.maintenance import versions
 from pgvec_py.server.pg import spi
 from pgvec_py.server.query.bulk import decode_queries
-from pgvec_py.server.query.index import open_index
-from pgvec_py.server.query.request import Request
+from pgvec_py.server.query.opening import open_index
+from pgvec_py.server.query.request import Request, SearchArguments
 from pgvec_py.server.storage import store
 
 with signals_blocked():
@@ -33,6 +33,7 @@ with signals_blocked():
 MAX_QUERIES = 2000  # more are thinned out evenly
 MAX_MEASURED_K = 10_000
 STEP = 1.5  # between the efforts that are measured
+MOST_SCANNED = 0.5  # the fraction of the nodes at which they end, since a scan is then as good
 ENOUGH = 0.995  # the recall at which they end
 
 
@@ -47,6 +48,7 @@ class Measurement(NamedTuple):
 
 
 def _queries(spec: Spec, datum: bytes | None) -> Matrix | None:
+    """Decodes the queries that a user gave, if any, and thins them out to MAX_QUERIES."""
     if spec.of_text:
         raise PgvecError(WRONG_OBJECT_TYPE, "a text index is exact, so it has nothing to tune")
     if datum is None:
@@ -62,17 +64,19 @@ def _largest_first(selections: list[Selection]) -> list[Selection]:
     return sorted((selection for selection in selections if selection.count), key=lambda selection: -selection.count)
 
 
-def measure_recall(name: str, datum: bytes | None, k: int | None) -> list[tuple[Any, ...]]:
-    registry.find_owned(name)
+def measure_recall(name: str, datum: bytes | None, k: int | None) -> list[tuple[object, ...]]:
+    """Measures recall and time at the default effort and at a rising series of fixed ones."""
+    lookup.find_owned(name)
     index = open_index(name)
-    k = Request(index, k, None, None, None).k
+    k = Request(index, SearchArguments(k)).k
     if k > MAX_MEASURED_K:
         raise PgvecError(OVER_LIMIT, f"k is {k}; the limit for measuring recall is {MAX_MEASURED_K}")
     if index.unindexed:
         raise PgvecError(
-            NOT_READY, f"index {index.entry.name} is not built, so its searches are exact", "Run pgvec.optimize."
+            NOT_READY, f"index {index.record.name} is not built, so its searches are exact", "Run pgvec.optimize."
         )
-    selections, queries = _largest_first(index.selections), _queries(index.spec, datum)
+    selections = _largest_first(index.selections)
+    queries = _queries(index.spec, datum)
     if not selections:
         return []
     trial = Trial(selections, index.spec.metric, Workers(spi.allow_cancel), queries, k)
@@ -95,7 +99,7 @@ def measure_recall(name: str, datum: bytes | None, k: int | None) -> list[tuple[
         plan = Plan(selections, k, 1.0, {method.effort: effort for method in METHODS.values() if method.effort})
         row = measure(plan, False)
         rows.append(row)
-        if plan.exact or row.recall >= ENOUGH or row.scanned > 0.5 or effort > nodes:
+        if plan.exact or row.recall >= ENOUGH or row.scanned > MOST_SCANNED or effort > nodes:
             break
         effort = max(effort + 1, int(effort * STEP))
     return [tuple(row) for row in sorted(rows, key=lambda row: row.effort or nodes)]
@@ -103,30 +107,37 @@ def measure_recall(name: str, datum: bytes | None, k: int | None) -> list[tuple[
 
 def tune(name: str, datum: bytes | None) -> None:
     """Learns how much effort these queries need beside the calibrated one. With none, it forgets that."""
-    root = registry.find_owned(name)
+    root = lookup.find_owned(name)
     _tune(root, _queries(root.spec, datum))
 
 
-def _tune(root: Entry, queries: Matrix | None) -> None:
-    stored = [selection for leaf in root.leaves() if leaf.state == "ready" for selection in store.load(leaf)]
+def _tune(root: IndexRecord, queries: Matrix | None) -> None:
+    stored = [
+        selection
+        for partition in root.partitions()
+        if partition.state == "ready"
+        for selection in store.load(partition)
+    ]
     tuning = None
     if queries is not None and stored:
         tuning = learn(_largest_first(stored), root.spec.metric, Workers(spi.allow_cancel), queries)
     if tuning != root.spec.tuning:
-        definitions.redefine(root, tuning=tuning)
+        definitions.set_tuning(root, tuning)
 
 
 def calibrate_stored() -> None:
     """Gives rules to the segments of version 0.1.0, and turns the queries that its `tune` kept into a tuning."""
-    for leaf in registry.entries("i.state = 'ready' AND c.relkind <> 'p' ORDER BY i.id"):
-        if store.lacks_rules(leaf.id) and (entry := upkeep.lock_in_turn(leaf)):
-            for selection in store.load(entry):
-                header = json.loads(selection.segment.header_text)
+    for partition in registry.records("i.state = 'ready' AND c.relkind <> 'p' ORDER BY i.id"):
+        if store.lacks_rules(partition.id) and (record := versions.lock_in_turn(partition)):
+            for selection in store.load(record):
+                header = json.loads(store.segment_of(selection).header_text)
                 if header.pop("curve", None):
-                    header["rules"] = calibrate(selection.segment, entry.spec.metric, Workers(spi.allow_cancel))
-                    store.save(entry, header, selection.count, selection.rows)
-            upkeep.publish(entry, entry.unread, entry.state)
-    for root in registry.entries("i.samples IS NOT NULL AND i.state = 'ready' ORDER BY i.id"):
+                    header["rules"] = calibrate(
+                        store.segment_of(selection), record.spec.metric, Workers(spi.allow_cancel)
+                    )
+                    store.save(record, header, selection.count, selection.rows)
+            versions.publish(record, record.log_position, record.state)
+    for root in registry.records("i.samples IS NOT NULL AND i.state = 'ready' ORDER BY i.id"):
         samples = spi.value(spi.read("SELECT samples FROM pgvec._indexes WHERE id = $1", "int8", root.id))
         _tune(root, np.frombuffer(samples, np.float32).reshape(-1, root.dims))
         spi.write("UPDATE pgvec._indexes SET samples = NULL WHERE id = $1", "int8", root.id)

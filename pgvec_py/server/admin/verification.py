@@ -1,4 +1,4 @@
-"""pgvec.check: compares the chunks, the cache files and the table with each other."""
+"""Answers pgvec.check, which compares the chunks, the cache files and the table with each other."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import os
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from itertools import islice
 
 from pgvec_py.core import vectors
 from pgvec_py.core.errors import PgvecError
@@ -16,48 +16,52 @@ from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate, bitmap
 from pgvec_py.runtime.pending import FAULTY, decode
 from pgvec_py.runtime.segment import FORMAT, Selection
+from pgvec_py.runtime.types import Key, SearchableSegment
 from pgvec_py.runtime.workers import signals_blocked
-from pgvec_py.server.catalog import registry
+from pgvec_py.server.catalog import lookup, registry
 from pgvec_py.server.catalog.table import Table
 from pgvec_py.server.pg import backend, spi
-from pgvec_py.server.query import pruning
-from pgvec_py.server.query.index import Index, Kept
+from pgvec_py.server.query import partitions
+from pgvec_py.server.query.index import load
+from pgvec_py.server.session import IndexCache
 from pgvec_py.server.storage import chunks, store
 
 with signals_blocked():
     import numpy as np
+    from numpy.typing import NDArray
 
 MAX_FAULTS = 1000
 Fault = tuple[str, str]
 
 
 def check(name: str) -> Iterator[Fault]:
-    root = registry.find_owned(name)
-    faults = [fault for leaf in root.leaves() for fault in _storage(leaf)]
+    root = lookup.find_owned(name)
+    faults = [fault for partition in root.partitions() for fault in _storage(partition)]
     yield from faults
     if not any(kind in ("corrupt segment", "unknown format") for kind, _ in faults):
         with backend.as_owner(root.table.owner):
-            index = Index(root, Kept())
+            index = load(root, IndexCache())
             if root.table.partitioned:
-                index = pruning.open_local(index, pruning.leaf_files(root.rel))
-        for leaf in root.leaves():
-            if leaf.rel in index.by_table:
-                selections = index.by_table[leaf.rel]
-                yield from (fault for fault, _ in zip(_rows(leaf, selections), range(MAX_FAULTS), strict=False))
-                yield from (fault for selection in selections for fault in _graph(selection.segment))
+                index = partitions.open_local(index, partitions.partition_files(root.rel))
+        for partition in root.partitions():
+            if partition.rel in index.by_table:
+                selections = index.by_table[partition.rel]
+                yield from islice(_rows(partition, selections), MAX_FAULTS)
+                yield from (fault for segment in store.stored_segments(selections) for fault in _graph(segment))
 
 
-def _storage(leaf: registry.Entry) -> Iterator[Fault]:
-    if leaf.state == "stale":
-        yield "stale", f"a trigger on {leaf.table.name} is disabled or missing, so searches scan the table"
-    for row in spi.read("SELECT header FROM pgvec._segments WHERE index_id = $1 AND rows > 0", "int8", leaf.id):
+def _storage(partition: registry.IndexRecord) -> Iterator[Fault]:
+    """Yields the faults of a table's stored segments and their cache files."""
+    if partition.state == "stale":
+        yield "stale", f"a trigger on {partition.table.name} is disabled or missing, so searches scan the table"
+    for row in spi.read("SELECT header FROM pgvec._segments WHERE index_id = $1 AND rows > 0", "int8", partition.id):
         header = json.loads(row["header"])
         if header["format"] != FORMAT:
             yield "unknown format", f"{header['id']} has format {header['format']}, not {FORMAT}. {store.REBUILD}"
             continue
         if _checksum(chunks.read(header)) != (header["size"], header["checksum"]):
             yield "corrupt segment", f"the chunks of {header['id']} do not match its checksum. {store.REBUILD}"
-        file = CacheFile(leaf.folder, header)
+        file = CacheFile(partition.folder, header)
         data = file.open()
         size = chunks.BATCH
         if data and _checksum(data[i : i + size] for i in range(0, len(data), size))[1] != header["checksum"]:
@@ -65,10 +69,11 @@ def _storage(leaf: registry.Entry) -> Iterator[Fault]:
             yield "corrupt cache file", f"the file of {header['id']} did not match its checksum, and has been discarded"
 
 
-def _checksum(parts: Iterator[Any]) -> tuple[int, int]:
+def _checksum(parts: Iterator[bytes | memoryview]) -> tuple[int, int]:
     size = checksum = 0
     for part in parts:
-        size, checksum = size + len(part), zlib.crc32(part, checksum)
+        size = size + len(part)
+        checksum = zlib.crc32(part, checksum)
         spi.allow_cancel()
     return size, checksum
 
@@ -76,8 +81,11 @@ def _checksum(parts: Iterator[Any]) -> tuple[int, int]:
 class VectorBatch:
     """Rows of the table. `keys` are those that the index should have."""
 
-    def __init__(self, table: Table, spec: Spec, keys: list[Any], datums: list[bytes]) -> None:
-        self._spec, self._wanted = spec, np.empty((len(keys), spec.dims), np.float32)
+    difference = "wrong vector"
+
+    def __init__(self, table: Table, spec: Spec, keys: list[Key], datums: list[bytes]) -> None:
+        self._spec = spec
+        self._wanted = np.empty((len(keys), spec.dims), np.float32)
         status = decode(spec, datums, self._wanted)
         self.keys = [key for key, fault in zip(keys, status, strict=True) if not fault]
         self.faults: list[Fault] = []
@@ -87,26 +95,72 @@ class VectorBatch:
             except PgvecError as fault:
                 self.faults.append(("faulty vector", str(fault)))
 
-    difference = "wrong vector"
-
-    def differs(self, places: Any, segment: Any, rows: Any) -> Any:
-        """Whether each of these rows of the batch is unlike that row of the segment."""
-        nodes, first, arrays = rows.copy(), segment.struct.nodes, segment.arrays
+    def differs(
+        self, places: NDArray[np.intp], segment: SearchableSegment, rows: NDArray[np.int32]
+    ) -> NDArray[np.bool_]:
+        """Tells whether each of these rows of the batch is unlike that row of the segment."""
+        nodes = rows.copy()
+        first = segment.struct.nodes
+        arrays = segment.arrays
         nodes[rows >= first] = np.frombuffer(arrays.get("extra_nodes", b""), np.int32)[rows[rows >= first] - first]
         stored = np.frombuffer(arrays["vectors"], np.float32).reshape(-1, self._spec.dims)[nodes]
         # Another processor may round a unit vector differently.
-        return ~np.isclose(stored, self._wanted[places], rtol=1e-6 * (self._spec.metric == "cosine"), atol=0).all(1)
+        tolerance = 1e-6 if self._spec.metric == "cosine" else 0.0
+        return np.asarray(~np.isclose(stored, self._wanted[places], rtol=tolerance, atol=0).all(1))
 
 
-def _rows(leaf: registry.Entry, selections: list[Selection]) -> Iterator[Fault]:
-    table, spec = leaf.table, leaf.spec
+class TextBatch:
+    """Rows of a table of texts, which are compared with a segment's by fingerprints of their words."""
+
+    difference = "wrong text"
+
+    def __init__(
+        self,
+        table: Table,
+        spec: Spec,
+        keys: list[Key],
+        datums: list[bytes],
+        known: dict[SearchableSegment, NDArray[np.int64]],
+    ) -> None:
+        """`known` holds the fingerprints of the index's segments from one batch to the next."""
+        rows = table.kind.pending(spec, table.key_kind)
+        rows.add(keys, datums)
+        self.keys = keys
+        self.faults: list[Fault] = []
+        self._wanted = _fingerprints(rows.selection().segment)
+        self._known = known
+
+    def differs(
+        self, places: NDArray[np.intp], segment: SearchableSegment, rows: NDArray[np.int32]
+    ) -> NDArray[np.bool_]:
+        if segment not in self._known:
+            self._known[segment] = _fingerprints(segment)
+        return np.asarray(self._known[segment][rows] != self._wanted[places])
+
+
+def _fingerprints(segment: SearchableSegment) -> NDArray[np.int64]:
+    fingerprints = np.zeros(segment.struct.rows, np.int64)
+    library("inverting").fingerprint(segment.method_struct, fingerprints)
+    return fingerprints
+
+
+def _rows(partition: registry.IndexRecord, selections: list[Selection]) -> Iterator[Fault]:
+    """Yields the rows that the table and its segments disagree on."""
+    table = partition.table
+    spec = partition.spec
     unmatched = [np.unpackbits(np.frombuffer(s.bits(), np.uint8), bitorder="little").astype(bool) for s in selections]
+    fingerprints: dict[SearchableSegment, NDArray[np.int64]] = {}
     for keys, datums in table.scan(4 * spec.width):
-        batch = table.kind.batch(table, spec, keys, datums)
+        batch = (
+            TextBatch(table, spec, keys, datums, fingerprints)
+            if spec.of_text
+            else VectorBatch(table, spec, keys, datums)
+        )
         yield from batch.faults
         keys = batch.keys
         block = table.key_kind.to_block(keys)
-        copies, wrong = np.zeros(len(keys), int), np.zeros(len(keys), bool)
+        copies = np.zeros(len(keys), int)
+        wrong = np.zeros(len(keys), bool)
         for selection, left in zip(selections, unmatched, strict=True):
             if not selection.count:
                 continue
@@ -123,11 +177,13 @@ def _rows(leaf: registry.Entry, selections: list[Selection]) -> Iterator[Fault]:
             yield from (("extra row", table.describe(key)) for key in table.key_kind.from_handles(handles))
 
 
-def _graph(segment: Any) -> Iterator[Fault]:
+def _graph(segment: store.StoredSegment) -> Iterator[Fault]:
+    """Yields a fault if some nodes of a segment's graph cannot be reached."""
     if "links" in segment.arrays and segment.header["method"] == "hnsw":
-        nodes, entry = segment.struct.nodes, segment.arrays["upper_nodes"].cast("i")[0]
+        nodes = segment.struct.nodes
+        entry_point = segment.arrays["upper_nodes"].cast("i")[0]
         reached = library("hnsw_build").flood(
-            segment.arrays["links"], segment.method_struct.degree, entry, bitmap(nodes), allocate(nodes, "i")
+            segment.arrays["links"], segment.method_struct.degree, entry_point, bitmap(nodes), allocate(nodes, "i")
         )
         if reached < nodes:
             yield (

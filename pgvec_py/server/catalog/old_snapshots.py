@@ -38,7 +38,7 @@ def require_current(rels: list[int]) -> None:
 
 
 def compare(rels: list[str] | None) -> None:
-    """The body of pgvec._require_current_snapshot, which must be STABLE. None stands for all indexed tables."""
+    """Does the work of `require_current`, as a STABLE function must. None stands for all indexed tables."""
     seen = _versions(rels)
     with backend.LatestSnapshot():
         latest = _versions(rels)
@@ -51,9 +51,10 @@ def compare(rels: list[str] | None) -> None:
 
 
 def latest_length(index_id: int) -> int | None:
-    """The length that a vector written now must have. None if the index is not registered."""
+    """Returns the length that a vector written now must have, or None if the index is not registered."""
     with backend.LatestSnapshot():
-        return next((entry.dims for entry in registry.entries("i.id = $1", "int8", index_id)), None)
+        record = registry.by_id(index_id)
+    return record.dims if record else None
 
 
 def _versions(rels: list[str] | None) -> set[tuple[str, str]]:

@@ -1,13 +1,14 @@
-"""Finds indexes in pgvec's registry."""
+"""Reads index records from pgvec's registry, the table pgvec._indexes."""
 
 from __future__ import annotations
 
 import plpy
 
-from pgvec_py.core import jsontext
-from pgvec_py.core.errors import NO_PRIVILEGE, NO_SUCH_OBJECT, NULL_NOT_ALLOWED, PgvecError
+from pgvec_py.core.errors import NO_PRIVILEGE, PgvecError
 from pgvec_py.core.options import Spec
-from pgvec_py.server.catalog.kinds import kind_of
+from pgvec_py.server import session
+from pgvec_py.server.catalog import definition
+from pgvec_py.server.catalog.column_kinds import kind_of
 from pgvec_py.server.catalog.table import Table
 from pgvec_py.server.pg import spi
 from pgvec_py.server.pg.backend import DATABASE, user
@@ -20,10 +21,8 @@ if TYPE_CHECKING:
 # Base backups skip a folder with this prefix. So does pg_rewind, but only below the top of the data folder.
 UNCOPIED = "pgsql_tmp_"
 CACHE = f"{UNCOPIED}pgvec"  # in the data folder, where backends run; a restart keeps it
-MAX_REMEMBERED = 256
 
-# `shape` changes whenever the SQL in a Table could.
-_ENTRY = """
+_RECORDS = """
     SELECT i.id, i.root, i.rel::oid::int8, i.name, i.definition, i.columns, i.state, i.version::text, i.unread,
         i.since::text::int8, i.writer::text::int8, date_part('epoch', i.written) AS written,
         CASE WHEN i.root = i.id THEN i.dims ELSE (SELECT r.dims FROM pgvec._indexes r WHERE r.id = i.root) END AS dims,
@@ -33,49 +32,41 @@ _ENTRY = """
         c.relfilenode::int8 AS file
     FROM pgvec._indexes i, LATERAL (SELECT c.xmin, c.* FROM pg_class c WHERE c.oid = i.rel OFFSET 0) c WHERE
 """
-_names: dict[str, tuple[str | None, str]] = {}
-_tables: dict[int, tuple[str, Table]] = {}
 
 
-def remember(memory: dict[Any, Any], key: Any, value: Any) -> Any:
-    """Adds to a cache, which forgets its oldest entry when full."""
-    if len(memory) >= MAX_REMEMBERED and key not in memory:
-        del memory[next(iter(memory))]
-    memory[key] = value
-    return value
+class IndexRecord:
+    """An index on one table, as the current snapshot has it: a row of pgvec._indexes, with facts about the table.
 
-
-class Entry:
-    """An index on one table, as the current snapshot has it. The columns of pgvec._indexes say what the fields are."""
-
-    id: int
-    root: int
-    rel: int
-    name: str
-    definition: str
-    columns: list[int]
-    dims: int
-    state: str
-    since: int
-    version: str
-    writer: int
-    written: float
-    unread: str
-    schema: str
-    relname: str
-    relkind: str
-    shape: str
-    file: int
+    A partitioned index has a record for the named table, its root, and one for each partition.
+    """
 
     def __init__(self, row: dict[str, Any]) -> None:
-        self.__dict__ = row
+        self.id: int = row["id"]
+        self.root: int = row["root"]  # the id of the named table's record
+        self.rel: int = row["rel"]
+        self.name: str = row["name"]  # only a root's may be used: that of a partition is NULL
+        self.definition_text: str = row["definition"]
+        self.definition = definition.parse(self.definition_text)
+        self.columns: list[int] = row["columns"]  # the numbers of the indexed column and then of the key's
+        self.dims: int = row["dims"]  # 0 until a vector fixes it
+        self.state: str = row["state"]  # ready, unbuilt or stale
+        self.since: int = row["since"]  # changes before this transaction were not logged
+        self.version: str = row["version"]  # new whenever the segments or the state change
+        self.writer: int = row["writer"]  # the transaction that made this version
+        self.written: float = row["written"]  # and when, in seconds since the epoch
+        self.log_position: str = row["unread"]  # as JSON; see `storage.log_position`
+        self.schema: str = row["schema"]
+        self.relname: str = row["relname"]
+        self.partitioned: bool = row["relkind"] == "p"
+        self.shape: str = row["shape"]  # changes whenever the SQL in a Table could
+        self.file: int = row["file"]  # the table's relfilenode
 
     @property
     def table(self) -> Table:
-        shape, table = _tables.get(self.id) or ("", None)
+        shape, table = session.tables.get(self.id) or ("", None)
         if table is None or shape != self.shape:
-            table = Table(self.rel, self.columns, kind_of(self.rel, jsontext.loads(self.definition)))
-            remember(_tables, self.id, (self.shape, table))
+            table = Table(self.rel, self.columns, kind_of(self.rel, self.definition))
+            session.remember(session.tables, self.id, (self.shape, table))
         return table
 
     @property
@@ -84,43 +75,43 @@ class Entry:
 
     @property
     def spec(self) -> Spec:
-        given = jsontext.loads(self.definition)
-        return Spec(given["method"], given["metric"], self.dims, given["recall"], given["options"], given.get("tuning"))
+        """A new copy of the index's settings, with the length that its vectors now have."""
+        defined = self.definition.spec
+        return Spec(defined.method, defined.metric, self.dims, defined.recall, defined.options, defined.tuning)
 
     @property
     def folder(self) -> str:
         return cache_folder(self.id)
 
-    @property
-    def keyless(self) -> bool:
-        """Whether the named table has no primary key, as it cannot with foreign partitions. Its partitions have."""
-        return bool(jsontext.loads(self.definition).get("keyless"))
-
-    def leaves(self, among: list[int] | None = None) -> list[Entry]:
-        """The entries of the tables that hold the rows."""
+    def partitions(self, among: list[int] | None = None) -> list[IndexRecord]:
+        """Returns the records of the tables that hold the rows, or of those of them that have these oids."""
         if among is not None:
-            return entries("i.id = ANY ($1)", "int8[]", [index_id(rel, self.id % 2**31) for rel in among])
-        return (
-            [self]
-            if self.relkind != "p"
-            else entries("i.root = $1 AND c.relkind <> 'p' ORDER BY i.id", "int8", self.id)
-        )
+            return records("i.id = ANY ($1)", "int8[]", [index_id(rel, self.definition.tag) for rel in among])
+        if not self.partitioned:
+            return [self]
+        return records("i.root = $1 AND c.relkind <> 'p' ORDER BY i.id", "int8", self.id)
 
 
 def index_id(rel: int, tag: int) -> int:
-    return int(rel) << 31 | tag
+    return int(rel) << definition.TAG_BITS | tag
 
 
 def cache_folder(index_id: int) -> str:
     return f"{CACHE}/{DATABASE}/{UNCOPIED}{index_id}"
 
 
-def entries(condition: str, types: str = "", *args: Any) -> list[Entry]:
-    return [Entry(row) for row in spi.read(_ENTRY + condition, types, *args)]
+def records(condition: str, types: str = "", *args: object) -> list[IndexRecord]:
+    """Returns the records that meet an SQL condition, in which `i` is the registry and `c` is pg_class."""
+    return [IndexRecord(row) for row in spi.read(_RECORDS + condition, types, *args)]
+
+
+def by_id(index_id: int) -> IndexRecord | None:
+    found = records("i.id = $1", "int8", index_id)
+    return found[0] if found else None
 
 
 def split_name(name: str) -> tuple[str | None, str]:
-    """The schema, if any, and the bare name."""
+    """Splits a name as SQL spells it into its schema, if it has one, and its bare name."""
     if name.isascii() and name.isidentifier():
         return None, name.lower()
     try:
@@ -129,37 +120,28 @@ def split_name(name: str) -> tuple[str | None, str]:
         if not sqlstate(failure).startswith("22"):
             raise
         parts = []
-    return (parts[0], parts[1]) if len(parts) == 2 else (None, parts[0] if len(parts) == 1 else name)
+    if len(parts) == 2:
+        return parts[0], parts[1]
+    return None, parts[0] if len(parts) == 1 else name
 
 
 def search_path() -> list[str]:
-    return spi.value(spi.run("SELECT pg_catalog.current_schemas(false)"))
+    return list(spi.value(spi.run("SELECT pg_catalog.current_schemas(false)")))
 
 
-def look_up(name: str | None) -> Entry | None:
-    """By its column, by a name as SQL would spell it, or else by the name exactly as create_index was given it."""
-    if name is None:
-        raise PgvecError(NULL_NOT_ALLOWED, "index is NULL; expected the name of an index")
-    if name.rstrip().endswith(")"):
-        from pgvec_py.server.catalog import by_column
+def look_up(name: str) -> IndexRecord | None:
+    """Finds an index by its name as SQL would spell it, or else by the name exactly as create_index was given it."""
+    schema, bare = session.split_names.get(name) or session.remember(session.split_names, name, split_name(name))
+    return _first_named(bare, schema) or _first_named(name, None)
 
-        if entry := by_column.find(name):
-            return entry
-    schema, bare = _names.get(name) or remember(_names, name, split_name(name))
-    path = None
-    for schemas, wanted in (([schema] if schema else None, bare), (None, name)):
-        found = {entry.schema: entry for entry in entries("i.name = $1", "text", wanted)}
-        for place in schemas or path or (path := search_path()):
-            if place in found:
-                return found[place]
+
+def _first_named(name: str, schema: str | None) -> IndexRecord | None:
+    """Returns the index with this name in the schema, or with none given the first on the search_path."""
+    found = {record.schema: record for record in records("i.name = $1", "text", name)}
+    for candidate in [schema] if schema else search_path():
+        if candidate in found:
+            return found[candidate]
     return None
-
-
-def find(name: str | None) -> Entry:
-    entry = look_up(name)
-    if entry is None:
-        raise PgvecError(NO_SUCH_OBJECT, f"index {name!r:.200} does not exist", "The view pgvec.indexes lists them.")
-    return entry
 
 
 def lock_name(schema: str, name: str) -> None:
@@ -168,17 +150,10 @@ def lock_name(schema: str, name: str) -> None:
 
 
 def owns(owner: int, role: int | None = None) -> bool:
+    """Tells whether the current role, or the one given, has the rights of `owner`."""
     return bool(spi.value(spi.read("SELECT pg_has_role($1, $2, 'USAGE')", "oid oid", role or user(), owner)))
 
 
 def require_owner(owner: int, table: str) -> None:
     if not owns(owner):
         raise PgvecError(NO_PRIVILEGE, f"must be owner of table {table}")
-
-
-def find_owned(name: str | None) -> Entry:
-    """Also locks the table, before any row of pgvec's: DDL takes the two in that order."""
-    entry = find(name)
-    require_owner(entry.table.owner, entry.table.name)
-    entry.table.lock()
-    return find(name)

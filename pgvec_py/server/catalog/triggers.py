@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from typing import Any
@@ -12,6 +11,7 @@ import plpy
 from pgvec_py.core import vectors
 from pgvec_py.core.errors import BAD_TABLE, PgvecError
 from pgvec_py.server.catalog import registry
+from pgvec_py.server.catalog.definition import Definition, tag_of
 from pgvec_py.server.catalog.table import Table
 from pgvec_py.server.pg import backend, spi
 
@@ -19,27 +19,32 @@ from pgvec_py.server.pg import backend, spi
 EVENTS = {5: "insert", 17: "update", 9: "delete", 32: "truncate"}
 
 
-def create(table: Table, definition: dict[str, Any]) -> None:
-    tag, column = definition["tag"], spi.quote(table.column["name"])
+def create(table: Table, definition: Definition) -> None:
+    """Creates the triggers of a new index. The row triggers log keys in their WHEN conditions."""
+    tag = definition.tag
+    column = spi.quote(table.column.name)
 
-    def note(row: str, key: str) -> str:
+    def logged(row: str, key: str) -> str:
         return f"pgvec._note({row}.tableoid, {tag}, {key})"
 
-    old_key, new_key = table.key_text("OLD"), table.key_text("NEW")
-    old, new = note("OLD", old_key), note("NEW", table.kind.checked(table, new_key, definition))
-    before, after = table.kind.compared(table, "OLD"), table.kind.compared(table, "NEW")
+    old_key = table.key.text("OLD")
+    new_key = table.key.text("NEW")
+    old = logged("OLD", old_key)
+    new = logged("NEW", table.kind.checked(table, new_key, definition))
+    before = table.kind.compared(table, "OLD")
+    after = table.kind.compared(table, "NEW")
     # `Trigger.columns` counts on the indexed column coming first in the condition for INSERT.
     conditions = {
         "insert": f"CASE WHEN NEW.{column} IS NULL THEN false ELSE {new} END",
-        "update": f"""CASE WHEN {table.key("OLD")} <> {table.key("NEW")} THEN {old}::integer + {new}::integer > 0
+        "update": f"""CASE WHEN {table.key.value("OLD")} <> {table.key.value("NEW")} THEN {old}::integer + {new}::integer > 0
             WHEN {before} IS DISTINCT FROM {after} THEN {new} ELSE false END""",
         "delete": old,
     }
     for event, condition in conditions.items():
         _create(
-            table.name, table.owner, json.dumps(definition), f"{tag}_{event}", event, f"FOR EACH ROW WHEN ({condition})"
+            table.name, table.owner, definition.to_json(), f"{tag}_{event}", event, f"FOR EACH ROW WHEN ({condition})"
         )
-    _create(table.name, table.owner, json.dumps(definition), f"{tag}_truncate", "truncate", "")
+    _create(table.name, table.owner, definition.to_json(), f"{tag}_truncate", "truncate", "")
 
 
 def _create(table: str, owner: int, definition: str, name: str, event: str, rest: str) -> None:
@@ -51,36 +56,35 @@ def _create(table: str, owner: int, definition: str, name: str, event: str, rest
 
 
 class Trigger:
-    oid: int
-    name: str  # quoted
-    table: str
-    rel: int
-    owner: int
-    kind: str
-    enabled: str
-    cloned: bool  # from the table's parent
-    definition: str
-    condition: str
-    plain: bool
-    type: int
+    """A trigger that calls pgvec._upkeep. Making one raises unless it has the form that `create` gives."""
 
     def __init__(self, row: dict[str, Any]) -> None:
-        self.__dict__ = row
-        try:
-            self.tag = json.loads(self.definition)["tag"]
-        except (ValueError, TypeError, KeyError):
-            self.tag = None
-        self.event = EVENTS.get(self.type)
-        if type(self.tag) is not int or not 0 < self.tag < 2**31 or not self.event or not self.plain:
-            raise PgvecError(
-                BAD_TABLE, f"trigger {self.name} on {self.table} is not one that pgvec made", "Use pgvec.create_index."
-            )
+        self.oid = int(row["oid"])
+        self.name: str = row["name"]  # quoted
+        self.table: str = row["table"]
+        self.rel: int = row["rel"]
+        self.owner: int = row["owner"]
+        self.on_foreign_table: bool = row["kind"] == "f"
+        self.disabled: bool = row["enabled"] == "D"
+        self.fires_always: bool = row["enabled"] == "A"
+        self.cloned: bool = row["cloned"]  # from the table's parent
+        self.definition: str = row["definition"]  # as JSON
+        self._condition: str = row["condition"]
+        tag = tag_of(self.definition)
+        if tag is None or row["type"] not in EVENTS or not row["plain"]:
+            raise self.not_ours("Use pgvec.create_index.")
+        self.tag = tag
+        self.event = EVENTS[row["type"]]
+
+    def not_ours(self, hint: str | None = None) -> PgvecError:
+        return PgvecError(BAD_TABLE, f"trigger {self.name} on {self.table} is not one that pgvec made", hint)
 
     def columns(self) -> list[int]:
-        """The numbers of the columns that the condition names, in order. Unlike arguments, these follow renames."""
-        return [int(number) for number in re.findall(r":varattno (\d+)", self.condition)]
+        """Returns the numbers of the columns that the condition names, in order. These follow renames."""
+        return [int(number) for number in re.findall(r":varattno (\d+)", self._condition)]
 
     def alter(self, command: str) -> None:
+        """Runs a command as the owner, with the names in the places of {trigger} and {table}."""
         with backend.as_owner(self.owner):
             plpy.execute(command.format(trigger=self.name, table=self.table))
 
@@ -95,12 +99,15 @@ class Trigger:
             plpy.execute(f"CREATE OR REPLACE {head} EXECUTE FUNCTION pgvec._upkeep({plpy.quote_literal(definition)})")
 
     def add_truncate(self) -> None:
-        """Statement triggers are not cloned to partitions. The name is new, since a restore brings the old one too."""
+        """Adds the trigger for TRUNCATE, which PostgreSQL does not clone to partitions.
+
+        Its name is new, since a restore brings the old one too.
+        """
         _create(self.table, self.owner, self.definition, f"{self.tag}_{os.urandom(3).hex()}_truncate", "truncate", "")
 
 
 def read(rels: list[int]) -> dict[int, list[Trigger]]:
-    """By index id."""
+    """Returns pgvec's triggers on these tables, grouped by index id."""
     sql = """
         SELECT t.oid, quote_ident(t.tgname) AS name, c.oid::regclass::text AS table, c.oid::int8 AS rel,
             c.relowner::int8 AS owner, c.relkind AS kind, t.tgenabled AS enabled, t.tgparentid <> 0 AS cloned,
@@ -121,11 +128,11 @@ def read(rels: list[int]) -> dict[int, list[Trigger]]:
 def refuse(rel: str, tag: int, key: str, datum: bytes, dims: int) -> None:
     """Raises the error for a vector that a statement tried to write."""
     what = f"the vector of key {key:.100}"
-    for entry in registry.entries("i.id = $1", "int8", registry.index_id(int(rel), tag)):
+    for record in registry.records("i.id = $1", "int8", registry.index_id(int(rel), tag)):
         sql = """SELECT bool_and(pg_catalog.has_column_privilege($1, $2, c, 'SELECT')) FROM unnest($3) c"""
-        both = [entry, *registry.entries("i.id = $1", "int8", entry.root)]
+        both = [record, *registry.records("i.id = $1", "int8", record.root)]
         granted = any(spi.value(spi.read(sql, "oid oid int2[]", backend.user(), e.rel, e.columns[1:])) for e in both)
         # As in PostgreSQL's own errors: a policy may let a role update rows that it cannot select.
         guarded = any(spi.value(spi.run("SELECT pg_catalog.row_security_active($1)", "oid", e.rel)) for e in both)
-        what = entry.table.describe(key if granted and not guarded else None)
+        what = record.table.describe(key if granted and not guarded else None)
     vectors.check(datum, dims, what)

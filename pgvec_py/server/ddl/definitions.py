@@ -1,4 +1,4 @@
-"""create_index and drop_index. Both only change triggers; `reconcile` does the rest."""
+"""Creates and drops indexes. That only changes triggers; `reconcile` does the rest."""
 
 from __future__ import annotations
 
@@ -19,14 +19,16 @@ from pgvec_py.core.errors import (
     PgvecError,
 )
 from pgvec_py.core.names import check_name, default_index_names, usual_index_name
-from pgvec_py.core.options import Spec
-from pgvec_py.server.catalog import by_column, key_rules, old_snapshots, registry, triggers
-from pgvec_py.server.catalog.kinds import kind_of
-from pgvec_py.server.catalog.registry import Entry
+from pgvec_py.core.options import Spec, Tuning
+from pgvec_py.server.catalog import by_column, key_rules, lookup, old_snapshots, registry, triggers
+from pgvec_py.server.catalog.column_kinds import kind_of
+from pgvec_py.server.catalog.columns import column_numbers
+from pgvec_py.server.catalog.definition import TAG_BITS, Definition, with_tuning
+from pgvec_py.server.catalog.registry import IndexRecord
 from pgvec_py.server.catalog.table import Table
 from pgvec_py.server.ddl import reconcile
 from pgvec_py.server.pg import backend, spi
-from pgvec_py.server.storage import cleaning, new_files
+from pgvec_py.server.storage import garbage, log_position, new_files
 
 
 @new_files.discarded_on_failure()
@@ -42,14 +44,17 @@ def create_index(
     build: bool | None,
     if_not_exists: bool | None,
 ) -> str:
+    """Does the work of pgvec.create_index. Returns the name, with its schema if the search_path needs that."""
     if table_name is None or column is None:
         raise PgvecError(NULL_NOT_ALLOWED, "table_name and column_name must not be NULL")
     if dims is not None and dims < 1:
         raise PgvecError(BAD_PARAMETER, f"dims is {dims}; expected at least 1")
     spec = Spec(method, metric, dims or 0, recall, json.loads(options or "{}"))
     spec.check()
-    rel = int(spi.value(spi.run("SELECT $1::pg_catalog.oid", "regclass", table_name)))
-    table, bare_name, schema, keyless = _open(rel, column, spec)
+    rel = spi.integer(spi.run("SELECT $1::pg_catalog.oid", "regclass", table_name))
+    spi.read("SELECT pgvec._check_snapshot_layout()")
+    definition = Definition(name or "", secrets.randbelow(2**TAG_BITS - 1) + 1, spec)
+    table, bare_name, schema = _open(rel, column, definition)
 
     siblings = by_column.indexes_on(rel, column)
     if name is None:
@@ -59,11 +64,11 @@ def create_index(
     existing = _claim(schema, name)
     if existing is None:
         key_rules.check(table)
-        settled = table.kind.settle(table, spec) | ({"keyless": True} if keyless else {})
-        triggers_of = {"name": name, "tag": secrets.randbelow(2**31 - 1) + 1, **vars(spec), **settled}
+        definition.name = name
+        table.kind.validate_column(table, definition)
         with reconcile.own_ddl():
-            triggers.create(table, triggers_of)
-        cleaning.sweep()
+            triggers.create(table, definition)
+        garbage.collect()
         reconcile.reconcile(_family(table.oid), build=build is not False, new=True)
     elif not _is_among(existing, siblings):
         place = existing.table.describe(None)
@@ -79,18 +84,32 @@ def create_index(
     return spi.quote(name) if found and found.schema == schema else qualified
 
 
-def _is_among(entry: Entry, others: list[Entry]) -> bool:
-    return any(other.id == entry.id for other in others)
+def check_snapshot_layout() -> None:
+    """Raises if this server lays out snapshots otherwise than `backend` assumes, which would make searches stale.
+
+    Its SQL function is STABLE, so that the query here runs in the very snapshot that `backend` reads.
+    """
+    snapshot = log_position.Snapshot(spi.text(spi.read("SELECT pg_current_snapshot()::text")), 0)
+    if not backend.reads_snapshot_as(snapshot.xmax, snapshot.running):
+        raise PgvecError(
+            NOT_SUPPORTED,
+            "this build of PostgreSQL lays out its snapshots in a way that pgvec does not know",
+            "Use a version of PostgreSQL that this version of pgvec supports.",
+        )
 
 
-def _claim(schema: str, name: str) -> Entry | None:
+def _is_among(record: IndexRecord, others: list[IndexRecord]) -> bool:
+    return any(other.id == record.id for other in others)
+
+
+def _claim(schema: str, name: str) -> IndexRecord | None:
     """Keeps other transactions from giving this name to an index, and returns the index that has it already."""
     registry.lock_name(schema, name)
     return registry.look_up(spi.quote_qualified(schema, name))
 
 
-def _default_name(schema: str, table: str, column: str, siblings: list[Entry]) -> str:
-    """The first default name that no other column's index has. `siblings` are the indexes on this column."""
+def _default_name(schema: str, table: str, column: str, siblings: list[IndexRecord]) -> str:
+    """Returns the first default name that no other column's index has. `siblings` are the indexes on this column."""
     earlier = by_column.default_named(siblings, column)
     for name in default_index_names(table, column):
         if earlier and name != usual_index_name(table, column):
@@ -102,19 +121,13 @@ def _default_name(schema: str, table: str, column: str, siblings: list[Entry]) -
 
 
 def _family(rel: int) -> list[int]:
-    return [
-        rel,
-        *(
-            row["rel"]
-            for row in spi.read(
-                "SELECT relid::oid::int8 AS rel FROM pg_partition_tree($1) WHERE level > 0", "regclass", rel
-            )
-        ),
-    ]
+    """Returns a table and all its partitions, at every level."""
+    sql = "SELECT relid::oid::int8 AS rel FROM pg_partition_tree($1) WHERE level > 0"
+    return [rel, *(row["rel"] for row in spi.read(sql, "regclass", rel))]
 
 
-def _open(rel: int, column: str, spec: Spec) -> tuple[Table, str, str, bool]:
-    """Checks and locks a table. Also returns its bare name, its schema, and whether it is keyless."""
+def _open(rel: int, column: str, definition: Definition) -> tuple[Table, str, str]:
+    """Checks and locks a table, and notes in `definition` if it is keyless. Also returns its bare name and schema."""
     sql = """
         SELECT c.oid::regclass::text AS name, c.relname, c.relowner::int8,
             (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace) AS schema,
@@ -131,50 +144,55 @@ def _open(rel: int, column: str, spec: Spec) -> tuple[Table, str, str, bool]:
         name = row["name"]
         if row["column"] is None:
             raise PgvecError(NO_SUCH_COLUMN, f"column {column!r:.80} of {name} does not exist")
-        key = row["key"] or row["relkind"] == "p" and _key_of_partitions(rel, column, spec)
+        key = row["key"]
+        definition.keyless = key is None
+        if not key and row["relkind"] == "p":
+            key = _key_of_partitions(rel, column, definition.spec)
         if not key:
             raise PgvecError(BAD_TABLE, f"{name} has no primary key", "Add one: searches return it.")
         if row["indimmediate"] is False:
             raise PgvecError(NOT_SUPPORTED, f"the primary key of {name} is deferrable; expected one that is not")
-        table = Table(rel, [row["column"], *key], kind_of(rel, vars(spec)))
-        if table.column["generated"] == "v":
+        table = Table(rel, [row["column"], *key], kind_of(rel, definition))
+        if table.column.generated == "v":
             raise PgvecError(NOT_SUPPORTED, f"column {column} is virtual; expected a stored column")
-        return table, row["relname"], row["schema"], row["key"] is None
+        return table, row["relname"], row["schema"]
     raise PgvecError(NO_SUCH_OBJECT, f"table {rel} does not exist")
 
 
 def _key_of_partitions(rel: int, column: str, spec: Spec) -> list[int]:
-    """A table with foreign partitions can have no primary key. The shards also give `spec` its length."""
-    from pgvec_py.server.query import pruning
-    from pgvec_py.server.shards import shards
+    """Finds the key of a table that has none, as with foreign partitions, from its partitions and shards.
 
-    files = pruning.leaf_files(rel)
+    The shards also give `spec` its length.
+    """
+    # Not at the top, since few tables need them.
+    from pgvec_py.server.query import partitions
+    from pgvec_py.server.shards import routes
+
+    files = partitions.partition_files(rel)
     sql = """SELECT ARRAY(SELECT attname FROM unnest((indkey::int2[])[:indnkeyatts - 1]) WITH ORDINALITY u (n, place)
             JOIN pg_attribute ON attrelid = indrelid AND attnum = n ORDER BY place)
         FROM pg_index WHERE indrelid = ANY ($1) AND indisprimary ORDER BY indrelid LIMIT 1"""
     key = spi.value(spi.read(sql, "oid[]", list(files)))
-    foreign = [leaf for leaf, file in files.items() if file is None]
+    foreign = [partition for partition, file in files.items() if file is None]
     if foreign and spec.of_text:
         raise PgvecError(NOT_SUPPORTED, "a text index cannot have foreign partitions")
-    for shard, its_key, dims in shards.survey(foreign, column, spec.metric) if foreign else ():
-        key, spec.dims = key or its_key, spec.dims or dims
+    for shard, its_key, dims in routes.survey(foreign, column, spec.metric) if foreign else ():
+        key = key or its_key
+        spec.dims = spec.dims or dims
         if its_key != key:
             raise shard.error(BAD_TABLE, f"its key is ({', '.join(its_key)}); expected ({', '.join(key)})")
         if dims not in (0, spec.dims):
             raise shard.error(BAD_TABLE, f"its vectors have {dims} dimensions; expected {spec.dims}")
-    sql = """SELECT attnum FROM unnest($2) WITH ORDINALITY u (name, place)
-        JOIN pg_attribute ON attrelid = $1 AND attname = name ORDER BY place"""
-    return [row["attnum"] for row in spi.read(sql, "oid name[]", rel, key or [])]
+    return column_numbers(rel, key or [])
 
 
-def redefine(root: Entry, **changes: object) -> None:
-    """Changes settings that need no build, in the triggers too, so that a dump carries them. Writers wait meanwhile."""
-    definition = json.dumps(json.loads(root.definition) | changes)
+def set_tuning(root: IndexRecord, tuning: Tuning | None) -> None:
+    """Changes an index's tuning, in the triggers too, so that a dump carries it. Writers wait meanwhile."""
+    definition = with_tuning(root.definition_text, tuning)
     family = _family(root.rel)
-    with backend.as_owner(root.table.owner):
-        plpy.execute(f"LOCK TABLE {root.table.name} IN SHARE ROW EXCLUSIVE MODE")
+    root.table.lock_in_mode("SHARE ROW EXCLUSIVE MODE")
     group = triggers.read([root.rel]).get(root.id, [])
-    if any(trigger.enabled == "D" for trigger in group):
+    if any(trigger.disabled for trigger in group):
         raise PgvecError(NOT_READY, f"index {root.name} is stale", "Enable its triggers first.")
     with reconcile.own_ddl():
         for trigger in group:
@@ -187,13 +205,15 @@ def redefine(root: Entry, **changes: object) -> None:
 
 def drop_index(name: str | None, if_exists: bool | None) -> None:
     try:
-        entry = registry.find(name)
+        record = lookup.find(name)
     except PgvecError as failure:
         if not if_exists or failure.sqlstate != NO_SUCH_OBJECT:
             raise
-        return plpy.notice(f"pgvec: index {name} does not exist, skipping")
-    registry.require_owner(entry.table.owner, entry.table.name)
-    family, tag = _family(entry.rel), json.loads(entry.definition)["tag"]
+        plpy.notice(f"pgvec: index {name} does not exist, skipping")
+        return
+    registry.require_owner(record.table.owner, record.table.name)
+    family = _family(record.rel)
+    tag = record.definition.tag
     with reconcile.own_ddl():
         for group in triggers.read(family).values():
             for trigger in group:
@@ -201,4 +221,4 @@ def drop_index(name: str | None, if_exists: bool | None) -> None:
                     trigger.drop()
     reconcile.reconcile(family, dropping=True)
     old_snapshots.require_current(family)
-    cleaning.sweep()
+    garbage.collect()

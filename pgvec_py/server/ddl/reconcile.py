@@ -6,7 +6,6 @@ back. While one is disabled or missing it is stale, and searches scan the table.
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,31 +19,31 @@ from pgvec_py.core.errors import (
     STILL_NEEDED,
     PgvecError,
 )
-from pgvec_py.core.options import Spec
+from pgvec_py.server import session
 from pgvec_py.server.catalog import registry, triggers
-from pgvec_py.server.catalog.registry import Entry
+from pgvec_py.server.catalog.definition import parse_checked
+from pgvec_py.server.catalog.registry import IndexRecord
 from pgvec_py.server.catalog.triggers import Trigger
-from pgvec_py.server.maintenance import upkeep
+from pgvec_py.server.maintenance import rebuild, versions
 from pgvec_py.server.pg import spi
-from pgvec_py.server.storage import changelog, cleaning, new_files
-
-_busy = False
+from pgvec_py.server.storage import garbage, log_position, new_files
 
 
 @contextmanager
 def own_ddl() -> Iterator[None]:
-    """DDL in this block does not come back here through the event triggers."""
-    global _busy
-    before, _busy = _busy, True
+    """Keeps the DDL in its block from coming back here through the event triggers."""
+    before = session.in_own_ddl
+    session.in_own_ddl = True
     try:
         yield
     finally:
-        _busy = before
+        session.in_own_ddl = before
 
 
 @new_files.discarded_on_failure()
 def after_ddl(rels: list[str], event: str) -> None:
-    if _busy:
+    """Does the work of the event triggers, for the tables that a command touched."""
+    if session.in_own_ddl:
         return
     numbers = [int(rel) for rel in rels]
     if event == "table_rewrite":
@@ -53,11 +52,14 @@ def after_ddl(rels: list[str], event: str) -> None:
 
 
 def _rewritten(rels: list[int]) -> None:
-    """A rewrite computes generated columns anew, and fires no row trigger. The end of the command builds again."""
-    for entry in registry.entries("i.rel = ANY ($1) AND i.state = 'ready' AND c.relkind = 'r'", "regclass[]", rels):
-        table = entry.table
-        if any(column["generated"] for column in (table.column, *table.keys)):
-            upkeep.publish(entry, entry.unread, "stale")
+    """Marks indexes on generated columns stale, so that the end of the command builds them again.
+
+    A rewrite computes those columns anew, and fires no row trigger.
+    """
+    for record in registry.records("i.rel = ANY ($1) AND i.state = 'ready' AND c.relkind = 'r'", "regclass[]", rels):
+        table = record.table
+        if any(column.generated for column in (table.column, *table.key.columns)):
+            versions.publish(record, record.log_position, "stale")
 
 
 def check_table(rel: int) -> None:
@@ -78,7 +80,7 @@ def check_table(rel: int) -> None:
 
 
 def reconcile(rels: list[int], *, dropping: bool = False, build: bool = True, new: bool = False) -> None:
-    """`new` is for create_index, as against a restore."""
+    """Brings the records of these tables into line with their triggers. `new` tells create_index from a restore."""
     with own_ddl():
         found = triggers.read(rels)
         known = {
@@ -86,18 +88,20 @@ def reconcile(rels: list[int], *, dropping: bool = False, build: bool = True, ne
         }
         roots = {index_id: _root(index_id, group) for index_id, group in found.items()}
         for index_id in known - found.keys():
-            cleaning.forget(index_id)
+            garbage.forget(index_id)
         for index_id in sorted(found, key=lambda i: (i != roots[i], i)):
-            if found[index_id][0].kind == "f":
-                _settle_shard(found[index_id])
+            if found[index_id][0].on_foreign_table:
+                _sync_shard(found[index_id])
                 continue
-            entry = _settle(index_id, roots[index_id], found[index_id], dropping, build)
+            record = _sync_index(index_id, roots[index_id], found[index_id], dropping, build)
             # A parallel restore may make the triggers before the key, so a key is looked for only when it may be gone.
-            if entry and (dropping or entry.keyless and index_id not in known and (new or roots[index_id] in known)):
-                _check_key(entry)
+            joins_index = index_id not in known and (new or roots[index_id] in known)
+            if record and (dropping or (record.definition.keyless and joins_index)):
+                _check_key(record)
 
 
 def _root(index_id: int, group: list[Trigger]) -> int:
+    """Returns the id of the record of the table that these triggers were created on, or cloned from."""
     if not any(trigger.cloned for trigger in group):
         return index_id
     sql = """SELECT t.tgrelid::int8 FROM pg_partition_ancestors($1) WITH ORDINALITY a (rel, place)
@@ -110,128 +114,133 @@ def _root(index_id: int, group: list[Trigger]) -> int:
     return registry.index_id(root, group[0].tag)
 
 
-def _settle_shard(group: list[Trigger]) -> None:
-    """A shard logs its own changes, so the triggers that PostgreSQL clones to its foreign table stay off."""
+def _sync_shard(group: list[Trigger]) -> None:
+    """Disables the triggers that PostgreSQL clones to a foreign table, since a shard logs its own changes."""
     sql = """SELECT FROM pg_foreign_table t JOIN pg_foreign_server s ON s.oid = t.ftserver
         JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw JOIN pg_proc p ON p.oid = w.fdwhandler
         WHERE t.ftrelid = $1 AND p.prosrc = 'postgres_fdw_handler'"""
     if not len(spi.read(sql, "oid", group[0].rel)):
         raise PgvecError(NOT_SUPPORTED, f"{group[0].table} is a foreign table, but not one of postgres_fdw")
     for trigger in group:
-        if trigger.enabled != "D":
+        if not trigger.disabled:
             trigger.alter("ALTER TABLE ONLY {table} DISABLE TRIGGER {trigger}")
 
 
-def _settle(index_id: int, root: int, group: list[Trigger], dropping: bool, build: bool) -> Entry | None:
-    """Returns the entry, if the table has one after this."""
-    entry = next(iter(registry.entries("i.id = $1", "int8", index_id)), None)
-    events = {trigger.event: trigger for trigger in group}
-    if entry and (entry.root != root or _lost_column(entry)):  # a detached partition, or DROP COLUMN ... CASCADE
+def _sync_index(index_id: int, root: int, group: list[Trigger], dropping: bool, build: bool) -> IndexRecord | None:
+    """Brings one table's record into line with its triggers. Returns the record, if it has one after this."""
+    record = registry.by_id(index_id)
+    if record and (record.root != root or _lost_column(record)):  # a detached partition, or DROP COLUMN ... CASCADE
         for trigger in group:
             if not trigger.cloned:
                 trigger.drop()
-        cleaning.forget(index_id)
+        garbage.forget(index_id)
         return None
     if root != index_id and not dropping:
         check_table(group[0].rel)
-        if not registry.entries("i.id = $1", "int8", root):
+        if registry.by_id(root) is None:
             return None
-        if "truncate" not in events:
-            group[0].add_truncate()
-        for spare in [trigger for trigger in group if trigger.event == "truncate"][:-1]:
-            spare.drop()
-        group = triggers.read([group[0].rel])[index_id]
-        events = {trigger.event: trigger for trigger in group}
+        group = _with_one_truncate(index_id, group)
 
-    if len(events) < len(triggers.EVENTS) or any(trigger.enabled == "D" for trigger in group):
-        if entry and entry.state != "stale":
-            upkeep.publish(entry, entry.unread, "stale")
-        return entry
+    events = {trigger.event: trigger for trigger in group}
+    if len(events) < len(triggers.EVENTS) or any(trigger.disabled for trigger in group):
+        if record and record.state != "stale":
+            versions.publish(record, record.log_position, "stale")
+        return record
     if dropping:
-        return entry
+        return record
     check_table(group[0].rel)
     for trigger in group:
-        if trigger.enabled != "A":  # so that it fires for logical replication too
+        if not trigger.fires_always:  # so that it fires for logical replication too
             trigger.alter("ALTER TABLE ONLY {table} ENABLE ALWAYS TRIGGER {trigger}")
-    if entry is None or entry.state == "stale":
-        entry = _register(index_id, root, events)
-        _start(entry, build)
-    _check_name(entry)
-    return entry
+    if record is None or record.state == "stale":
+        record = _register(index_id, root, events)
+        _start(record, build)
+    _check_name(record)
+    return record
 
 
-def _start(entry: Entry, build: bool) -> None:
+def _with_one_truncate(index_id: int, group: list[Trigger]) -> list[Trigger]:
+    """Leaves a partition with exactly one trigger for TRUNCATE, and returns its triggers after that."""
+    truncates = [trigger for trigger in group if trigger.event == "truncate"]
+    if not truncates:
+        group[0].add_truncate()
+    for spare in truncates[:-1]:
+        spare.drop()
+    return triggers.read([group[0].rel])[index_id]
+
+
+def _start(record: IndexRecord, build: bool) -> None:
     """Brings an index that was just registered as far as this transaction can."""
-    if entry.relkind == "p":
-        return upkeep.publish(entry, entry.unread, "ready")
-    upkeep.fix_dims(entry)
-    if build and upkeep.can_build(entry):
-        upkeep.rebuild(entry, strict=True)
+    if record.partitioned:
+        return versions.publish(record, record.log_position, "ready")
+    rebuild.fix_dims(record)
+    if build and rebuild.can_build(record):
+        rebuild.rebuild(record, strict=True)
     elif build:
         plpy.notice(
-            f"pgvec: {entry.table.name} cannot be indexed in this transaction's snapshot; searches will scan it",
+            f"pgvec: {record.table.name} cannot be indexed in this transaction's snapshot; searches will scan it",
             hint="Run pgvec.optimize after the commit.",
         )
 
 
-def _register(index_id: int, root: int, events: dict[str | None, Trigger]) -> Entry:
+def _register(index_id: int, root: int, events: dict[str, Trigger]) -> IndexRecord:
+    """Writes the record of an index whose triggers are all there, as unbuilt."""
     first = events["insert"]
-    try:
-        given = json.loads(first.definition)
-        spec = Spec(given["method"], given["metric"], given["dims"], given["recall"], given["options"])
-        spec.check()
-        columns = [first.columns()[0], *events["delete"].columns()]
-        name = given["name"] + "" if root == index_id else None
-        if len(columns) < 2 or type(spec.dims) is not int or spec.dims < 0:
-            raise TypeError
-    except (KeyError, TypeError, IndexError):
-        raise PgvecError(BAD_TABLE, f"trigger {first.name} on {first.table} is not one that pgvec made") from None
+    definition = parse_checked(first.definition)
+    if definition is None or not first.columns() or not events["delete"].columns():
+        raise first.not_ours()
+    columns = [first.columns()[0], *events["delete"].columns()]
+    name = definition.name if root == index_id else None
     sql = """
         INSERT INTO pgvec._indexes VALUES ($1, $2, $3, $4, $5, $6, $7, 'unbuilt', pg_current_xact_id(),
             gen_random_uuid(), pg_current_xact_id(), clock_timestamp(), $8)
         ON CONFLICT (id) DO UPDATE SET state = 'unbuilt', since = excluded.since, version = excluded.version,
             columns = $6
     """
-    values = index_id, root, first.rel, name, first.definition, columns, spec.dims, changelog.EVERYTHING
+    values = index_id, root, first.rel, name, first.definition, columns, definition.spec.dims, log_position.EVERYTHING
     spi.write(sql, "int8 int8 regclass text text int2[] int4 text", *values)
-    return registry.entries("i.id = $1", "int8", index_id)[0]
+    return registry.records("i.id = $1", "int8", index_id)[0]
 
 
-def _lost_column(entry: Entry) -> bool:
+def _lost_column(record: IndexRecord) -> bool:
     sql = "SELECT FROM pg_attribute WHERE attrelid = $1 AND attnum = ANY ($2) AND attisdropped"
-    return bool(len(spi.read(sql, "oid int2[]", entry.rel, entry.columns)))
+    return bool(len(spi.read(sql, "oid int2[]", record.rel, record.columns)))
 
 
-def _check_key(entry: Entry) -> None:
-    if entry.keyless and entry.relkind == "p":  # PostgreSQL's own rule for a key that is unique across partitions
+def _check_key(record: IndexRecord) -> None:
+    """Raises unless the columns that an index takes as its key are still sure to be unique."""
+    if (
+        record.definition.keyless and record.partitioned
+    ):  # PostgreSQL's own rule for a key that is unique across partitions
         sql = "SELECT FROM pg_partitioned_table WHERE partrelid = $1 AND partattrs::int2[] <@ $2"
-        if not len(spi.read(sql, "oid int2[]", entry.rel, entry.columns[1:])):
-            key = ", ".join(column["name"] for column in entry.table.keys)
+        if not len(spi.read(sql, "oid int2[]", record.rel, record.columns[1:])):
+            key = ", ".join(record.table.key.names())
             raise PgvecError(
                 BAD_TABLE,
-                f"{entry.table.name} is partitioned by more than the columns of the key ({key}), so keys could repeat",
+                f"{record.table.name} is partitioned by more than the columns of the key ({key}), so keys could repeat",
                 "Put the partitioning columns in every partition's primary key.",
             )
         return
     sql = """SELECT FROM pg_index WHERE indrelid = $1 AND indisprimary AND indimmediate
         AND (indkey::int2[])[:indnkeyatts - 1] <@ $2"""
-    if not len(spi.read(sql, "oid int2[]", entry.rel, entry.columns[1:])):
-        name = json.loads(entry.definition)["name"]
-        if entry.since == upkeep.my_xid() and entry.keyless:
-            key = ", ".join(column["name"] for column in entry.table.keys)
+    if not len(spi.read(sql, "oid int2[]", record.rel, record.columns[1:])):
+        name = record.definition.name
+        if record.since == versions.my_xid() and record.definition.keyless:
+            key = ", ".join(record.table.key.names())
             raise PgvecError(
-                BAD_TABLE, f"index {name} needs partition {entry.table.name} to have the primary key ({key})"
+                BAD_TABLE, f"index {name} needs partition {record.table.name} to have the primary key ({key})"
             )
         raise PgvecError(
             STILL_NEEDED,
-            f"index {name} depends on the primary key of {entry.table.name}",
+            f"index {name} depends on the primary key of {record.table.name}",
             "Drop it first with pgvec.drop_index, and create it again once the table has its new key.",
         )
 
 
-def _check_name(entry: Entry) -> None:
-    if entry.name is None:
+def _check_name(record: IndexRecord) -> None:
+    """Raises if another index in the schema has this one's name, as after a move or a restore."""
+    if record.name is None:
         return
-    registry.lock_name(entry.schema, entry.name)
-    if sum(other.schema == entry.schema for other in registry.entries("i.name = $1", "text", entry.name)) > 1:
-        raise PgvecError(DUPLICATE_OBJECT, f"index {entry.name} already exists in schema {entry.schema}")
+    registry.lock_name(record.schema, record.name)
+    if sum(other.schema == record.schema for other in registry.records("i.name = $1", "text", record.name)) > 1:
+        raise PgvecError(DUPLICATE_OBJECT, f"index {record.name} already exists in schema {record.schema}")

@@ -9,10 +9,11 @@ from __future__ import annotations
 import plpy
 
 from pgvec_py.core.errors import BAD_PARAMETER, OVER_LIMIT, SYNTAX_ERROR, PgvecError
-from pgvec_py.server.catalog.registry import remember
+from pgvec_py.server.filters.costs import FilterStats
 from pgvec_py.server.filters.parameters import ParameterType, infer_types
 from pgvec_py.server.pg import backend, spi
 from pgvec_py.server.pg.failures import sqlstate
+from pgvec_py.server.session import remember
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,12 +21,14 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pgvec_py.core.lexer import Expression
+    from pgvec_py.runtime.types import Key
     from pgvec_py.server.catalog.table import Table
-    from pgvec_py.server.query.index import Index
+    from pgvec_py.server.filters.protocols import OpenIndex
 
     Params = Sequence[str | None] | None
 
 MAX_FILTER_LENGTH = 10_000_000
+NO_SUCH_TABLE = "42P01"
 # Text whose value as a date or time may depend on when it is read: a word such as today; a time of day, whose offset
 # from UTC is today's; and a constant whose escapes or line breaks could hide either.
 _CLOCK = r"""(?is)(?<![a-z])(now|today|tomorrow|yesterday)(?![a-z])|(^|['$"{,])\s*\d+:\d|\\[0-9xu+]|'\s*(--|\n|\r)"""
@@ -41,20 +44,27 @@ class Condition:
     def __init__(self, table: Table, expressions: Sequence[Expression]) -> None:
         self.table = table
         self.expressions = expressions
-        self.habits: dict[Any, Any] = {}  # see `filtering`
+        self.stats: dict[tuple[str, int], FilterStats] = {}  # by parameters and k; bounded
+        self.last_stats: FilterStats | None = None
         self._reads_clock = _may_read_clock(text for expression in expressions for text in expression.strings)
         self._parsed_in = self._epoch()
         self._count = max(expression.parameter_count for expression in expressions)
         self._types: Sequence[ParameterType] | None = None
         self._immutable: bool | None = None
-        self._plans: dict[str, Any] = {}
+        self._statements: dict[str, spi.Statement] = {}
 
     def _epoch(self) -> tuple[int, int]:
         return backend.catalog_version(), backend.transaction_start() if self._reads_clock else 0
 
     def is_current(self, table: Table) -> bool:
-        """Whether parsing the filters again, under the same settings, would give the same statements."""
+        """Tells whether parsing the filters again, under the same settings, would give the same statements."""
         return self.table is table and self._parsed_in == self._epoch()
+
+    def stats_for(self, params: Params, k: int) -> FilterStats:
+        """Returns the timings of searches like this one. New ones start from those of the last search."""
+        key = repr(params or ()), k
+        self.last_stats = self.stats.get(key) or remember(self.stats, key, FilterStats(self.last_stats))
+        return self.last_stats
 
     def _parameter_types(self) -> Sequence[ParameterType]:
         if self._types is None:
@@ -71,7 +81,7 @@ class Condition:
         return texts
 
     def with_constants(self, params: Params) -> list[str]:
-        """The filters with the values of their parameters written in."""
+        """Returns the filters with the values of their parameters written in."""
         texts = self._checked(params)
         constants = [kind.constant(text) for kind, text in zip(self._parameter_types(), texts, strict=True)]
         return [expression.filled(lambda number: constants[number - 1]) for expression in self.expressions]
@@ -84,10 +94,10 @@ class Condition:
             return BoundCondition(self.table, self.with_constants(params), [], [], {})
         filters = [expression.text for expression in self.expressions]
         values = [kind.argument(text) for kind, text in typed]
-        return BoundCondition(self.table, filters, [kind.name for kind, _ in typed], values, self._plans)
+        return BoundCondition(self.table, filters, [kind.name for kind, _ in typed], values, self._statements)
 
     def is_immutable(self, params: Params) -> bool:
-        """Whether the first filter, with these values, passes the same rows while the snapshot and settings last."""
+        """Tells whether the first filter, with these values, passes the same rows while snapshot and settings last."""
         if self._reads_clock or _may_read_clock(self._checked(params)):
             return False
         if self._immutable is None:
@@ -109,74 +119,85 @@ class BoundCondition:
     """A condition with the values of its parameters, and the queries that a search runs on it."""
 
     def __init__(
-        self, table: Table, filters: list[str], types: list[str], values: list[object], plans: dict[str, Any]
+        self,
+        table: Table,
+        filters: list[str],
+        types: list[str],
+        values: list[object],
+        statements: dict[str, spi.Statement],
     ) -> None:
         self.table = table
         self.filters = filters
         self._types = types
         self._values = values
-        self._plans = plans
+        self._statements = statements
 
-    def rows(self, sql: str) -> Any:
-        """A cursor over a query that holds the filters."""
-        return plpy.prepare(sql, self._types).cursor(self._values)
+    def rows(self, sql: str) -> Iterator[dict[str, Any]]:
+        """Opens a cursor over a query that holds the filters."""
+        statement: spi.Statement = plpy.prepare(sql, self._types)
+        return statement.cursor(self._values)
 
-    def passing(self, keys: list[Any], limit: int) -> list[int]:
-        """The places, from 1, of the first `limit` keys whose rows pass."""
-        if "passing" not in self._plans:
-            table, taken = self.table, len(self._types)
-            match = table.has_key(table.name, '"pgvec candidate"."pgvec key"')
-            self._plans["passing"] = plpy.prepare(
+    def passing(self, keys: list[Key], limit: int) -> list[int]:
+        """Returns the places, from 1, of the first `limit` keys whose rows pass."""
+        if "passing" not in self._statements:
+            table = self.table
+            taken = len(self._types)
+            match = table.key.equals(table.name, '"pgvec candidate"."pgvec key"')
+            self._statements["passing"] = plpy.prepare(
                 f"""SELECT ARRAY(
                     SELECT "pgvec place" FROM pg_catalog.unnest(${taken + 1})
                         WITH ORDINALITY "pgvec candidate" ("pgvec key", "pgvec place")
                     WHERE EXISTS (SELECT FROM {table.name} WHERE {match} AND {self.filters[0]} OFFSET 0)
                     LIMIT ${taken + 2})""",
-                [*self._types, f"pg_catalog.{table.key_array}", "pg_catalog.int8"],
+                [*self._types, f"pg_catalog.{table.key.array_type}", "pg_catalog.int8"],
             )
-        return spi.value(self._plans["passing"].execute([*self._values, keys, limit]))
+        places: list[int] = spi.value(self._statements["passing"].execute([*self._values, keys, limit]))
+        return places
 
     def matches(self) -> bytes:
-        """The keys of all the rows that pass, as a block."""
+        """Returns the keys of all the rows that pass, as a block."""
         table = self.table
-        if "matches" not in self._plans:
-            sql = f"SELECT {table.key_block(table.name)} FROM {table.name} WHERE {self.filters[0]}"
-            self._plans["matches"] = plpy.prepare(sql, self._types)
-        return table.to_block(spi.value(self._plans["matches"].execute(self._values)))
+        if "matches" not in self._statements:
+            sql = f"SELECT {table.key.block(table.name)} FROM {table.name} WHERE {self.filters[0]}"
+            self._statements["matches"] = plpy.prepare(sql, self._types)
+        return table.key.to_block(spi.value(self._statements["matches"].execute(self._values)))
 
     def groups(self, same: Sequence[str]) -> Iterator[list[bytes]]:
-        """For each set of rows that agree in the columns `same`, a block of keys for each filter."""
-        table, names = self.table, [spi.quote(name) for name in same]
-        blocks = ", ".join(f'{table.key_block(table.name, text)} AS "pgvec {i}"' for i, text in enumerate(self.filters))
+        """Yields a block of keys for each filter, for each set of rows that agree in the columns `same`."""
+        table = self.table
+        names = [spi.quote(name) for name in same]
+        blocks = ", ".join(f'{table.key.block(table.name, text)} AS "pgvec {i}"' for i, text in enumerate(self.filters))
         present = "".join(f" AND {name} IS NOT NULL" for name in names)
         sql = (
             f"SELECT {blocks} FROM {table.name} WHERE ({' OR '.join(self.filters)}){present}"
             f" GROUP BY ({', '.join(names)})"
         )
         for row in self.rows(sql):
-            yield [table.to_block(block) for block in row.values()]
+            yield [table.key.to_block(block) for block in row.values()]
 
 
-def condition_for(index: Index, *filters: str | None) -> Condition | None:
-    """None where every row passes."""
+def condition_for(index: OpenIndex, *filters: str | None) -> Condition | None:
+    """Returns the condition that rows must meet, or None if there is no filter and no row-level security."""
     if not index.guarded and not any(text is not None for text in filters):
         return None
-    return prepared(index, *filters)
+    return prepare_condition(index, *filters)
 
 
-def prepared(index: Index, *filters: str | None) -> Condition:
+def prepare_condition(index: OpenIndex, *filters: str | None) -> Condition:
+    """Returns the condition for these filters, from the index's cache if it is still current."""
     key = filters, backend.settings()
-    known = index.kept.conditions.get(key)
+    known = index.cache.conditions.get(key)
     if known is not None and known.is_current(index.table):
         return known
     condition = Condition(index.table, known.expressions if known else [_parse(text) for text in filters])
     if known is not None:
-        condition.habits = known.habits
-    return remember(index.kept.conditions, key, condition)
+        condition.stats = known.stats
+        condition.last_stats = known.last_stats
+    return remember(index.cache.conditions, key, condition)
 
 
 def scope_key(filter: str | None, params: Params) -> tuple[object, ...]:
-    """Equal for two searches of one open index only if an immutable filter passes the same rows in both."""
+    """Returns a key that is equal for two searches of an open index only if an immutable filter means the same."""
     return filter, repr(params) if params else None, backend.settings() if filter else None
 
 
@@ -187,7 +208,9 @@ def _may_read_clock(texts: Iterable[str | None]) -> bool:
 
 
 def _parse(text: str | None) -> Expression:
-    from pgvec_py.core.lexer import Expression
+    from pgvec_py.core.lexer import (
+        Expression,  # not at the top, where every connection's first search would wait for it
+    )
 
     if text is None:
         return Expression("true")
@@ -206,5 +229,5 @@ def _check_syntax(text: str) -> None:
         except plpy.SPIError as failure:
             if sqlstate(failure) == SYNTAX_ERROR:
                 raise PgvecError(SYNTAX_ERROR, f"filter {text!r:.200} is not one SQL condition: {failure}") from None
-            if sqlstate(failure) != "42P01":
+            if sqlstate(failure) != NO_SUCH_TABLE:
                 raise

@@ -41,23 +41,23 @@ class ParameterType:
         self._bindable = bindable
 
     def can_bind(self, text: str | None) -> bool:
-        """Whether the value reaches a statement unchanged. An array with bounds, as in [0:1]={a,b}, would lose them."""
+        """Tells whether the value reaches a statement unchanged. An array with bounds, as [0:1]={a,b}, would not."""
         has_bounds = self._by_way_of == "text[]" and text is not None and text.lstrip().startswith("[")
         return self._bindable and not has_bounds
 
     def argument(self, text: str | None) -> object:
-        """The value as PL/Python must be given it."""
+        """Converts the value to what PL/Python must be given."""
         if self._by_way_of is None:
             return text
         return spi.value(spi.run(f"SELECT $1::pg_catalog.{self._by_way_of}", "text", text))
 
     def constant(self, text: str | None) -> str:
-        """The value as SQL."""
+        """Spells the value as an SQL constant."""
         return f"{plpy.quote_nullable(text)}::{self.name}"
 
 
 def infer_types(statement: str, count: int) -> Sequence[ParameterType]:
-    """The types of a statement's `count` parameters. They stay untyped where PREPARE cannot tell or may not be used."""
+    """Returns the types of a statement's parameters. They stay untyped where PREPARE cannot tell or may not run."""
     untyped = [ParameterType(UNTYPED)] * count
     if not count or backend.in_restricted_operation():  # such as filling a materialized view
         return untyped

@@ -15,12 +15,14 @@ _rows = library("rows")
 
 
 def _decode(metric: str, *datums: bytes, length: int = 0) -> array[float] | None:
-    """The vectors end to end, as a search would store them; None if one is zero under cosine."""
+    """Returns the vectors end to end, as a search would store them; None if one is zero under cosine."""
     shape = vectors.shape(datums[0])
     length = length or (shape[0] if shape else 0)
     if not 0 < length <= vectors.MAX_DIMS:
         vectors.check(datums[0], None, "the vector")
-    out, sizes, status = array("f", bytes(4 * length * len(datums))), array("q", map(len, datums)), array("B", bytes(2))
+    out = array("f", bytes(4 * length * len(datums)))
+    sizes = array("q", map(len, datums))
+    status = array("B", bytes(2))
     data = b"".join(datums)
     kept = _rows.decode_all.raw(
         METRICS.index(metric), data, len(data), *sizes.buffer_info(), length, *out.buffer_info(), *status.buffer_info()
@@ -36,7 +38,7 @@ def _values(*datums: bytes, length: int = 0) -> array[float]:
 
 
 def _result(values: array[float]) -> bytes:
-    """A pgvec._reals_body."""
+    """Packs a vector as a pgvec._reals_body, unless it has overflowed."""
     if not math.isfinite(sum(values)):
         raise PgvecError(OUT_OF_RANGE, "the result is out of range for type real")
     return vectors.header(len(values)) + values
@@ -74,7 +76,7 @@ def dims(a: bytes) -> int:
 
 
 def accumulate(state: bytes | None, a: bytes | None) -> bytes | None:
-    """The state is the sum in float64, and then the count."""
+    """Adds a vector to the state of pgvec.mean, which is the sum in float64 and then the count."""
     if a is None:
         return state
     sums = array("d", state or b"")

@@ -1,4 +1,4 @@
-"""project and min_dims. These run no SQL, so they are safe in parallel queries."""
+"""Answers pgvec.project and pgvec.min_dims. These run no SQL, so they are safe in parallel queries."""
 
 from __future__ import annotations
 
@@ -10,23 +10,21 @@ from pgvec_py.core import vectorizing, vectors
 from pgvec_py.core.errors import BAD_DATA, NULL_NOT_ALLOWED, PgvecError
 from pgvec_py.runtime import projection
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
-
-def _elements(datum: bytes, code: Any, what: str) -> Any:
+def _elements(datum: bytes, size: int, what: str) -> bytes:
+    """Returns the bytes of the elements, each of this size, of a 1-D array that has no NULLs."""
     axes, offset, _, length = unpack_from("4i", datum + bytes(16))
     if axes not in (0, 1):
         raise PgvecError(BAD_DATA, f"{what} is a {axes}-D array; expected a 1-D array")
     body = datum[offset - 4 if offset else 20 :]
-    if len(body) != length * array(code).itemsize:
+    if len(body) != length * size:
         raise PgvecError(NULL_NOT_ALLOWED, f"{what} has a NULL element; expected numbers")
-    return array(code, body)
+    return body
 
 
 def project(indices: bytes, weights: bytes, dims: int) -> bytes:
-    columns, values = _elements(indices, "q", "indices"), array("d", _elements(weights, "f", "weights"))
+    columns = array("q", _elements(indices, 8, "indices"))
+    values = array("d", array("f", _elements(weights, 4, "weights")))
     if len(columns) != len(values):
         raise PgvecError(BAD_DATA, f"indices has {len(columns)} elements and weights {len(values)}; expected as many")
     if min(columns, default=0) < 0:

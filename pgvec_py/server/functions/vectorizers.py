@@ -19,8 +19,9 @@ from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate, locate
 from pgvec_py.runtime.projection import Weighting, in_range, new_sums, stored_sketch
 from pgvec_py.runtime.records import Records
+from pgvec_py.server import session
 from pgvec_py.server.catalog import registry
-from pgvec_py.server.catalog.texts import words_of
+from pgvec_py.server.catalog.text_columns import words_of
 from pgvec_py.server.pg import backend, spi
 from pgvec_py.server.pg.failures import sqlstate
 
@@ -28,14 +29,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-MAX_LOADED = 8
+MAX_LOADED = 8  # each may hold a large sketch: trades memory against loading one again
 MISSING = ("42P01", "42703", "3F000", "42809")  # no such table, column or schema, or not a table
 IN_UTF8 = backend.IN_UTF8 or backend.IN_SQL_ASCII  # the latter's bytes are taken as they are
 _vectorize = library("projection").vectorize.raw
 
 
 def table_of(name: str | None) -> str:
-    """The vectorizer's table, quoted."""
+    """Returns the quoted name of the vectorizer's table."""
     if name is None:
         raise PgvecError(NULL_NOT_ALLOWED, "name is NULL; expected the name of a vectorizer")
     schema, bare = registry.split_name(name)
@@ -44,10 +45,10 @@ def table_of(name: str | None) -> str:
 
 
 def recode(records: Records) -> None:
-    """Features are hashed as UTF-8, so that a vector does not depend on the database's encoding."""
+    """Converts features to UTF-8 before they are hashed, so that no vector depends on the database's encoding."""
     held = records.struct.held
     ends = held["ends"][: records.struct.size + 1].tolist()
-    features = [records.feature(entry) for entry in range(ends[-1])]
+    features = [records.feature(place) for place in range(ends[-1])]
     if not b"".join(features).isascii():
         sql = "SELECT convert(f, getdatabaseencoding(), 'UTF8') AS f FROM unnest($1) f"
         features = [row["f"] for row in spi.read(sql, "bytea[]", features)]
@@ -56,13 +57,20 @@ def recode(records: Records) -> None:
 
 
 class Vectorizer:
+    """Turns texts or JSON counts into vectors, by the settings and the sketch that its row holds."""
+
     def __init__(self, settings: dict[str, Any], cells: bytes | None) -> None:
-        self.language, self.sketch = str(settings["language"]), stored_sketch(settings, cells)
-        weighting, dims, options = settings["weighting"], settings["dims"], settings["weights"]
+        self.language = str(settings["language"])
+        self.sketch = stored_sketch(settings, cells)
+        weighting = settings["weighting"]
+        dims = settings["dims"]
+        options = settings["weights"]
         self._weightings = {True: Weighting(weighting, dims, options, self.sketch)}  # by whether the input is JSON
         # Text is stemmed before it is filtered, so its filter is too. That may leave too little, which counts survive.
         self._for_text = weighting, dims, options | {"filter": settings["stemmed_filter"]}, self.sketch
-        self._records, self._sums, self._datum = Records(), new_sums(dims), allocate(20 + 4 * dims)
+        self._records = Records()
+        self._sums = new_sums(dims)
+        self._datum = allocate(20 + 4 * dims)
         self._datum[:20] = vectors.header(dims)
         self._buffers = locate(self._sums)[0], len(self._sums), locate(self._datum)[0] + 20, dims
         self._config = 0
@@ -73,29 +81,30 @@ class Vectorizer:
         return words_of(self._config, text)
 
     def vector(self, datum: bytes, is_json: bool, is_query: bool) -> bytes | None:
+        """Returns the vector as a pgvec._reals_body, or None if no feature is left."""
         records = self._records
         records.read_datum(datum, is_json)
         if not IN_UTF8:
             recode(records)
         if is_json not in self._weightings:
             self._weightings[False] = Weighting(*self._for_text)
-        weighting, text = self._weightings[is_json].struct, records.text
+        weighting = self._weightings[is_json].struct
+        text = records.text
         made = _vectorize(weighting.address, records.struct.address, text, len(text), is_query, *self._buffers)
         return self._datum.tobytes() if in_range(made) else None
 
 
-_plans: dict[str | None, Any] = {}
-_loaded: dict[tuple[Any, ...], Vectorizer] = {}
-_last: dict[str | None, tuple[object, Vectorizer]] = {}
-
-
-def stamp(name: str | None) -> tuple[Any, ...] | None:
-    """What identifies the vectorizer's row, if there is one. Raises unless the caller may read all of it."""
+def stamp(name: str | None) -> tuple[object, ...] | None:
+    """Returns what identifies the vectorizer's row, or None if there is none. Raises unless the caller may read it."""
     try:
-        if name not in _plans:
+        if name not in session.vectorizer_statements:
             columns = "tableoid, xmin, ctid, pgvec_settings IS NULL OR pgvec_sketch IS NULL AS plain"
-            registry.remember(_plans, name, plpy.prepare(f"SELECT {columns} FROM ONLY {table_of(name)} LIMIT 2"))
-        rows = _plans[name].execute()
+            session.remember(
+                session.vectorizer_statements,
+                name,
+                plpy.prepare(f"SELECT {columns} FROM ONLY {table_of(name)} LIMIT 2"),
+            )
+        rows = session.vectorizer_statements[name].execute()
     except plpy.SPIError as failure:
         if sqlstate(failure) not in MISSING:
             raise
@@ -104,14 +113,14 @@ def stamp(name: str | None) -> tuple[Any, ...] | None:
 
 
 def export(name: str | None) -> tuple[str, bytes | None]:
-    """The settings as JSON, and the sketch's cells."""
+    """Returns the settings as JSON, and the sketch's cells."""
     if len(_required(name)) != 1:
         raise _damaged(name)
     row = plpy.execute(f"SELECT pgvec_settings, pgvec_sketch FROM ONLY {table_of(name)}")[0]
     return row["pgvec_settings"], row["pgvec_sketch"]
 
 
-def _required(name: str | None) -> tuple[Any, ...]:
+def _required(name: str | None) -> tuple[object, ...]:
     found = stamp(name)
     if found is None:
         raise missing(name)
@@ -132,21 +141,22 @@ def _damaged(name: str | None) -> PgvecError:
 
 
 def find(name: str | None) -> Vectorizer:
-    """Looks at the table, and so at the caller's rights, once a command."""
-    command, last = backend.command(), _last.get(name)
+    """Returns a loaded vectorizer. It looks at the table, and so at the caller's rights, once in each command."""
+    command = backend.command()
+    last = session.last_vectorizers.get(name)
     if last is not None and last[0] == command:
         return last[1]
     identity = _required(name)
-    if identity not in _loaded:
-        if len(_loaded) >= MAX_LOADED:
-            del _loaded[next(iter(_loaded))]
-            _last.clear()
+    if identity not in session.loaded_vectorizers:
+        if len(session.loaded_vectorizers) >= MAX_LOADED:
+            del session.loaded_vectorizers[next(iter(session.loaded_vectorizers))]
+            session.last_vectorizers.clear()
         settings, cells = export(name)
         try:
-            _loaded[identity] = Vectorizer(json.loads(settings), cells)
+            session.loaded_vectorizers[identity] = Vectorizer(json.loads(settings), cells)
         except (KeyError, TypeError, ValueError, OverflowError):
             raise _damaged(name) from None
-    return registry.remember(_last, name, (command, _loaded[identity]))[1]
+    return session.remember(session.last_vectorizers, name, (command, session.loaded_vectorizers[identity]))[1]
 
 
 def from_text(name: str, text: str, is_query: bool) -> bytes | None:

@@ -11,9 +11,11 @@ from struct import Struct
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from collections.abc import Callable
 
     SnapshotKey = tuple[int, bytes]  # xmax, and the array of the running transactions below it
+    CatalogKey = tuple[int, bytes | None, int]  # the role, the search_path, and `catalog_version`
+    Fingerprint = tuple[SnapshotKey, CatalogKey, bool]  # see `snapshot_fingerprint`
 
 _pg = ctypes.PyDLL(None)
 _pg.GetActiveSnapshot.restype = c_void_p
@@ -30,7 +32,7 @@ _invalidations = ctypes.c_uint64.in_dll(_pg, "SharedInvalidMessageCounter")
 _maintenance_memory = c_int.in_dll(_pg, "maintenance_work_mem")
 _standard_strings = c_bool.in_dll(_pg, "standard_conforming_strings")
 # The settings that PostgreSQL reads while it parses a statement, or in a built-in function that it calls immutable.
-_SETTINGS: tuple[ctypes._SimpleCData[Any], ...] = (
+_SETTINGS: tuple[c_char_p | c_bool | c_void_p | c_int, ...] = (
     _search_path,
     _standard_strings,
     c_void_p.in_dll(_pg, "session_timezone"),
@@ -43,26 +45,35 @@ _snapshot_head = Struct("8xI4xPIPixb").unpack  # SnapshotData's xmax, xip, xcnt,
 _SnapshotHead = ctypes.c_char * 46
 XID_BYTES = 4
 
+# PostgreSQL's own numbers, from pg_authid.dat, xact.h, miscadmin.h, guc.h and elog.h.
 BOOTSTRAP_SUPERUSER = 10
-READ_COMMITTED, SERIALIZABLE = 1, 3
-LOCAL_CHANGE, RESTRICTED, NO_FORCED_POLICIES = 1, 2, 4
-USER_SETTING, FROM_SESSION, SAVE, WARNING = 6, 13, 2, 19
+READ_COMMITTED = 1
+SERIALIZABLE = 3
+LOCAL_CHANGE = 1
+RESTRICTED = 2
+NO_FORCED_POLICIES = 4
+USER_SETTING = 6
+FROM_SESSION = 13
+SAVE = 2
+WARNING = 19
 
 DATABASE = c_uint.in_dll(_pg, "MyDatabaseId").value
 IN_UTF8 = _pg.GetDatabaseEncoding() == 6  # the numbers are those of pg_wchar.h
 IN_SQL_ASCII = _pg.GetDatabaseEncoding() == 0
-user = _pg.GetUserId
-in_block = _pg.IsTransactionBlock  # between BEGIN and COMMIT
-outer_user = _pg.GetOuterUserId  # outside any SECURITY DEFINER function
-in_restricted_operation = _pg.InSecurityRestrictedOperation
-transaction_start = _pg.GetCurrentTransactionStartTimestamp
+user: Callable[[], int] = _pg.GetUserId
+in_block: Callable[[], bool] = _pg.IsTransactionBlock  # between BEGIN and COMMIT
+outer_user: Callable[[], int] = _pg.GetOuterUserId  # outside any SECURITY DEFINER function
+in_restricted_operation: Callable[[], bool] = _pg.InSecurityRestrictedOperation
+transaction_start: Callable[[], int] = _pg.GetCurrentTransactionStartTimestamp
 
 
 def isolation() -> int:
+    """Returns the transaction's isolation level, with READ UNCOMMITTED as the READ COMMITTED that it is."""
     return max(_isolation.value, READ_COMMITTED)
 
 
 def maintenance_memory() -> int:
+    """Returns maintenance_work_mem in bytes."""
     return _maintenance_memory.value * 1024
 
 
@@ -71,38 +82,53 @@ def standard_strings() -> bool:
 
 
 def catalog_version() -> int:
-    """A number that rises whenever this backend learns of a committed change to the catalogs."""
+    """Returns a number that rises whenever this backend learns of a committed change to the catalogs."""
     return _invalidations.value
 
 
 def settings() -> tuple[object, ...]:
-    """Everything about the session that decides how the text of a filter, or of one of its parameters, is read."""
+    """Returns everything about the session that decides how a filter, or one of its parameters, is read."""
     abbreviations = _pg.GetConfigOption(b"timezone_abbreviations", True, False)
     return user(), in_restricted_operation(), abbreviations, *[setting.value for setting in _SETTINGS]
 
 
 def _snapshot_key() -> SnapshotKey:
-    """Equal for two snapshots only if they see the same transactions. One taken in recovery lists them elsewhere."""
+    """Returns a value that is equal for two snapshots only if they see the same transactions.
+
+    A snapshot taken in recovery lists its running transactions as subtransactions.
+    """
     xmax, xids, count, subxids, subcount, in_recovery = _snapshot_head(
         _SnapshotHead.from_address(_pg.GetActiveSnapshot())
     )
     if in_recovery:
-        xids, count = subxids, subcount
+        xids = subxids
+        count = subcount
     return xmax, string_at(xids, XID_BYTES * count) if count else b""
 
 
+def reads_snapshot_as(xmax: int, running: set[int]) -> bool:
+    """Tells whether the fields at the offsets assumed here agree with what SQL reports of the active snapshot."""
+    head_xmax, _, count, *_ = _snapshot_head(_SnapshotHead.from_address(_pg.GetActiveSnapshot()))
+    if head_xmax != xmax % 2**32 or (count == 0) != (not running):  # then the pointers cannot be trusted
+        return False
+    return not running or set(memoryview(_snapshot_key()[1]).cast("I")) == {xid % 2**32 for xid in running}
+
+
 def is_later(snapshot: SnapshotKey, other: SnapshotKey) -> bool:
-    """Whether a transaction ended between `other` and `snapshot`. One that is being prepared is listed twice."""
+    """Tells whether a transaction ended between `other` and `snapshot`. One being prepared is listed twice."""
     if snapshot[0] != other[0]:
         return (snapshot[0] - other[0]) % 2**32 < 2**31  # transaction ids wrap around
     return set(memoryview(snapshot[1]).cast("I")) < set(memoryview(other[1]).cast("I"))
 
 
-def moment() -> tuple[SnapshotKey, tuple[object, ...], bool] | None:
-    """The snapshot; all else that decides what a name means and who may read it; and whether this is READ COMMITTED.
+def snapshot_fingerprint() -> Fingerprint | None:
+    """Returns a value that is equal for two statements only if an index looks the same to both.
 
-    Any change to the catalogs sends an invalidation message, but for the transaction's own: one that has written has no
-    moment. Nor has a serializable one, whose reads must be seen.
+    It holds the snapshot, all else that decides what a name means and who may read it, and whether this is READ
+    COMMITTED. It is a plain tuple because every search makes one; unpack it to read it.
+
+    A transaction that has written gets None, since its own changes to the catalogs send no invalidation message. So
+    does a serializable one, whose reads PostgreSQL must see.
     """
     level = _isolation.value
     if level == SERIALIZABLE or _pg.GetTopTransactionIdIfAny() or not _pg.ActiveSnapshotSet():
@@ -111,7 +137,7 @@ def moment() -> tuple[SnapshotKey, tuple[object, ...], bool] | None:
 
 
 def command() -> tuple[object, ...]:
-    """Equal for two calls only within one statement, with no command or rollback between them, by the same role."""
+    """Returns a value that is equal for two calls by one role in one statement, with no command or rollback between."""
     snapshot = _pg.ActiveSnapshotSet() and _snapshot_key()
     within = _pg.GetCurrentCommandId(False), _pg.GetCurrentSubTransactionId()
     return _pg.GetCurrentStatementStartTimestamp(), within, snapshot, user(), _search_path.value
@@ -131,10 +157,12 @@ class Role:
     """Runs a block as another role, with settings that the caller cannot subvert, as maintenance commands do."""
 
     def __init__(self, role: int, settings: tuple[tuple[bytes, bytes], ...]) -> None:
-        self._role, self._settings = role, settings
+        self._role = role
+        self._settings = settings
 
     def __enter__(self) -> None:
-        self._user, self._context = c_uint(), c_int()
+        self._user = c_uint()
+        self._context = c_int()
         _pg.GetUserIdAndSecContext(byref(self._user), byref(self._context))
         self._level = _pg.NewGUCNestLevel()
         _pg.SetUserIdAndSecContext(
@@ -159,9 +187,13 @@ _BY_KEY = (
 
 
 def as_extension(writing: bool = False) -> Role:
-    """For pgvec's own tables and the catalogs. Never for a user's table: planning on it runs its owner's code."""
+    """Runs a block as the superuser, for pgvec's own tables and the catalogs.
+
+    Never use it on a user's table: planning a query on one runs its owner's code.
+    """
     return Role(BOOTSTRAP_SUPERUSER, (*_BY_KEY, (b"pgvec.own_write", b"on")) if writing else _BY_KEY)
 
 
 def as_owner(owner: int, by_key: bool = False) -> Role:
+    """Runs a block as a table's owner, to read all its rows. `by_key` is for look-ups by the primary key."""
     return Role(owner, (*(_BY_KEY if by_key else _SAFE), (b"row_security", b"off")))

@@ -26,8 +26,13 @@ class _Callback(ctypes.Structure):
 
 
 def sqlstate(failure: plpy.SPIError) -> str:
-    """The failure's SQLSTATE. Its attribute of that name is missing for codes that PL/Python has no class for."""
+    """Returns a failure's SQLSTATE. Its attribute of that name is missing for codes that PL/Python has no class for."""
     return "".join(chr((failure.spidata[0] >> shift & 63) + ord("0")) for shift in range(0, 30, 6))
+
+
+def _packed_sqlstate(code: str) -> int:
+    """Packs a SQLSTATE into six bits for each letter, as MAKE_SQLSTATE does."""
+    return sum((ord(letter) - ord("0")) << (6 * place) for place, letter in enumerate(code))
 
 
 def raise_on_return(failure: Exception) -> None:
@@ -40,7 +45,7 @@ def raise_on_return(failure: Exception) -> None:
     pg = ctypes.PyDLL(None)
     pg.CopyErrorData.restype = pg.palloc.restype = c_void_p
     pg.errstart(ERROR, None)
-    pg.errcode(c_int(sum(ord(letter) - ord("0") << 6 * place for place, letter in enumerate(code))))
+    pg.errcode(c_int(_packed_sqlstate(code)))
     for setter, text in encoded.items():
         pg[setter](b"%s", c_char_p(text))
     error = pg.CopyErrorData()
@@ -53,7 +58,7 @@ def raise_on_return(failure: Exception) -> None:
 
 
 def _describe(failure: Exception) -> tuple[str, str | None, str | None]:
-    """The SQLSTATE, the detail and the hint."""
+    """Returns the SQLSTATE, the detail and the hint to report for a failure."""
     if isinstance(failure, errors.PgvecError):
         return failure.sqlstate, None, failure.hint
     if isinstance(failure, plpy.SPIError):
@@ -67,4 +72,4 @@ def _in_server_encoding(text: str) -> bytes:
     if text.isascii():
         return text.encode()
     sql = "SELECT pg_catalog.convert_to($1, pg_catalog.getdatabaseencoding()) AS text"
-    return plpy.prepare(sql, ["pg_catalog.text"]).execute([text])[0]["text"]
+    return bytes(plpy.prepare(sql, ["pg_catalog.text"]).execute([text])[0]["text"])

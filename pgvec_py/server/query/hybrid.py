@@ -1,6 +1,6 @@
 """search_hybrid, which fuses the ranks of a vector search and a text search.
 
-A side gives a row the term share / (60 + rank). The row's score is the sum of its terms for ranks up to 50, or its best
+A side gives a row the term weight / (60 + rank). The row's score is the sum of its terms for ranks up to 50, or its best
 single term if that is more. So no score depends on how deep the sides were searched: a term that lies deeper than they
 went is less than the score of every row that its side has listed.
 """
@@ -9,44 +9,44 @@ from __future__ import annotations
 
 from pgvec_py.core.errors import BAD_PARAMETER, PgvecError
 from pgvec_py.core.options import MAX_K, check_k
-from pgvec_py.server.filters import filtering
-from pgvec_py.server.query import results
-from pgvec_py.server.query.index import open_index
-from pgvec_py.server.query.request import Request, check_key_type, page_start
-from pgvec_py.server.query.search import search
+from pgvec_py.server.filters import strategy
+from pgvec_py.server.query import results, search
+from pgvec_py.server.query.opening import open_index
+from pgvec_py.server.query.request import Request, SearchArguments, check_key_type, page_start
 from pgvec_py.server.query.text_search import TextQuery, open_text_index
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
-    from typing import Any
 
-    from pgvec_py.server.filters.filtering import Hits, Key
+    from pgvec_py.runtime.types import Key
+    from pgvec_py.server.filters.condition import Params
+    from pgvec_py.server.filters.protocols import Hits
     from pgvec_py.server.query.index import Index
 
-RANK_CONSTANT = 60
-SUMMED_RANKS = 50
+RANK_CONSTANT = 60  # the usual one of reciprocal rank fusion
+SUMMED_RANKS = 50  # the least depth of each side: trades a search's time against how far down agreement counts
 
 
 class Side:
     """The best rows of one of the two searches. `find` gives a list that begins every longer one."""
 
-    def __init__(self, share: float, find: Callable[[int], Hits]) -> None:
-        self.share = share
+    def __init__(self, weight: float, find: Callable[[int], Hits]) -> None:
+        self.weight = weight
         self.depth = 0
         self.ranks: dict[Key, int] = {}
         self.distances: dict[Key, float] = {}
         self._find = find
 
     def term(self, rank: int) -> float:
-        return self.share / (RANK_CONSTANT + rank)
+        return self.weight / (RANK_CONSTANT + rank)
 
     def rank_at(self, score: float) -> int:
         """Returns the last rank whose term reaches a positive score."""
-        return int(max(0, min(self.share / score - RANK_CONSTANT, MAX_K)))
+        return int(max(0, min(self.weight / score - RANK_CONSTANT, MAX_K)))
 
     def deepen(self, depth: int) -> None:
-        self.depth = min(max(depth, SUMMED_RANKS), MAX_K) if self.share else SUMMED_RANKS
+        self.depth = min(max(depth, SUMMED_RANKS), MAX_K) if self.weight else SUMMED_RANKS
         keys, distances = self._find(self.depth)
         self.ranks = {key: rank for rank, key in enumerate(keys, 1)}
         self.distances = dict(zip(keys, distances, strict=True))
@@ -65,7 +65,7 @@ def _scores(sides: Sequence[Side]) -> dict[Key, float]:
     scores: dict[Key, float] = {}
     deep = []
     for side in sides:
-        for key, rank in side.ranks.items() if side.share else ():
+        for key, rank in side.ranks.items() if side.weight else ():
             if rank <= SUMMED_RANKS:
                 scores[key] = scores.get(key, 0) + side.term(rank)
             else:
@@ -97,10 +97,10 @@ def _page(sides: Sequence[Side], k: int, after_score: float | None, after_key: K
 
 def _distances_of(index: Index, datum: bytes | None, keys: list[Key]) -> dict[Key, float]:
     """Returns the distance of each of these rows that has a vector."""
-    request = Request(index, max(1, len(keys)), None, 1, None)
+    request = Request(index, SearchArguments(max(1, len(keys)), recall=1))
     if not keys or datum is None or not request.accepts(datum):
         return {}
-    return filtering.measure(index, keys, request.runner(datum))
+    return strategy.measure(index, keys, request.runner(datum))
 
 
 def search_hybrid(
@@ -111,13 +111,13 @@ def search_hybrid(
     key_type: str | None,
     k: int | None,
     filter: str | None,
-    params: list[str] | None,
+    params: Params,
     weight: float | None,
     max_distance: float | None,
     after_score: float | None,
     after_id: str | None,
     recall: float | None,
-) -> tuple[Any, ...]:
+) -> tuple[object, ...]:
     """Returns a pgvec._fused. At the default weight of a half, a term is 1 / (60 + rank)."""
     if weight is None or not 0 <= weight <= 1:
         raise PgvecError(BAD_PARAMETER, f"weight is {weight}; expected 0 (text alone) to 1 (vectors alone)")
@@ -134,8 +134,10 @@ def search_hybrid(
     query = TextQuery(text_index, text)
 
     def nearest(depth: int) -> Hits:
-        found = search(name, datum, "any", depth, filter, params, max_distance, None, None, recall, None, SUMMED_RANKS)
-        return results.read(found)
+        arguments = SearchArguments(
+            depth, filter=filter, params=params, max_distance=max_distance, recall=recall, first_block=SUMMED_RANKS
+        )
+        return search.nearest(name, datum, arguments)
 
     by_vector = Side(2 * weight, nearest)
     by_text = Side(2 - 2 * weight, lambda depth: query.best(depth, filter, params)[0])

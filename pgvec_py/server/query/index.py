@@ -1,123 +1,130 @@
-"""Opens an index for a statement: checks the caller's rights, and brings each table's view up to the snapshot."""
+"""An index as one role sees it in one snapshot."""
 
 from __future__ import annotations
 
-from time import monotonic
-
-import plpy
-
-from pgvec_py.runtime.search import Plan, Searcher
-from pgvec_py.server.catalog import registry
+from pgvec_py.server.catalog.columns import column_numbers
 from pgvec_py.server.catalog.table import Table
 from pgvec_py.server.pg import backend, spi
-from pgvec_py.server.pg.failures import sqlstate
 from pgvec_py.server.query.view import View, stream
-from pgvec_py.server.storage import changelog
+from pgvec_py.server.session import IndexCache, PartitionCache, SnapshotCache
+from pgvec_py.server.storage import changelog, log_position
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
+    from collections.abc import Iterator, Sequence
 
     from pgvec_py.runtime.segment import Selection
-
-    Scope = tuple[str | None, list[Any] | None]  # a filter and its parameters
-
-IDLE_SECONDS = 600  # after which a backend lets go of an index that it has not searched
+    from pgvec_py.server.catalog.registry import IndexRecord
+    from pgvec_py.server.query.view import Watched
+    from pgvec_py.server.shards.routes import Route
 
 # TRUNCATE and rewrites are not MVCC: a snapshot that still sees the old file finds the new one's rows, or none.
 _NOW = f"SELECT {changelog.SNAPSHOT}, pg_relation_filenode($1)::int8 AS file"
 
 
-class Kept:
-    """What a backend keeps of an index between statements."""
+class Contents:
+    """Checks the caller's rights and gathers an index's rows. Later snapshots that see no change to them reuse it."""
 
-    def __init__(self) -> None:
-        self.views: dict[int, View] = {}
-        self.opened: dict[int, float] = {}  # when each partition last was
-        self.searcher: Searcher | None = None
-        self.batch_searchers: list[Searcher] = []
-        self.conditions: dict[Any, Any] = {}
-        self.used = 0.0
+    def __init__(self, record: IndexRecord, cache: IndexCache, files: dict[int, int]) -> None:
+        """`files` has the current file of each partition to open, if the table has partitions."""
+        self.record = record
+        self.cache = cache
+        self.table = record.table
+        self.spec = record.spec
+        self.guarded = self.table.lock_and_check_privileges()
+        self.partition_cache = PartitionCache()
+        self.by_table: dict[int, list[Selection]] = {}
+        self.unindexed: list[Table] = []
+        self.watched: list[Watched] = []
+
+        now = spi.read(_NOW, "regclass", record.rel)[0]
+        snapshot = log_position.Snapshot(now["snapshot"], now["me"])
+        self.position = snapshot.position(log_position.START)
+        if self.table.partitioned:
+            opened = {partition.rel: partition for partition in record.partitions(list(files))} if files else {}
+        else:
+            files = {record.rel: now["file"]}
+            opened = {record.rel: record}
+        self.records = list(opened.values()) or [record]
+        for rel, file in files.items():
+            self._add_table(rel, file, opened.get(rel), snapshot)
+        self.selections = [selection for selections in self.by_table.values() for selection in selections]
+
+        if not self.spec.dims:  # rows that no trigger saw have not fixed the length
+            self.spec.dims = next(filter(None, (table.kind.first_length(table) for table in self.unindexed)), 0)
+        if cache.searcher is None or len(cache.searcher.vector) != self.spec.dims:
+            cache.searcher = self.table.kind.searcher(self.spec, self.table.key_kind)
+        self.searcher = cache.searcher
+
+    def _add_table(self, rel: int, file: int, record: IndexRecord | None, snapshot: log_position.Snapshot) -> None:
+        """Brings a table's view up to the snapshot, or else lists the table as one to scan."""
+        if record is None:  # a partition that SELECT reads, though it was attached after the snapshot
+            numbers = column_numbers(rel, [self.table.column.name, *self.table.key.names()])
+            self.unindexed.append(Table(rel, numbers, self.table.kind))
+            return
+        view = self.cache.views.get(rel) or self.cache.views.setdefault(rel, View())
+        if record.state == "ready" and record.file == file and view.update(record, snapshot):
+            self.by_table[rel] = view.selections
+            self.watched += view.watched
+        else:
+            self.unindexed.append(record.table)
 
 
 class Index:
     """An index as one role sees it in one snapshot. Its rows never change, so a filter may safely search again."""
 
-    shards: Any = ()  # the foreign partitions to ask
-    local_filter: str | None = None  # for the other partitions, where there are shards
-
-    def __init__(self, entry: registry.Entry, kept: Kept, files: dict[int, int] | None = None) -> None:
-        """`files` has the current file of each partition to open."""
-        self.entry, self.kept, self.table, self.spec = entry, kept, entry.table, entry.spec
-        self.guarded: bool = self.table.admit()["guarded"]  # by row-level security
-        self.by_table: dict[int, list[Selection]] = {}
-        self._watched: list[Any] = []
-        self.unindexed: list[Table] = []
-        self.plans: dict[Any, Plan] = {}
-        self.shortcuts: dict[Any, Any] = {}  # see `search.Shortcut`
-        self.matches: dict[Any, Any] = {}  # of filters that depend on nothing but the rows
-
-        now = spi.read(_NOW, "regclass", entry.rel)[0]
-        snapshot = changelog.Snapshot(now)
-        self._unread = snapshot.unread(changelog.START)
-        if self.table.partitioned:
-            self.planned: dict[Any, Any] = {}  # these three are `pruning`'s
-            self.narrowed: dict[Any, Index] = {}
-            self.latest: dict[Any, Index] = {}
-            files = files or {}
-            leaves = {leaf.rel: leaf for leaf in entry.leaves(list(files))} if files else {}
-        else:
-            files, leaves = {entry.rel: now["file"]}, {entry.rel: entry}
-        self._leaves = list(leaves.values()) or [entry]
-        for rel in files:
-            leaf, view = leaves.get(rel), kept.views.get(rel) or kept.views.setdefault(rel, View())
-            if leaf and leaf.state == "ready" and leaf.file == files[rel] and view.update(leaf, snapshot):
-                self.by_table[rel] = view.selections
-                self._watched += view.watched
-            else:
-                self.unindexed.append(leaf.table if leaf else self._attached_since(rel))
-        if not self.spec.dims:  # rows that no trigger saw have not fixed the length
-            self.spec.dims = next(filter(None, (table.kind.first_length(table) for table in self.unindexed)), 0)
-        self.selections = [selection for selections in self.by_table.values() for selection in selections]
-        if kept.searcher is None or len(kept.searcher.vector) != self.spec.dims:
-            kept.searcher = self.table.kind.searcher(self.spec, self.table.key_kind)
-        self.searcher: Searcher = kept.searcher
+    def __init__(
+        self,
+        contents: Contents,
+        snapshot_cache: SnapshotCache,
+        shards: Sequence[Route] = (),
+        local_filter: str | None = None,
+    ) -> None:
+        self._contents = contents
+        self.snapshot_cache = snapshot_cache
+        self.shards = shards  # the foreign partitions to ask
+        self.local_filter = local_filter  # for the other partitions, where there are shards
+        # Searches read these often, so they are plain attributes.
+        self.record = contents.record
+        self.cache = contents.cache
+        self.partition_cache = contents.partition_cache
+        self.table = contents.table
+        self.spec = contents.spec
+        self.searcher = contents.searcher
+        self.guarded = contents.guarded  # by row-level security
+        self.by_table = contents.by_table  # the selections of each open table, by its oid
+        self.selections = contents.selections  # all of those
+        self.unindexed = contents.unindexed  # the tables that have to be scanned
+        self._watched = contents.watched
 
     def intact(self) -> bool:
+        """Tells whether its cache files are untouched, and no merge of its segments has finished since."""
         for item in self._watched:  # a generator would cost each search more than the checks do
             if not item.intact():
                 return False
         return True
 
     def renewed(self) -> Index | None:
-        """The index in a later snapshot with the same catalogs, unless that takes opening it anew."""
+        """Returns the index in a later snapshot with the same catalogs, or None if that takes looking it up anew."""
         if self.unindexed or not (self.spec.dims or self.spec.of_text):
             return None
+        contents = self._contents
         with backend.as_extension():
-            quiet = [changelog.is_quiet(leaf.id, leaf.version, self._unread) for leaf in self._leaves]
-        if not all(quiet):
-            return None if None in quiet or self.table.partitioned else Index(self.entry, self.kept)
-        index = Index.__new__(Index)
-        index.__dict__ = self.__dict__ | {"matches": {}}  # other columns may have changed
-        if self.table.partitioned:
-            index.narrowed = {}
-        if self.matches:
-            index.plans = {key: plan for key, plan in self.plans.items() if plan.source is self.selections}
-            index.shortcuts = {key: way for key, way in self.shortcuts.items() if way.plan.source is self.selections}
-        return index
+            quiet = [changelog.is_quiet(record.id, record.version, contents.position) for record in contents.records]
+        if all(quiet):
+            return Index(contents, self.snapshot_cache.carried_over(self.selections))
+        if None in quiet or self.table.partitioned:
+            return None
+        return load(self.record, self.cache)
 
-    def _attached_since(self, rel: int) -> Table:
-        """A partition that SELECT reads, though it was attached after the snapshot."""
-        sql = (
-            "SELECT attnum FROM unnest($2) WITH ORDINALITY u (name, place), pg_attribute WHERE attrelid = $1"
-            " AND attname = name ORDER BY place"
-        )
-        names = [column["name"] for column in (self.table.column, *self.table.keys)]
-        return Table(rel, [row["attnum"] for row in spi.read(sql, "oid name[]", rel, names)], self.table.kind)
+    def with_shards(self, shards: Sequence[Route], local_filter: str | None) -> Index:
+        """Returns these rows together with some shards. A prepared search would not ask those, so none is carried."""
+        snapshot_cache = SnapshotCache(self.snapshot_cache.plans, {})
+        snapshot_cache.matches = self.snapshot_cache.matches
+        return Index(self._contents, snapshot_cache, shards, local_filter)
 
     def layers(self) -> Iterator[list[Selection]]:
-        """All the rows, in portions that fit in memory."""
+        """Yields all the rows, in portions that fit in memory."""
         if self.selections:
             yield self.selections
         for table in self.unindexed:
@@ -125,63 +132,6 @@ class Index:
                 yield [selection]
 
 
-_kept: dict[int, Kept] = {}
-_last: dict[str, tuple[Any, Index, bool]] = {}
-_next_tidy = 0.0
-
-
-def open_index(name: str, scope: Scope | None = None) -> Index:
-    """Partitions outside `scope` stay closed. A caller that gives one must also ask the index's `shards`."""
-    index = open_root(name)
-    if not index.table.partitioned:
-        return index
-    from pgvec_py.server.query import pruning
-
-    return pruning.narrow(index, scope)
-
-
-def open_root(name: str) -> Index:
-    """Opens no partition. This runs no SQL while nothing has been committed, and little if nothing that matters."""
-    moment, index, settled = backend.moment(), None, False
-    before, last, was_settled = _last.get(name) or (None, None, False)
-    if last and before and moment and before[1] == moment[1] and last.intact():
-        if before == moment and (moment[2] or _still_admits(last, moment)):
-            return last
-        # The first snapshot after a change to the catalogs may be from before it. The next one cannot be.
-        settled = backend.is_later(moment[0], before[0])  # and so it is not the older one of a cursor
-        if settled and was_settled and _still_admits(last, moment):
-            index = last.renewed()
-    if index is None:
-        entry = registry.find(name)
-        index = Index(entry, _kept.get(entry.id) or _kept.setdefault(entry.id, Kept()))
-    if moment is not None:
-        registry.remember(_last, name, (moment, index, settled))
-    index.kept.used = now = monotonic()
-    if now > _next_tidy:
-        _tidy(now)
-    return index
-
-
-def _still_admits(index: Index, moment: object) -> bool:
-    """Whether the catalogs are unchanged. A backend learns of changes as a transaction begins or takes a lock."""
-    if index.table.partitioned and backend.isolation() != backend.READ_COMMITTED:  # TRUNCATE locks one partition
-        return False
-    if not backend.in_block():
-        return True
-    try:
-        index.table.admit()
-    except plpy.SPIError as failure:
-        if not sqlstate(failure).startswith(("42", "3F")):  # the name may now mean another table's index
-            raise
-        return False
-    return backend.moment() == moment
-
-
-def _tidy(now: float) -> None:
-    """Unmaps the files of indexes that may have been dropped."""
-    global _next_tidy
-    _next_tidy = now + IDLE_SECONDS / 4
-    for name in [name for name, (_, index, _) in _last.items() if index.kept.used < now - IDLE_SECONDS]:
-        del _last[name]
-    for index_id in [index_id for index_id, kept in _kept.items() if kept.used < now - IDLE_SECONDS]:
-        del _kept[index_id]
+def load(record: IndexRecord, cache: IndexCache, files: dict[int, int] | None = None) -> Index:
+    """Opens an index in the current snapshot, with those of its partitions whose current `files` are given."""
+    return Index(Contents(record, cache, files or {}), SnapshotCache({}, {}))

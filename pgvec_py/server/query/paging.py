@@ -6,31 +6,31 @@ a stable list is made in blocks whose sizes do not depend on k, each being the p
 
 from __future__ import annotations
 
-from pgvec_py.server.filters import filtering
+from pgvec_py.server.filters import strategy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pgvec_py.server.filters.condition import Condition
-    from pgvec_py.server.filters.filtering import Hits
+    from pgvec_py.server.filters.condition import Condition, Params
+    from pgvec_py.server.filters.protocols import Hits
     from pgvec_py.server.query.request import Request
 
 GROWTH = 4  # a block makes the list this many times as long, so all earlier blocks cost a fraction of the last
 
 
-def nearest(request: Request, datum: bytes, condition: Condition | None, params: list[str] | None) -> tuple[Hits, str]:
+def nearest(request: Request, datum: bytes, condition: Condition | None, params: Params) -> tuple[Hits, str]:
     """Returns the hits among this server's rows, and how the filter was applied."""
 
     run = request.runner(datum)
 
     if not request.first_block or request.is_exact():
-        return filtering.nearest(request.index, condition, params, request.k, run)
+        return strategy.nearest(request.index, condition, params, request.k, run)
 
-    steady = filtering.Steady(request.index, condition, params, run)
+    stable = strategy.StableSearch(request.index, condition, params, run)
     size = request.first_block
-    (keys, distances), how = steady.nearest(size)
+    (keys, distances), how = stable.nearest(size)
     while len(keys) == size < request.k:
         request.continue_after(distances[-1], keys[-1], size)
-        (more_keys, more_distances), how = steady.nearest(size * GROWTH - size)
+        (more_keys, more_distances), how = stable.nearest(size * GROWTH - size)
         keys += more_keys
         distances += more_distances
         size *= GROWTH

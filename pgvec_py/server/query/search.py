@@ -1,4 +1,4 @@
-"""search, search_rows and explain."""
+"""Answers pgvec.search, search_rows and explain."""
 
 from __future__ import annotations
 
@@ -8,29 +8,34 @@ from pgvec_py.core import jsontext
 from pgvec_py.core.errors import WRONG_TYPE, PgvecError
 from pgvec_py.core.vectors import FLOAT8, INT8, unpacked
 from pgvec_py.runtime.library import library
-from pgvec_py.server.catalog import registry
-from pgvec_py.server.filters import filtering
+from pgvec_py.server import session
+from pgvec_py.server.catalog import lookup
 from pgvec_py.server.filters.condition import condition_for, scope_key
 from pgvec_py.server.query import paging, results
-from pgvec_py.server.query.index import open_index, open_root
-from pgvec_py.server.query.request import Request, check_key_type, check_params, page_start
+from pgvec_py.server.query.opening import open_index, open_root
+from pgvec_py.server.query.request import Request, SearchArguments, check_key_type, check_params, page_start
+from pgvec_py.server.storage import store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from pgvec_py.runtime.search import Plan
+    from pgvec_py.server.filters.condition import Params
+    from pgvec_py.server.filters.protocols import Hits
     from pgvec_py.server.query.index import Index
 
 _repeat = library("search").repeat.raw
-MOST_REPEATED = 1000  # hits of a search that is kept ready
+MOST_REPEATED = (
+    1000  # hits of a search that is prepared: trades the memory of its buffers against setting them up each time
+)
 
 
-class Shortcut:
-    """Arguments that were checked before, and came down to one plan. The kernel writes straight into the result."""
+class PreparedSearch:
+    """Repeats a search whose arguments were checked before. The kernel writes straight into the result."""
 
     def __init__(self, index: Index, plan: Plan, key_type: str | None, k: int) -> None:
-        self._table, self._key_type, self._count = index.table, key_type, min(k, plan.hits)
+        self._table = index.table
+        self._key_type = key_type
+        self._count = min(k, plan.hits)
         distances, keys = (bytearray(results.packed([0] * plan.hits, element)) for element in (FLOAT8, INT8))
         as_written = key_type != "text" and not index.table.key_kind.is_text and k >= plan.hits
         self._result = (distances, keys, None) if as_written else None
@@ -40,16 +45,19 @@ class Shortcut:
             keys=unpacked(keys, "q"),
             distances=unpacked(distances, "d"),
         )
-        self._address, self.plan = self._struct.address, plan
+        self._address = self._struct.address
+        self.plan = plan
 
-    def run(self, datum: bytes) -> tuple[Any, ...] | None:
+    def run(self, datum: bytes) -> results.PackedHits | None:
+        """Returns the hits, or None if the query is one that the full path has to refuse or skip."""
         count = _repeat(self._address, datum, len(datum))
         if self._result and count == self._count:
             return self._result
         if count < 0:
             return None
         count = min(count, self._count)
-        keys, distances = self._struct.held["keys"][:count], self._struct.held["distances"][:count]
+        keys = self._struct.held["keys"][:count]
+        distances = self._struct.held["distances"][:count]
         return results.hits(self._table, self._key_type, self._table.key_kind.from_handles(keys), distances)
 
 
@@ -59,51 +67,75 @@ def search(
     key_type: str | None,
     k: int | None,
     filter: str | None,
-    params: list[Any] | None,
+    params: Params,
     max_distance: float | None,
     after_distance: float | None,
     after_id: str | None,
     recall: float | None,
     options: str | None,
     first_block: int = 0,
-) -> tuple[Any, ...]:
-    """A pgvec._hits, which the next search may overwrite. A `first_block` makes it stable, as `paging` describes."""
+) -> results.PackedHits:
+    """Does the work of pgvec.search. The next search may overwrite the result.
+
+    The arguments come one by one, so that a repeated search allocates nothing for them. Other code calls `nearest`.
+    """
     index = open_index(name, (filter, params))
     plain = max_distance is None and after_distance is None and after_id is None
-    arguments = key_type, k, recall, options, first_block, scope_key(filter, params)
-    shortcut = index.shortcuts.get(arguments) if plain else None
-    if shortcut and datum and (result := shortcut.run(datum)):
+    key = key_type, k, recall, options, first_block, scope_key(filter, params)
+    prepared = index.snapshot_cache.prepared.get(key) if plain else None
+    if prepared and datum and (result := prepared.run(datum)):
         return result
 
     check_key_type(index.table, key_type)
-    request = Request(index, k, max_distance, recall, options, has_pages=True)
-    request.first_block = request.first_block or first_block
-    (keys, distances), how = _answer(index, request, datum, filter, params, after_distance, after_id)
-    if plain and how in ("none", "kept matches") and not index.unindexed and len(request.plans) == 1:
-        if request.plans[0].hits <= MOST_REPEATED:
-            registry.remember(index.shortcuts, arguments, Shortcut(index, request.plans[0], key_type, request.k))
+    arguments = SearchArguments(
+        k,
+        filter=filter,
+        params=params,
+        max_distance=max_distance,
+        after_distance=after_distance,
+        after_id=after_id,
+        recall=recall,
+        options=options,
+        first_block=first_block,
+    )
+    request = Request(index, arguments, has_pages=True)
+    (keys, distances), how = _answer(request, datum)
+    if plain and _can_prepare(request, how):
+        session.remember(
+            index.snapshot_cache.prepared, key, PreparedSearch(index, request.plans[0], key_type, request.k)
+        )
     return results.hits(index.table, key_type, keys, distances)
 
 
-def _answer(
-    index: Index,
-    request: Request,
-    datum: bytes | None,
-    filter: str | None,
-    params: list[Any] | None,
-    after_distance: float | None,
-    after_id: str | None,
-) -> tuple[filtering.Hits, str]:
-    check_params((filter,), params)
-    request.continue_after(after_distance, page_start(index.table, "after_distance", after_distance, after_id))
-    if index.shards and datum is not None:
-        from pgvec_py.server.shards import shards
+def nearest(name: str, datum: bytes | None, given: SearchArguments) -> Hits:
+    """Runs `search`, and returns its hits as lists."""
+    which = given.k, given.filter, given.params, given.max_distance
+    page = given.after_distance, given.after_id
+    return results.read(search(name, datum, "any", *which, *page, given.recall, given.options, given.first_block))
 
-        return shards.nearest(request, datum, filter, params, (after_distance, after_id)), "shards"
-    condition = condition_for(index, filter)
+
+def _can_prepare(request: Request, how: str) -> bool:
+    """Tells whether a search came down to one small plan, which needs no SQL to run again."""
+    if how not in ("none", "kept matches") or request.index.unindexed:
+        return False
+    return len(request.plans) == 1 and request.plans[0].hits <= MOST_REPEATED
+
+
+def _answer(request: Request, datum: bytes | None) -> tuple[Hits, str]:
+    """Returns the hits from this server and any shards, and how the filter was applied."""
+    index = request.index
+    arguments = request.arguments
+    check_params((arguments.filter,), arguments.params)
+    after_key = page_start(index.table, "after_distance", arguments.after_distance, arguments.after_id)
+    request.continue_after(arguments.after_distance, after_key)
+    if index.shards and datum is not None:
+        from pgvec_py.server.query import coordinator  # not at the top, since few indexes have shards
+
+        return coordinator.nearest(request, datum), "shards"
+    condition = condition_for(index, arguments.filter)
     if datum is None or not request.accepts(datum):
         return ([], []), "none"
-    hits, how = paging.nearest(request, datum, condition, params)
+    hits, how = paging.nearest(request, datum, condition, arguments.params)
     request.check_count(len(hits[0]))
     return hits, how
 
@@ -113,28 +145,42 @@ def explain(
     datum: bytes | None,
     k: int | None,
     filter: str | None,
-    params: list[Any] | None,
+    params: Params,
     max_distance: float | None,
     after_distance: float | None,
     after_id: str | None,
     recall: float | None,
     options: str | None,
 ) -> str:
+    """Runs a search, and tells as JSON how it went."""
     start = perf_counter()
-    registry.find_owned(name)  # the counts would tell others about rows that they cannot see
+    lookup.find_owned(name)  # the counts would tell others about rows that they cannot see
     index = open_index(name, (filter, params))
-    request = Request(index, k, max_distance, recall, options, has_pages=True)
-    (keys, _), how = _answer(index, request, datum, filter, params, after_distance, after_id)
+    request = Request(
+        index,
+        SearchArguments(
+            k,
+            filter=filter,
+            params=params,
+            max_distance=max_distance,
+            after_distance=after_distance,
+            after_id=after_id,
+            recall=recall,
+            options=options,
+        ),
+        has_pages=True,
+    )
+    (keys, _), how = _answer(request, datum)
     plan = request.plans[-1] if request.plans else None
-    searched = [(s, part) for s, part in zip(plan.selections, plan.parts, strict=True) if part.search] if plan else []
-    walked = len(searched) > request.scans
-    details = {
-        "strategy": searched[0][0].segment.header["method"] if walked else "scan",
+    searched = [s for s, part in zip(plan.selections, plan.parts, strict=True) if part.search] if plan else []
+    walked = store.segment_of(searched[0]) if len(searched) > request.scans else None
+    details: dict[str, object] = {
+        "strategy": walked.header["method"] if walked else "scan",
         "filter": how,
         "metric": index.spec.metric,
         "exact": plan is None or plan.exact or not walked,
         "effort": request.effort or None,
-        "finger": walked and "records" in searched[0][0].segment.arrays and request.options.get("finger", True),
+        "finger": walked is not None and store.has_finger(walked.header) and request.options.get("finger", True),
         "scored": request.scored,
     }
     if index.shards:
@@ -142,11 +188,11 @@ def explain(
     return explanation(index, start, len(keys), details)
 
 
-def explanation(index: Index, start: float, rows: int, details: dict[str, Any]) -> str:
-    """The result of explain: the `details` of a search that began at `start`, and what any kind of index can tell."""
-    shared: dict[str, Any] = {
-        "segments": sum(hasattr(s.segment, "file") for s in index.selections),
-        "pending": sum(s.count for s in index.selections if not hasattr(s.segment, "file")),
+def explanation(index: Index, start: float, rows: int, details: dict[str, object]) -> str:
+    """Completes the `details` of a search that began at `start` with what any kind of index can tell."""
+    shared: dict[str, object] = {
+        "segments": len(store.stored_segments(index.selections)),
+        "pending": sum(s.count for s in index.selections if not isinstance(s.segment, store.StoredSegment)),
         "rows": rows,
         "milliseconds": round(1000 * (perf_counter() - start), 3),
     }
@@ -158,16 +204,21 @@ def explanation(index: Index, start: float, rows: int, details: dict[str, Any]) 
 
 
 def row_statement(name: str, row_type: str) -> str:
-    """SQL that turns the three arrays of a pgvec._hits into rows of the table."""
+    """Returns SQL that turns the three arrays of a pgvec._hits into rows of the table."""
     index = open_root(name)
     table = index.table
-    if int(row_type) != int(table.column["row_type"]):
+    if int(row_type) != table.column.row_type:
         raise PgvecError(WRONG_TYPE, f"the first argument is not a row of {table.name}", f"Pass NULL::{table.name}.")
-    if table.partitioned and index.entry.keyless:
-        from pgvec_py.server.shards import shards
-
-        return shards.row_statement(table)
+    keys = "$2" if table.key_kind.is_text else "$1"
+    hits = f"ROWS FROM (pg_catalog.unnest({keys}), pg_catalog.unnest($3))"
+    if table.partitioned and index.record.definition.keyless:  # one query to each shard, not one for each hit
+        return f"""
+            SELECT r.item, hit.d FROM {hits} WITH ORDINALITY hit (k, d, place) JOIN (
+                SELECT {table.key.value("t")} AS k, t.*::{table.name} AS item FROM {table.name} t
+                WHERE {table.key.may_be_among("t", keys)} OFFSET 0
+            ) r ON r.k OPERATOR(pg_catalog.=) hit.k ORDER BY hit.place
+        """
     return f"""
-        SELECT (SELECT t.*::{table.name} FROM {table.name} t WHERE {table.has_key("t", "hit.k")}), hit.d
-        FROM ROWS FROM (pg_catalog.unnest({"$2" if table.key_kind.is_text else "$1"}), pg_catalog.unnest($3)) hit (k, d)
+        SELECT (SELECT t.*::{table.name} FROM {table.name} t WHERE {table.key.equals("t", "hit.k")}), hit.d
+        FROM {hits} hit (k, d)
     """

@@ -6,23 +6,30 @@ A backend keeps the view between statements, and fetches only what the log says 
 from __future__ import annotations
 
 from pgvec_py.core import jsontext
-from pgvec_py.server.storage import changelog, merges, store
+from pgvec_py.server.storage import changelog, log_position, merge_jobs, store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
+    from collections.abc import Iterator, Sequence
 
     from pgvec_py.core.options import Spec
+    from pgvec_py.runtime.files import CacheFile
     from pgvec_py.runtime.segment import Selection
-    from pgvec_py.server.catalog.registry import Entry
+    from pgvec_py.runtime.types import Key
+    from pgvec_py.server.catalog.registry import IndexRecord
     from pgvec_py.server.catalog.table import Table
+    from pgvec_py.server.storage.log_position import LogPosition
+
+    Watched = CacheFile | merge_jobs.MergeJob
 
 MAX_PENDING_BYTES = 256 << 20  # past this a backend scans the table and keeps nothing
+ROW_OVERHEAD = 100  # bytes allowed for a pending row's key and bookkeeping
 
 
 class View:
-    _unread: list[list[Any]]
+    """Holds one table's rows for searching, and follows the change log from snapshot to snapshot."""
+
+    _position: LogPosition
     _seen: set[int]  # other transactions whose rows were read
     _newest: int  # of those
     _own: tuple[int, str] | None  # the last row read of the backend's own transaction
@@ -30,43 +37,49 @@ class View:
     def __init__(self) -> None:
         self._version: object = None
         self.stored: list[Selection] = []
-        self._mapped: list[Any] = []  # segments
-        self.watched: list[Any] = []  # files and running merges: the view is reset unless all are intact
+        self._mapped: list[store.StoredSegment] = []
+        self.watched: list[Watched] = []  # the view is reset unless all are intact
         self.selections: list[Selection] = []  # a new list whenever the rows change
 
     def intact(self) -> bool:
         return all(item.intact() for item in self.watched)
 
-    def update(self, entry: Entry, snapshot: changelog.Snapshot) -> bool:
-        """Returns false if too many rows are dirty to keep."""
-        version, self._version = self._version, None  # so that a failure midway leaves nothing half done
-        usable = version == (entry.version, entry.dims) and self.intact()
+    def update(self, record: IndexRecord, snapshot: log_position.Snapshot) -> bool:
+        """Brings the rows up to a snapshot. Returns false if too many are dirty to keep."""
+        version = self._version
+        self._version = None  # so that a failure midway leaves nothing half done
+        usable = version == (record.version, record.dims) and self.intact()
         # An older snapshot, as a cursor has, may not see what was fetched.
         if not usable or self._newest >= snapshot.xmax or not self._seen.isdisjoint(snapshot.running):
-            self._reset(entry, snapshot)
-        limit = MAX_PENDING_BYTES // (self.pending.row_bytes + 100)
-        rows = changelog.read(entry.id, self._unread, limit)
+            self._reset(record, snapshot)
+        limit = MAX_PENDING_BYTES // (self.pending.row_bytes + ROW_OVERHEAD)
+        rows = changelog.read(record.id, self._position, limit)
         if self._has_lost(rows, snapshot):
-            self._reset(entry, snapshot)
-            rows = changelog.read(entry.id, self._unread, limit)
+            self._reset(record, snapshot)
+            rows = changelog.read(record.id, self._position, limit)
         if len(rows) == limit:
             return False
 
         # Another transaction's rows all appear at once, so those of one seen before are not new.
         fresh = [row for row in rows if row["xid"] not in self._seen]
-        if len(fresh) > bool(self._own):
-            self._refresh(entry.table, entry.table.parse_keys([row["key"] for row in fresh]))
-        self._seen.update(row["xid"] for row in fresh if row["xid"] != snapshot.me)
-        self._newest = max([self._newest, *(row["xid"] for row in fresh if row["xid"] != snapshot.me)])
-        own = max((row["seq"] for row in rows if row["xid"] == snapshot.me), key=changelog.seq_order, default=None)
-        self._own = (snapshot.me, own) if own else None
-        flushed = (seq for first, seq, last in self._unread if first == last == snapshot.me)
-        self._unread = snapshot.unread(own or next(flushed, changelog.START))
-        self._version = entry.version, entry.dims
+        read_again = 1 if self._own else 0  # the last own row is always read again, to notice a rollback
+        if len(fresh) > read_again:
+            self._refresh(record.table, record.table.key.parse([row["key"] for row in fresh]))
+        self._advance(fresh, snapshot)
+        self._version = record.version, record.dims
         return True
 
-    def _has_lost(self, rows: list[dict[str, Any]], snapshot: changelog.Snapshot) -> bool:
-        """Whether the snapshot lacks a change that was fetched, which then is missing from the `rows` just read."""
+    def _advance(self, fresh: list[changelog.Change], snapshot: log_position.Snapshot) -> None:
+        """Notes which transactions' rows have been read, and moves the log position past them."""
+        others = {row["xid"] for row in fresh if row["xid"] != snapshot.me}
+        self._seen |= others
+        self._newest = max([self._newest, *others])
+        own = max((row["seq"] for row in fresh if row["xid"] == snapshot.me), key=log_position.seq_order, default=None)
+        self._own = (snapshot.me, own) if own else None
+        self._position = snapshot.position(own or log_position.first_unread_seq(self._position, snapshot.me))
+
+    def _has_lost(self, rows: list[changelog.Change], snapshot: log_position.Snapshot) -> bool:
+        """Tells whether the snapshot lacks a change that was fetched, which then is missing from the `rows` just read."""
         # A rollback removes the last rows of a transaction, and an earlier command sees only the first.
         if self._own and not any((row["xid"], row["seq"]) == self._own for row in rows):
             return True
@@ -75,19 +88,24 @@ class View:
         # A snapshot taken in recovery does not say which of these it sees.
         return not {xid for xid in self._seen if xid >= snapshot.open_from} <= {row["xid"] for row in rows}
 
-    def _reset(self, entry: Entry, snapshot: changelog.Snapshot) -> None:
-        loaded = store.load(entry, self._mapped)
-        if entry.writer != snapshot.me:
-            store.sweep(entry, loaded)
-        self.stored, running = merges.with_results(entry.folder, loaded, self._mapped)
-        self._mapped = [selection.segment for selection in (*loaded, *self.stored)]
-        self.watched = [*(selection.segment.file for selection in self.stored), *running]
+    def _reset(self, record: IndexRecord, snapshot: log_position.Snapshot) -> None:
+        """Starts again from the stored segments, with no pending rows."""
+        loaded = store.load(record, self._mapped)
+        if record.writer != snapshot.me:
+            store.remove_old_files(record, loaded)
+        self.stored, running = merge_jobs.with_results(record.folder, loaded, self._mapped)
+        self._mapped = store.stored_segments([*loaded, *self.stored])
+        self.watched = [*(segment.file for segment in store.stored_segments(self.stored)), *running]
         self.selections = self.stored[:]
-        self.pending = entry.table.kind.pending(entry.spec, entry.table.key_kind)
+        self.pending = record.table.kind.pending(record.spec, record.table.key_kind)
         self.pending.kept = True
-        self._unread, self._seen, self._newest, self._own = jsontext.loads(entry.unread), set(), 0, None
+        self._position = jsontext.loads(record.log_position)
+        self._seen = set()
+        self._newest = 0
+        self._own = None
 
-    def _refresh(self, table: Table, keys: list[Any]) -> None:
+    def _refresh(self, table: Table, keys: Sequence[Key]) -> None:
+        """Masks the rows with these keys, and fetches what the table now has for them."""
         block = table.key_kind.to_block(keys)
         handles = table.key_kind.handles(block)
         self.stored = [selection.without(handles) for selection in self.stored]
@@ -98,7 +116,7 @@ class View:
 
 
 def stream(table: Table, spec: Spec) -> Iterator[Selection]:
-    """The table's rows, a batch at a time, for when its segments cannot be used."""
+    """Yields the table's rows a batch at a time, for when its segments cannot be used."""
     for keys, datums in table.scan(4 * spec.width):
         batch = table.kind.pending(spec, table.key_kind)
         batch.add(keys, datums)

@@ -1,1 +1,1 @@
-"""Searches of foreign partitions."""
+"""Reaches the servers of foreign partitions. `query.coordinator` searches through this."""

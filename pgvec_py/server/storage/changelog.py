@@ -1,91 +1,82 @@
-"""Reads and empties the log of changed keys.
-
-A position in the log is a list of stretches [first xid, first seq, last xid]: whatever lies outside them has been read.
-Each is one range of the log's index, so rows that were read or deleted before are never visited again.
-"""
+"""Reads and empties the log of changed keys, pgvec._changes. A position that is a str is JSON, as in a record."""
 
 from __future__ import annotations
 
 from pgvec_py.core import jsontext
+from pgvec_py.server import session
 from pgvec_py.server.pg import spi
+from pgvec_py.server.storage.log_position import Snapshot
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from collections.abc import Callable
+    from typing import TypedDict
 
-START = "0/0"
-LAST_XID = 2**63 - 1
-EVERYTHING = f'[[0, "{START}", {LAST_XID}]]'
+    from pgvec_py.server.storage.log_position import LogPosition
+
+    class Change(TypedDict):
+        """A row of the log."""
+
+        xid: int
+        seq: str
+        key: str
+
 
 SNAPSHOT = "pg_current_snapshot()::text AS snapshot, coalesce(pg_current_xact_id_if_assigned()::text::int8, 0) AS me"
-_STRETCH = """SELECT ctid, xid, seq, key FROM pgvec._changes c
+_RANGE = """SELECT ctid, xid, seq, key FROM pgvec._changes c
     WHERE index_id = $1 AND (c.xid, c.seq) >= ({}, {}) AND c.xid <= {} OFFSET 0"""
-FEW_STRETCHES = 4  # that are quicker spelled out than passed as arrays
-_statements: dict[tuple[str, int], tuple[str, str]] = {}
+FEW_RANGES = 4  # that are quicker spelled out than passed as arrays
+NO_LIMIT = 2**62
+CLEARED_AT_ONCE = 4_000_000  # rows: bounds the array of their addresses that one DELETE holds
 
 
-class Snapshot:
-    def __init__(self, row: dict[str, Any]) -> None:
-        """From a row with the columns of SNAPSHOT."""
-        xmin, xmax, running = row["snapshot"].split(":")
-        self.xmax, self.me = int(xmax), row["me"]
-        self.running = {int(xid) for xid in running.split(",")} if running else set()
-        # A snapshot taken in recovery lists no running transactions, even after a promotion, so any since xmin may yet
-        # commit. It is known by its xmin, which in any other snapshot is listed, or is this transaction, or is xmax.
-        listed = self.running or int(xmin) == self.me
-        self.open_from = self.xmax if listed else int(xmin)
-
-    def unread(self, own_seq: str) -> list[list[Any]]:
-        """The position after reading all that this snapshot sees, with this transaction's own rows up to `own_seq`."""
-        stretches = [[xid, START, xid] for xid in self.running]
-        if self.me:  # which `running` never lists
-            stretches.append([self.me, own_seq, self.me])
-        if self.me < self.open_from:
-            return [*stretches, [self.open_from, START, LAST_XID]]
-        return [*stretches, [self.open_from, START, self.me - 1], [self.me + 1, START, LAST_XID]]
+def _statement(template: str, types: str, ranges: int) -> tuple[str, str]:
+    """Returns the SQL and the types of a statement over so many ranges; over arrays of them if `ranges` is 0."""
+    first = len(types.split()) + 1
+    if ranges:
+        starts = range(first, first + 3 * ranges, 3)
+        rows = " UNION ALL ".join(f"({_RANGE.format(f'${i}', f'${i + 1}', f'${i + 2}')})" for i in starts)
+        types += " xid8 pg_lsn xid8" * ranges
+    else:
+        rows = f"""SELECT c.* FROM unnest(${first}, ${first + 1}, ${first + 2}) s (first, seq, last),
+            LATERAL ({_RANGE.format("s.first", "s.seq", "s.last")}) c"""
+        types += " xid8[] pg_lsn[] xid8[]"
+    return template.format(unread=f"({rows}) c"), types
 
 
-def seq_order(seq: str) -> tuple[int, ...]:
-    return tuple(int(half, 16) for half in seq.split("/"))
-
-
-def _over_unread(run: Any, sql: str, types: str, unread: list[list[Any]], *args: Any) -> Any:
+def _over_unread(run: Callable[..., spi.Rows], sql: str, types: str, position: LogPosition, *args: object) -> spi.Rows:
     """Runs `sql`, in which {unread} is the rows at a position, named c. The first of `args` is the index's id."""
-    count = len(unread) if len(unread) <= FEW_STRETCHES else 0
-    if (sql, count) not in _statements:
-        places = [[f"${len(args) + 3 * i + j}" for j in (1, 2, 3)] for i in range(count or 1)]
-        rows = " UNION ALL ".join(f"({_STRETCH.format(*stretch)})" for stretch in places)
-        if not count:
-            rows = f"""SELECT c.* FROM unnest({", ".join(places[0])}) s (first, seq, last),
-                LATERAL ({_STRETCH.format("s.first", "s.seq", "s.last")}) c"""
-        more = " xid8 pg_lsn xid8" * count or " xid8[] pg_lsn[] xid8[]"
-        _statements[sql, count] = sql.format(unread=f"({rows}) c"), types + more
-    values = [value for stretch in unread for value in stretch] if count else zip(*unread, strict=True)
-    return run(*_statements[sql, count], *args, *values)
+    ranges = len(position) if len(position) <= FEW_RANGES else 0
+    statement = session.log_statements.get((sql, ranges))
+    if statement is None:
+        statement = session.log_statements[sql, ranges] = _statement(sql, types, ranges)
+    values = [value for bounds in position for value in bounds] if ranges else zip(*position, strict=True)
+    return run(*statement, *args, *values)
 
 
-def read(index_id: int, unread: list[list[Any]], limit: int) -> Any:
+def read(index_id: int, position: LogPosition, limit: int) -> list[Change]:
+    """Returns up to `limit` of the rows at a position."""
     sql = "SELECT c.xid, c.seq, c.key FROM {unread} LIMIT $2"
-    rows = _over_unread(spi.read, sql, "int8 int8", unread, index_id, limit)
-    return [row | {"xid": int(row["xid"])} for row in rows]
+    rows = _over_unread(spi.read, sql, "int8 int8", position, index_id, limit)
+    return [{"xid": int(row["xid"]), "seq": row["seq"], "key": row["key"]} for row in rows]
 
 
-def is_quiet(index_id: int, version: str, unread: list[list[Any]]) -> bool | None:
-    """Whether an index has nothing unread; None unless it still has this version. The role is the extension's."""
+def is_quiet(index_id: int, version: str, position: LogPosition) -> bool | None:
+    """Tells whether an index has no unread rows; None unless it still has this version. Call it as the extension."""
     sql = "SELECT NOT EXISTS (SELECT FROM {unread}) AS quiet FROM pgvec._indexes WHERE id = $1 AND version = $2"
-    rows = _over_unread(spi.run, sql, "int8 uuid", unread, index_id, version)
+    rows = _over_unread(spi.run, sql, "int8 uuid", position, index_id, version)
     return rows[0]["quiet"] if rows else None
 
 
-def count(index_id: int, unread: str, limit: int) -> tuple[int, int]:
-    """How many rows there are, up to `limit`, and how many of those this transaction wrote."""
+def count(index_id: int, position: str, limit: int = NO_LIMIT) -> tuple[int, int]:
+    """Counts the rows at a position, up to `limit`, and those of them that this transaction wrote."""
     sql = """SELECT count(*) AS rows, count(*) FILTER (WHERE xid = pg_current_xact_id_if_assigned()) AS own
         FROM (SELECT c.xid FROM {unread} LIMIT $2) c"""
-    row = _over_unread(spi.read, sql, "int8 int8", jsontext.loads(unread), index_id, limit)[0]
+    row = _over_unread(spi.read, sql, "int8 int8", jsontext.loads(position), index_id, limit)[0]
     return row["rows"], row["own"]
 
 
-def take(index_id: int, unread: str, limit: int, *, keys: bool = True) -> tuple[list[str], str, bool]:
+def take(index_id: int, position: str, limit: int, *, keys: bool = True) -> tuple[list[str], str, bool]:
     """Deletes up to `limit` rows. Returns their keys, the new position, and whether that was all that could be seen."""
     sql = f"""
         WITH taken AS (
@@ -93,14 +84,16 @@ def take(index_id: int, unread: str, limit: int, *, keys: bool = True) -> tuple[
         ) SELECT array_agg(key) FILTER (WHERE $3) AS keys, count(*), pg_current_wal_insert_lsn() AS seq, {SNAPSHOT}
         FROM taken
     """
-    row = _over_unread(spi.write, sql, "int8 int8 bool", jsontext.loads(unread), index_id, limit, keys)[0]
+    row = _over_unread(spi.write, sql, "int8 int8 bool", jsontext.loads(position), index_id, limit, keys)[0]
     emptied = row["count"] < limit
-    return row["keys"] or [], jsontext.dumps(Snapshot(row).unread(row["seq"])) if emptied else unread, emptied
+    if emptied:
+        position = jsontext.dumps(Snapshot(row["snapshot"], row["me"]).position(row["seq"]))
+    return row["keys"] or [], position, emptied
 
 
-def clear(index_id: int, unread: str) -> str:
+def clear(index_id: int, position: str) -> str:
     """Deletes all rows that can be seen, and returns the new position."""
     emptied = False
     while not emptied:
-        _, unread, emptied = take(index_id, unread, 4_000_000, keys=False)
-    return unread
+        _, position, emptied = take(index_id, position, CLEARED_AT_ONCE, keys=False)
+    return position

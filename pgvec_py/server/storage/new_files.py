@@ -1,31 +1,31 @@
 """Removes the cache files of a build whose statement fails, wherever in pgvec's code that happens.
 
-The files of a transaction that is rolled back later stay until the next sweep; see `store.sweep`.
+The files of a transaction that is rolled back later stay until `store.remove_old_files` finds them.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-_open_blocks: list[list[Path]] = []  # for each `discarded_on_failure` that is running, the segments begun in it
+from pgvec_py.server import session
 
 
 def register(folder: str, segment_id: str) -> None:
     """Notes a segment whose file is about to be written."""
-    for segments in _open_blocks:
+    for segments in session.new_segments:
         segments.append(Path(folder, segment_id))
 
 
 @contextmanager
 def discarded_on_failure() -> Iterator[None]:
     """Wraps an entry point that builds segments. An exception that leaves it rolls all of them back."""
-    _open_blocks.append([])
+    session.new_segments.append([])
     try:
         yield
     except BaseException:
-        for segment in _open_blocks[-1]:
+        for segment in session.new_segments[-1]:
             for file in segment.parent.glob(f"{segment.name}*"):
                 file.unlink(missing_ok=True)
         raise
     finally:
-        _open_blocks.pop()
+        session.new_segments.pop()

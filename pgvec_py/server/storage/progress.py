@@ -6,32 +6,37 @@ import json
 import os
 from contextlib import suppress
 from time import monotonic
-from typing import Any
 
 from pgvec_py.runtime.workers import Workers
 from pgvec_py.server.catalog import registry
 from pgvec_py.server.pg import spi
 
 FOLDER = f"{registry.CACHE}/{registry.UNCOPIED}progress"
-INTERVAL = 0.2
+INTERVAL = 0.2  # seconds between reports: often enough for a person who watches
+FILE_BYTES = 1024  # every report is padded to this, so that it covers the one before
 
 
 class Progress:
-    def __init__(self, entry: registry.Entry) -> None:
-        self._entry, self._path, self._due = entry, f"{FOLDER}/{os.getpid()}", monotonic() + INTERVAL
+    """Reports on one build, until it is closed. A build that ends within INTERVAL writes no file."""
+
+    def __init__(self, record: registry.IndexRecord) -> None:
+        self._entry = record
+        self._path = f"{FOLDER}/{os.getpid()}"
+        self._due = monotonic() + INTERVAL
         self._file: int | None = None
 
     def show(self, workers: Workers) -> None:
         if monotonic() < self._due:
             return
-        entry, self._due = self._entry, monotonic() + INTERVAL
+        record = self._entry
+        self._due = monotonic() + INTERVAL
         if self._file is None:
             os.makedirs(FOLDER, 0o700, exist_ok=True)
             self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
         total = max(workers.done, workers.total) if workers.total else None
-        row = [entry.table.owner, json.loads(entry.definition)["name"], workers.phase, workers.done, total]
+        row = [record.table.owner, record.definition.name, workers.phase, workers.done, total]
         # In place: making a new file would wait for the disk, which the build keeps busy.
-        os.pwrite(self._file, json.dumps(row).encode().ljust(1024), 0)
+        os.pwrite(self._file, json.dumps(row).encode().ljust(FILE_BYTES), 0)
 
     def close(self) -> None:
         if self._file is not None:
@@ -40,8 +45,8 @@ class Progress:
                 os.unlink(self._path)
 
 
-def report() -> list[tuple[Any, ...]]:
-    """Also removes the files of backends that died."""
+def report() -> list[tuple[object, ...]]:
+    """Returns the rows of the view pgvec.progress, and removes the files of backends that died."""
     rows = []
     for name in os.listdir(FOLDER) if os.path.isdir(FOLDER) else ():
         with suppress(FileNotFoundError, json.JSONDecodeError):  # gone, or being written

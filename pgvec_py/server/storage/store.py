@@ -1,4 +1,4 @@
-"""Segments in tables, and their copies in cache files."""
+"""Loads and saves segments, which live in pgvec's tables and are searched through their copies in cache files."""
 
 from __future__ import annotations
 
@@ -14,17 +14,25 @@ from pgvec_py.server.storage import chunks
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
-    from typing import Any
 
-    from pgvec_py.server.catalog.registry import Entry
+    from pgvec_py.runtime.types import SegmentHeader
+    from pgvec_py.server.catalog.registry import IndexRecord
 
+WAIT_SECONDS = 0.01  # between looks at a file that another backend is writing, and for a cancel
 REBUILD = "Run pgvec.optimize(index, rebuild => true)."
 
 
-class Stored(Segment):
+class StoredSegment(Segment):
+    """A segment mapped from its cache file, which is written first if it is missing.
+
+    One that is not `in_tables` is the result of a merge, and has only its file so far.
+    """
+
     def __init__(self, folder: str, header_text: str, *, in_tables: bool = True) -> None:
         header = jsontext.loads(header_text)
-        self.id, self.header_text, self.file = header["id"], header_text, CacheFile(folder, header)
+        self.id: str = header["id"]
+        self.header_text = header_text
+        self.file = CacheFile(folder, header)
         self.in_tables = in_tables
         data = self.file.open()
         if data is None and not in_tables:
@@ -33,13 +41,31 @@ class Stored(Segment):
         super().__init__(header, self.data)
 
 
-def _write_file(folder: str, header: dict[str, Any], file: CacheFile) -> memoryview:
+def stored_segments(selections: Iterable[Selection]) -> list[StoredSegment]:
+    """Returns the segments of those selections that are not of pending rows."""
+    return [selection.segment for selection in selections if isinstance(selection.segment, StoredSegment)]
+
+
+def segment_of(selection: Selection) -> StoredSegment:
+    """Returns the segment of a selection that `load` or a merge gave."""
+    assert isinstance(selection.segment, StoredSegment)
+    return selection.segment
+
+
+def has_finger(header: SegmentHeader) -> bool:
+    """Tells whether a segment's graph has the tables of FINGER."""
+    return "records" in header["arrays"]
+
+
+def _write_file(folder: str, header: SegmentHeader, file: CacheFile) -> memoryview:
+    """Copies a segment from its chunks to its cache file, and returns it mapped."""
+    # Not at the top, where every first search would wait for them: the file is nearly always there.
     import fcntl
     import time
 
-    from pgvec_py.server.storage import cleaning
+    from pgvec_py.server.storage import cache_folders
 
-    cleaning.sweep_files_now_and_then()  # on a standby, nothing else would
+    cache_folders.remove_unused_now_and_then()  # on a standby, nothing else would
     with FileWriter(folder) as writer:
         # After a failover every backend misses at once: one writes, and the others wait for it.
         lock = os.open(folder, os.O_RDONLY)
@@ -48,7 +74,7 @@ def _write_file(folder: str, header: dict[str, Any], file: CacheFile) -> memoryv
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
-                    time.sleep(0.01)
+                    time.sleep(WAIT_SECONDS)
                     spi.allow_cancel()
                     continue
                 if (data := file.open()) is not None:
@@ -64,21 +90,22 @@ def _write_file(folder: str, header: dict[str, Any], file: CacheFile) -> memoryv
     return data
 
 
-def load(entry: Entry, known: Iterable[Any] = ()) -> list[Selection]:
-    """The live rows of each segment, largest first. Segments in `known` are not mapped again."""
+def load(record: IndexRecord, known: Iterable[StoredSegment] = ()) -> list[Selection]:
+    """Returns the live rows of each segment, largest first. Segments in `known` are not mapped again."""
     mapped = {segment.header_text: segment for segment in known if segment.in_tables and segment.file.intact()}
     sql = "SELECT header, rows, live FROM pgvec._segments WHERE index_id = $1 AND rows > 0 ORDER BY rows DESC, id"
     return [
-        Selection(mapped.get(row["header"]) or Stored(entry.folder, row["header"]), row["live"], row["rows"])
-        for row in spi.read(sql, "int8", entry.id)
+        Selection(mapped.get(row["header"]) or StoredSegment(record.folder, row["header"]), row["live"], row["rows"])
+        for row in spi.read(sql, "int8", record.id)
     ]
 
 
-def save(entry: Entry, header: dict[str, Any], rows: int, live: Any = None) -> None:
+def save(record: IndexRecord, header: SegmentHeader, rows: int, live: bytes | bytearray | None = None) -> None:
+    """Stores a segment's header, the number of its live rows, and their bits unless all are live."""
     sql = """INSERT INTO pgvec._segments VALUES ($1, $2, $3, $4, $5)
         ON CONFLICT (id) DO UPDATE SET header = $3, rows = $4, live = $5"""
     spi.write(
-        sql, "uuid int8 text int4 bytea", header["id"], entry.id, jsontext.dumps(header), rows, live and bytes(live)
+        sql, "uuid int8 text int4 bytea", header["id"], record.id, jsontext.dumps(header), rows, live and bytes(live)
     )
 
 
@@ -101,7 +128,7 @@ def retire(segment_id: str, budget: int) -> None:
 
 
 def lacks_rules(index_id: int) -> bool:
-    """Whether a segment still has the calibration of version 0.1.0, which searches cannot follow."""
+    """Tells whether a segment still has the calibration of version 0.1.0, which searches cannot follow."""
     return bool(
         len(spi.read("SELECT FROM pgvec._segments WHERE index_id = $1 AND header::jsonb ? 'curve'", "int8", index_id))
     )
@@ -111,14 +138,14 @@ def segment_ids(index_id: int) -> list[str]:
     return [row["id"] for row in spi.read("SELECT id::text FROM pgvec._segments WHERE index_id = $1", "int8", index_id)]
 
 
-def sweep(entry: Entry, selections: list[Selection]) -> None:
+def remove_old_files(record: IndexRecord, selections: list[Selection]) -> None:
     """Removes the cache files that a committed version has left behind. A later version's files are younger than it."""
-    kept = {selection.segment.file.path for selection in selections}
+    in_use = {segment.file.path for segment in stored_segments(selections)}
     try:
-        for file in list(os.scandir(entry.folder)):
+        for file in list(os.scandir(record.folder)):
             if file.name.startswith("."):  # how NFS keeps a deleted file that is still open
                 continue
-            if file.path not in kept and file.is_file() and file.stat().st_ctime < entry.written:
+            if file.path not in in_use and file.is_file() and file.stat().st_ctime < record.written:
                 os.unlink(file.path)
-    except FileNotFoundError:  # no files yet, or another backend is sweeping
+    except FileNotFoundError:  # no files yet, or another backend is removing them
         pass

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any
 
 import plpy
 
@@ -12,8 +11,9 @@ from pgvec_py.core import vectors
 from pgvec_py.core.methods import method_named
 from pgvec_py.core.options import EF_CONSTRUCTION, Spec, graph_candidates
 from pgvec_py.runtime.segment import Selection
+from pgvec_py.runtime.types import Key
 from pgvec_py.runtime.workers import Workers, signals_blocked
-from pgvec_py.server.catalog.registry import Entry
+from pgvec_py.server.catalog.registry import IndexRecord
 from pgvec_py.server.pg import backend, spi
 from pgvec_py.server.storage import chunks, new_files, store
 from pgvec_py.server.storage.progress import Progress
@@ -22,50 +22,53 @@ with signals_blocked():  # NumPy's linear algebra starts threads as it loads
     from pgvec_py.build.choose import is_small
     from pgvec_py.build.draft import Draft, new_draft
 
-LEAST_PART = 10_000
-MOST_PART = 100_000_000  # the kernels number nodes in 30 bits
+LEAST_ROWS = 10_000  # however little memory is allowed, since every search visits every segment
+MOST_ROWS = 100_000_000  # the kernels number nodes in 30 bits
 
 
-def part_rows(spec: Spec) -> int:
-    """How many rows can be built together within maintenance_work_mem."""
+def segment_rows(spec: Spec) -> int:
+    """Returns how many rows can be built into one segment within maintenance_work_mem."""
     row_bytes = method_named("ivf" if spec.method == "auto" else spec.method).row_bytes
     row_bytes += 5 * max(0, graph_candidates(spec.options) - EF_CONSTRUCTION)
-    return max(LEAST_PART, min(MOST_PART, backend.maintenance_memory() // row_bytes))
+    return max(LEAST_ROWS, min(MOST_ROWS, backend.maintenance_memory() // row_bytes))
 
 
 @contextmanager
-def builder(entry: Entry, *, strict: bool = False, beside: int = 0) -> Iterator[Builder]:
-    """Yields a `Builder`, and stores the last of its rows at the end of the block.
+def writing(record: IndexRecord, *, strict: bool = False, row_count: int = 0) -> Iterator[SegmentWriter]:
+    """Yields a `SegmentWriter`, and stores the last of its rows at the end of the block.
 
     With `strict` a faulty vector is an error, and without it is left out. Only the owner may see such errors.
-    `beside` is the number of rows, where they join other segments. So few that a scan is as quick get no structure.
+    Give `row_count` where the rows join other segments: so few that a scan is as quick then get no structure.
     """
-    spec = entry.spec
-    if beside and not spec.of_text and is_small(beside, spec.dims):
+    spec = record.spec
+    if row_count and not spec.of_text and is_small(row_count, spec.dims):
         spec = spec.replace(method="auto")
     # A draft reports progress until it is closed, so the progress file must outlast it.
-    with closing(Progress(entry)) as progress, ExitStack() as open_draft:
-        made = Builder(entry, spec, strict, progress, open_draft)
+    with closing(Progress(record)) as progress, ExitStack() as open_draft:
+        made = SegmentWriter(record, spec, strict, progress, open_draft)
         yield made
-        made.finish_part()
+        made.finish_segment()
 
 
-class Builder:
-    """Takes rows, and stores a segment whenever it has a part's worth."""
+class SegmentWriter:
+    """Takes rows, and stores a segment whenever it has as many as one can hold."""
 
-    def __init__(self, entry: Entry, spec: Spec, strict: bool, progress: Progress, open_draft: ExitStack) -> None:
-        self.entry = entry
+    def __init__(
+        self, record: IndexRecord, spec: Spec, strict: bool, progress: Progress, open_draft: ExitStack
+    ) -> None:
+        self.record = record
         self.spec = spec
         self.strict = strict
-        self.parts = 0
+        self.segments = 0
         self._progress = progress
         self._open_draft = open_draft
         self._workers = Workers(self._tick)
-        self._limit = part_rows(spec)
+        self._limit = segment_rows(spec)
         self._draft: Draft | None = None
         self._stored = 0
 
     def _tick(self, workers: Workers) -> bool:
+        """Stores a batch of finished chunks if the other threads are busy. Returns whether it did."""
         self._progress.show(workers)
         if not workers.covered or self._draft is None or self._draft.out.settled() < self._stored + chunks.BATCH:
             spi.allow_cancel()
@@ -74,28 +77,29 @@ class Builder:
         return True
 
     def _current(self) -> Draft:
+        """Returns the draft that takes the next rows, first finishing one that is full."""
         if self._draft is not None and self._draft.rows >= self._limit:
-            self.finish_part()
+            self.finish_segment()
         if self._draft is None:
-            draft = new_draft(self.spec, self.entry.table.key_kind, self.entry.folder, self._workers)
+            draft = new_draft(self.spec, self.record.table.key_kind, self.record.folder, self._workers)
             self._draft = self._open_draft.enter_context(draft)
             self._stored = 0
-            new_files.register(self.entry.folder, draft.out.header["id"])
+            new_files.register(self.record.folder, draft.out.header["id"])
             self._workers.begin("reading rows", 0)
         return self._draft
 
-    def add_rows(self, batches: Iterable[tuple[Sequence[Any], Sequence[bytes]]]) -> None:
+    def add_rows(self, batches: Iterable[tuple[Sequence[Key], Sequence[bytes]]]) -> None:
         for keys, datums in batches:
             faulty = self._current().add_datums(keys, datums) if keys else None
             if faulty is not None and self.strict:
-                vectors.check(datums[faulty], self.spec.dims, self.entry.table.describe(keys[faulty]))
+                vectors.check(datums[faulty], self.spec.dims, self.record.table.describe(keys[faulty]))
             self._workers.done += len(keys)
             self._progress.show(self._workers)
 
     def add_selection(self, selection: Selection) -> None:
         self._current().add_selection(selection)
 
-    def finish_part(self) -> None:
+    def finish_segment(self) -> None:
         """Builds and stores a segment of the rows taken since the last one."""
         draft = self._draft
         if draft is None:
@@ -106,18 +110,18 @@ class Builder:
             while self._stored < header["size"]:
                 self._workers.done = self._stored = chunks.write(header["id"], draft.out.read, self._stored)
                 self._progress.show(self._workers)
-            store.save(self.entry, header, draft.rows)
-            self.parts += 1
+            store.save(self.record, header, draft.rows)
+            self.segments += 1
         self._open_draft.close()
         self._draft = None
 
 
-def build_all(entry: Entry, *, strict: bool) -> None:
+def build_all(record: IndexRecord, *, strict: bool) -> None:
     """Builds segments of the whole table."""
-    with builder(entry, strict=strict) as built:
-        built.add_rows(entry.table.scan(4 * entry.spec.width))
-    if strict and built.parts > 1:
+    with writing(record, strict=strict) as built:
+        built.add_rows(record.table.scan(4 * record.spec.width))
+    if strict and built.segments > 1:
         plpy.notice(
-            f"pgvec: {entry.table.name} was indexed in {built.parts} parts, to stay within maintenance_work_mem",
+            f"pgvec: {record.table.name} was indexed in {built.segments} parts, to stay within maintenance_work_mem",
             hint="Searches are faster with one part. Raise maintenance_work_mem and run pgvec.optimize.",
         )

@@ -9,6 +9,7 @@ from contextlib import suppress
 import plpy
 
 from pgvec_py.core.errors import NOT_READY, PgvecError
+from pgvec_py.server import session
 from pgvec_py.server.pg import backend, spi
 from pgvec_py.server.pg.failures import sqlstate
 
@@ -20,38 +21,36 @@ if TYPE_CHECKING:
 SESSION = """SET search_path = pg_catalog; SET TimeZone = 'UTC'; SET DateStyle = ISO; SET IntervalStyle = postgres;
     SET extra_float_digits = 3"""
 LOST = ("08", "57P")  # the starts of the SQLSTATEs of a connection that broke
-LONGEST_SLEEP = 0.005
-
-_idle: dict[tuple[int, int], tuple[str, str]] = {}  # by role and foreign table: its server's stamp, and a connection
+LONGEST_SLEEP = 0.005  # seconds between polls: trades their cost against the delay of an answer
 
 
 class Shard:
     """A partition that is a foreign table."""
 
-    rel: int
-    name: str
-    server: str
-    stamp: str  # changes with the server's definition or its user mappings
-    usable: bool  # by the caller
-    remote: str  # the table's name on the shard, as postgres_fdw writes it
-    dblink: str | None  # the quoted schema of that extension
-
     def __init__(self, row: dict[str, Any]) -> None:
-        self.__dict__ = row
+        self.rel: int = row["rel"]
+        self.name: str = row["name"]
+        self.server: str = row["server"]
+        self.stamp: str = row["stamp"]  # changes with the server's definition or its user mappings
+        self.usable: bool = row["usable"]  # by the caller
+        self.remote: str = row["remote"]  # the table's name on the shard, as postgres_fdw writes it
+        self.dblink: str | None = row["dblink"]  # the quoted schema of that extension
 
     def error(self, state: str, message: object, hint: str | None = None) -> PgvecError:
         return PgvecError(state, f"shard {self.name} on server {self.server}: {message}", hint)
 
 
 class Link:
-    """One statement on its way. It must return one column of text."""
+    """Sends one statement to a shard and collects its answer, which must be one column of text."""
 
     def __init__(self, shard: Shard, statement: str) -> None:
-        self.shard, self._statement, self._key = shard, statement, (backend.user(), shard.rel)
+        self.shard = shard
+        self._statement = statement
+        self._key = (backend.user(), shard.rel)
         self._connection: str | None = None
         self._reused = False
 
-    def _call(self, function: str, *args: str, columns: str = "") -> Any:
+    def _call(self, function: str, *args: str, columns: str = "") -> spi.Rows:
         places = ", ".join(f"${place + 1}" for place in range(len(args) + 1))
         sql = f"SELECT * FROM {self.shard.dblink}.dblink_{function}({places}) {columns}"
         return spi.run(sql, "text " * (len(args) + 1), self._connection, *args)
@@ -59,7 +58,7 @@ class Link:
     def send(self) -> None:
         if self.shard.dblink is None:
             raise self.shard.error(NOT_READY, "the extension dblink is missing here", "Run CREATE EXTENSION dblink.")
-        stamp, self._connection = _idle.pop(self._key, ("", None))
+        stamp, self._connection = session.idle_links.pop(self._key, ("", None))
         self._reused = stamp == self.shard.stamp and self.shard.usable
         try:
             if not self._reused:
@@ -72,7 +71,7 @@ class Link:
             self._failed(failure)
 
     def receive(self) -> list[str] | None:
-        """None until the shard has answered."""
+        """Returns the answer's lines, or None until the shard has answered."""
         try:
             if spi.value(self._call("is_busy")):
                 return None
@@ -86,15 +85,17 @@ class Link:
             return None
         # Whoever calls a SECURITY DEFINER function could otherwise go on using its owner's connection.
         if backend.user() == backend.outer_user() and self._connection:
-            _idle[self._key], self._connection = (self.shard.stamp, self._connection), None
+            session.idle_links[self._key] = (self.shard.stamp, self._connection)
+            self._connection = None
         return rows
 
-    def _failed(self, failure: Any) -> None:
-        state, (_, detail, hint, *_) = sqlstate(failure), failure.spidata
+    def _failed(self, failure: plpy.SPIError) -> None:
+        state = sqlstate(failure)
+        _, detail, hint, *_ = failure.spidata
         self._retry(state, f"{failure}{f' ({detail.strip()})' if detail else ''}", hint)
 
     def _retry(self, state: str, message: str, hint: str | None = None) -> None:
-        """A connection that was kept may have broken long ago, which says nothing of the shard."""
+        """Sends again if a reused connection was lost, which may have happened long ago. Otherwise it raises."""
         if not (self._reused and state.startswith(LOST)):
             raise self.shard.error(state, message, hint) from None
         self.close()
@@ -110,7 +111,7 @@ class Link:
 
 
 class Fanout:
-    """Sends the statements as its block begins, so that this server can do its own share meanwhile."""
+    """Sends the statements as its block begins, so that this server can do its own work meanwhile."""
 
     def __init__(self, statements: list[tuple[Shard, str]]) -> None:
         self._links = [Link(shard, statement) for shard, statement in statements]
@@ -125,8 +126,9 @@ class Fanout:
         return self
 
     def answers(self) -> list[tuple[Shard, list[str]]]:
-        """Polls, since before PostgreSQL 17 dblink notices no cancel while it waits."""
-        answers, start = [], time.monotonic()
+        """Waits for every shard's lines. It polls, since before PostgreSQL 17 dblink notices no cancel."""
+        answers = []
+        start = time.monotonic()
         for link in self._links:
             while (rows := link.receive()) is None:
                 time.sleep(min(LONGEST_SLEEP, (time.monotonic() - start) / 20))

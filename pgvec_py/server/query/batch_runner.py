@@ -4,44 +4,61 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.search import Searcher
 from pgvec_py.runtime.segment import Selection
+from pgvec_py.runtime.types import Buffer, Key
 from pgvec_py.runtime.workers import Workers
-from pgvec_py.server.filters import filtering
+from pgvec_py.server.filters import strategy
+from pgvec_py.server.filters.protocols import Hits
 from pgvec_py.server.pg import spi
 from pgvec_py.server.query.request import FIRST_IN_RADIUS, Request
 
-BLOCK_HITS = 131_072
+BLOCK_HITS = 131_072  # in one block of results: trades memory against the number of rounds
+NEARLY_FULL = FIRST_IN_RADIUS * 2 // 3  # a query with this many rows in its radius may have more
+
+
+class NumberedHits(NamedTuple):
+    """Some hits, each with the number of its query."""
+
+    numbers: array[int]
+    keys: array[int] | list[Key]
+    distances: array[float]
 
 
 class Block(NamedTuple):
     """The hits of some queries, end to end."""
 
-    keys: Any  # an array of int64, or a list of texts
+    keys: array[int] | list[Key]  # the array for integers, and the list for texts
     distances: array[float]
     counts: array[int]  # for each query
 
-    def spread(self, sources: Any) -> tuple[array[int], array[int]]:
-        """For each hit: its query's entry in the int64 buffer `sources`, and its rank from 1."""
+    def spread(self, sources: memoryview) -> tuple[array[int], array[int]]:
+        """Returns for each hit its query's item in the int64 buffer `sources`, and its rank from 1."""
         repeated, ranks = (array("q", bytes(8 * len(self.distances))) for _ in range(2))
         library("search").spread(sources, self.counts, repeated, ranks)
         return repeated, ranks
 
-    def split(self) -> Iterator[filtering.Hits]:
+    def split(self) -> Iterator[Hits]:
+        """Yields the hits of each query."""
         start = 0
         for count in self.counts:
             yield list(self.keys[start : start + count]), self.distances[start : start + count].tolist()
             start += count
 
 
-class Batch:
+class BatchRunner:
+    """Runs the queries of one request, with a searcher for each thread."""
+
     def __init__(self, request: Request) -> None:
-        self.request, self.index, self.workers = request, request.index, Workers(spi.allow_cancel)
-        spec, self.key_kind = self.index.spec, self.index.table.key_kind
-        self.searchers = self.index.kept.batch_searchers
+        self.request = request
+        self.index = request.index
+        self.workers = Workers(spi.allow_cancel)
+        spec = self.index.spec
+        self.key_kind = self.index.table.key_kind
+        self.searchers = self.index.cache.batch_searchers
         if (
             not self.searchers
             or len(self.searchers[0].vector) != spec.dims
@@ -52,54 +69,69 @@ class Batch:
         self._restricted: tuple[bytes | None, list[Selection]] = None, self.index.selections
 
     def layers(self, block: bytes | None) -> Iterator[list[Selection]]:
-        """The rows with the keys in `block`, or all."""
+        """Yields the rows with the keys in `block`, or all rows, in portions that fit in memory."""
         if self.index.unindexed:
             for layer in self.index.layers():
-                yield layer if block is None else filtering.restrict(layer, block, self.key_kind)
+                yield layer if block is None else strategy.restrict(layer, block, self.key_kind)
             return
         if block is not self._restricted[0]:
             selections = self.index.selections
             self._restricted = (
                 block,
-                selections if block is None else filtering.restrict(selections, block, self.key_kind),
+                selections if block is None else strategy.restrict(selections, block, self.key_kind),
             )
         yield self._restricted[1]
 
-    def search(self, block: bytes | None, queries: Any, picks: Any, own_keys: Any = b"") -> Iterator[tuple[int, Block]]:
-        """The hits of queries[picks], as blocks that each come with the place in `picks` where they start."""
+    def search(
+        self, block: bytes | None, queries: Buffer, picks: memoryview, own_keys: memoryview | bytes = b""
+    ) -> Iterator[tuple[int, Block]]:
+        """Yields the hits of queries[picks] in blocks, each with the place in `picks` where it starts.
+
+        `own_keys` has, for each query that is a row of the index, the handle of the key to leave out.
+        """
         step = max(self.workers.threads, BLOCK_HITS // self._k)
         for start in range(0, len(picks), step):
             found = self._join([])
             for layer in self.layers(block):
                 more = self._search_layer(layer, queries, picks[start : start + step], own_keys[start : start + step])
                 pairs = zip(found.split(), more.split(), strict=True)
-                found = self._join([filtering.merge(*pair, self.request.k) for pair in pairs]) if found.keys else more
+                found = self._join([strategy.merge(*pair, self.request.k) for pair in pairs]) if found.keys else more
             yield start, found
 
-    def _search_layer(self, layer: list[Selection], queries: Any, picks: Any, own_keys: Any) -> Block:
-        request, k = self.request, self._k
-        plan = request.plan(layer, k + bool(len(own_keys)))
+    def _search_layer(
+        self, layer: list[Selection], queries: Buffer, picks: memoryview, own_keys: memoryview | bytes
+    ) -> Block:
+        request = self.request
+        k = self._k
+        plan = request.plan(layer, k + 1 if len(own_keys) else k)  # a row finds itself too
 
-        def work(thread: int, start: int, stop: int) -> tuple[Any, Any, Any]:
+        def work(thread: int, start: int, stop: int) -> tuple[memoryview, memoryview[float], memoryview]:
             self.searchers[thread].query.max_distance = request.max_distance
             return self.searchers[thread].run_many(plan, k, queries, picks[start:stop], own_keys[start:stop])
 
         size = min(plan.slice_size(), max(32, len(picks) // (4 * self.workers.threads)))
         found = self._join([])
         for keys, distances, counts in self.workers.ranges(len(picks), size, work):
-            if self.key_kind.is_text:
+            if isinstance(found.keys, list):
                 found.keys.extend(self.key_kind.from_handles(keys))
             else:
                 found.keys.frombytes(keys.tobytes())
             found.distances.frombytes(distances.tobytes())
             found.counts.frombytes(counts.tobytes())
-        if not request.unbounded or max(found.counts) < k * 2 // 3:
-            return found
+        if request.unbounded and max(found.counts) >= NEARLY_FULL:
+            return self._widen(found, layer, queries, picks, own_keys)
+        return found
 
-        # A query with this many rows in its radius may have more, and widens by itself.
-        searcher, dims, wider = self.searchers[0], self.index.spec.dims, list(found.split())
+    def _widen(
+        self, found: Block, layer: list[Selection], queries: Buffer, picks: memoryview, own_keys: memoryview | bytes
+    ) -> Block:
+        """Searches again, one at a time, for the queries whose radius may hold more rows than were looked for."""
+        request = self.request
+        searcher = self.searchers[0]
+        dims = self.index.spec.dims
+        wider = list(found.split())
         for i, (keys, _) in enumerate(wider):
-            if len(keys) >= k * 2 // 3:
+            if len(keys) >= NEARLY_FULL:
                 searcher.vector[:] = memoryview(queries).cast("B").cast("f")[picks[i] * dims :][:dims]
                 searcher.query.set(has_own_key=len(own_keys), own_key=own_keys[i] if len(own_keys) else 0)
                 wider[i] = request.run_loaded(searcher, layer, request.k)
@@ -108,7 +140,7 @@ class Batch:
                 spi.allow_cancel()
         return self._join(wider)
 
-    def _join(self, hits: list[filtering.Hits]) -> Block:
+    def _join(self, hits: list[Hits]) -> Block:
         block = Block([] if self.key_kind.is_text else array("q"), array("d"), array("i"))
         for keys, distances in hits:
             block.keys.extend(keys)
