@@ -1,7 +1,7 @@
 """The extension's functions: the only code that runs SQL.
 
-Imports run one way between the folders, as `.importlinter` sets out. `session` holds all that a connection keeps. What a
-search imports must stay light, NumPy above all. This file and those of the folders import nothing of PostgreSQL, so the
+Imports run one way between the folders, as `.importlinter` sets out. `session` holds all that a connection keeps. What
+a search imports must stay light, NumPy above all. No `__init__` imports anything of PostgreSQL, so the
 policies (`filters.costs`, `maintenance.budget`, `storage.log_position`) can be tested with no server.
 """
 

@@ -109,7 +109,8 @@ def tree_nodes(name: str) -> Rows:
         cells = _array(segment, "cells", np.int32).reshape(-1, 3)
         nodes = segment.struct.nodes
         forest = segment.header["method"] == "annoy"
-        trees = _array(segment, "members", np.int32).reshape(-1, nodes) if forest else [np.arange(nodes)]
+        listed = _array(segment, "members", np.int32) if forest else np.arange(nodes, dtype=np.int32)
+        trees = listed.reshape(-1, nodes)
         rows_of = 1 + np.bincount(_array(segment, "extra_nodes", np.int32), minlength=nodes)
         for tree, members in enumerate(trees):
             rows_before = np.r_[0, rows_of[members].cumsum()]

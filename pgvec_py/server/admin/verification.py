@@ -7,6 +7,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from itertools import islice
+from typing import TYPE_CHECKING, cast
 
 from pgvec_py.core import vectors
 from pgvec_py.core.errors import PgvecError
@@ -30,7 +31,10 @@ with signals_blocked():
     import numpy as np
     from numpy.typing import NDArray
 
-MAX_FAULTS = 1000
+if TYPE_CHECKING:
+    from pgvec_py.runtime.signatures import PostingsStruct
+
+MAX_FAULTS = 1000  # of rows, that are reported for one table
 Fault = tuple[str, str]
 
 
@@ -140,7 +144,7 @@ class TextBatch:
 
 def _fingerprints(segment: SearchableSegment) -> NDArray[np.int64]:
     fingerprints = np.zeros(segment.struct.rows, np.int64)
-    library("inverting").fingerprint(segment.method_struct, fingerprints)
+    library("inverting").fingerprint(cast("PostingsStruct", segment.method_struct), fingerprints)
     return fingerprints
 
 

@@ -60,7 +60,7 @@ class Column:
         return self.type if "." in self.type else f"pg_catalog.{spi.quote(self.type_name)}"
 
     def equals(self, row: str, value: str) -> str:
-        """Returns a test by the `=` that the type brings, if it does. Without the cast, a domain over an enum has none."""
+        """Returns a test by the type's own `=`, if it has one. Without the cast, a domain over an enum has none."""
         if not self._equals:
             schema = spi.value(spi.read(_EQUALS, "oid oid", self.type_id, self._type_schema))
             self._equals = f"OPERATOR({schema or 'pg_catalog'}.=)"

@@ -42,7 +42,7 @@ def parse(text: str) -> Definition:
 
 
 def parse_checked(text: str) -> Definition | None:
-    """Reads a trigger's argument, which anyone may have written. Returns None unless it has the form of a definition."""
+    """Reads a trigger's argument, which anyone may have written. Returns None unless it is a definition."""
     try:
         definition = parse(text)
         definition.spec.check()

@@ -53,7 +53,7 @@ NOT_THE_INPUTS_FAULT = ("08", "40", "53", "55", "57", "58")  # classes of SQLSTA
 
 
 def batch_rows(row_bytes: int, last: Sequence[bytes]) -> int:
-    """Returns how many rows to read next. Texts have any size, so the last batch is the guide, and the first is small."""
+    """Returns how many rows to read next. Texts have any size, so the first batch is small and guides the next."""
     size = max(1, row_bytes, sum(map(len, last)) // max(1, len(last)))
     return max(16, min(4096, 16 * len(last) or 64, BATCH_BYTES // size))
 

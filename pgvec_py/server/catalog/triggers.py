@@ -33,10 +33,11 @@ def create(table: Table, definition: Definition) -> None:
     new = logged("NEW", table.kind.checked(table, new_key, definition))
     before = table.kind.compared(table, "OLD")
     after = table.kind.compared(table, "NEW")
+    either = f"{old}::integer + {new}::integer > 0"  # OR could skip one of the two
     # `Trigger.columns` counts on the indexed column coming first in the condition for INSERT.
     conditions = {
         "insert": f"CASE WHEN NEW.{column} IS NULL THEN false ELSE {new} END",
-        "update": f"""CASE WHEN {table.key.value("OLD")} <> {table.key.value("NEW")} THEN {old}::integer + {new}::integer > 0
+        "update": f"""CASE WHEN {table.key.value("OLD")} <> {table.key.value("NEW")} THEN {either}
             WHEN {before} IS DISTINCT FROM {after} THEN {new} ELSE false END""",
         "delete": old,
     }

@@ -74,7 +74,8 @@ class Condition:
 
     def _checked(self, params: Params) -> Sequence[str | None]:
         texts = params or ()
-        if len(texts) != self._count or any(type(text) is list for text in texts):
+        elements: Sequence[object] = texts  # those of a 2-D array are lists
+        if len(texts) != self._count or any(type(element) is list for element in elements):
             raise PgvecError(
                 BAD_PARAMETER, f"params has {len(texts)} values; the filter expects a 1-D array of {self._count}"
             )

@@ -41,7 +41,7 @@ def growth(k: int, checked: int, pass_rate: float) -> float:
 
 
 def rejects_nearest(places: list[int]) -> bool:
-    """Tells from the places, counted from 1, of the rows that passed whether the filter shuns the query's surroundings."""
+    """Tells from the places, counted from 1, of the rows that passed whether the filter shuns the nearest rows."""
     return places[0] > FEW_REJECTED + REJECTED_FRACTION * places[-1]
 
 
@@ -51,7 +51,7 @@ def matches_win_by_count(candidates: int, pass_rate: float, rows: int) -> bool:
 
 
 def blend(old: float, new: float) -> float:
-    """Updates a time, where 0 is unknown. Planning and page faults slow a first run, so a far lower time wins at once."""
+    """Updates a time, where 0 is unknown. Planning and page faults slow a first run, so a far lower time wins."""
     if not old or new < old / 2:
         return new
     return (1 - NEW_WEIGHT) * old + NEW_WEIGHT * new

@@ -152,7 +152,7 @@ def _check_candidates(index: OpenIndex, bound: BoundCondition, k: int, run: Run,
 class StableSearch:
     """Finds the blocks of one stable list, in a way that depends on the rows and the query alone.
 
-    It checks candidates until their pass rate says that listing the matches is quicker, and from then on searches those.
+    It checks candidates until their pass rate says that listing the matches is quicker, and then searches those.
     """
 
     def __init__(self, index: OpenIndex, condition: Condition | None, params: Params, run: Run) -> None:

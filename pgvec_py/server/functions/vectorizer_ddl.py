@@ -87,11 +87,13 @@ def create_vectorizer(
     config = int(spi.value(spi.read("SELECT $1::regconfig::oid", "text", language)))
     _create_table(table, name)
 
-    sketch = Sketch(**(sources[0][1].shape if sources else {}) | shape) if fitted else None
+    if sources:
+        shape = {**sources[0][1].shape, **shape}
+    sketch = Sketch(**shape) if fitted else None
     column = SourceColumn(table_name, column_name, config) if table_name and column_name is not None else None
     if sketch:
         _fill(sketch, language, sources, column)
-    settings = {
+    settings: vectorizers.VectorizerSettings = {
         "format": vectorizing.FORMAT,
         "weighting": weighting,
         "dims": dims,
@@ -99,7 +101,7 @@ def create_vectorizer(
         "language": language,
         "weights": weights,
         "stemmed_filter": _stemmed(config, listed),
-        "statistics": sketch and sketch.header(),
+        "statistics": sketch.header() if sketch else None,
     }
     cells = bytes(sketch.cells) if sketch else None
     vectorizer = Vectorizer(settings, cells)

@@ -27,7 +27,15 @@ from pgvec_py.server.pg.failures import sqlstate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from pgvec_py.runtime.types import StoredVectorizer
+
+    class VectorizerSettings(StoredVectorizer):
+        """The settings of a vectorizer that was made in the database."""
+
+        language: str
+        weights: dict[str, object]  # those of the options that decide the weighting
+        stemmed_filter: list[str]
+
 
 MAX_LOADED = 8  # each may hold a large sketch: trades memory against loading one again
 MISSING = ("42P01", "42703", "3F000", "42809")  # no such table, column or schema, or not a table
@@ -59,7 +67,7 @@ def recode(records: Records) -> None:
 class Vectorizer:
     """Turns texts or JSON counts into vectors, by the settings and the sketch that its row holds."""
 
-    def __init__(self, settings: dict[str, Any], cells: bytes | None) -> None:
+    def __init__(self, settings: VectorizerSettings, cells: bytes | None) -> None:
         self.language = str(settings["language"])
         self.sketch = stored_sketch(settings, cells)
         weighting = settings["weighting"]

@@ -6,10 +6,11 @@ from array import array
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pgvec_py.runtime.keys import KeyKind
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.search import Searcher
 from pgvec_py.runtime.segment import Selection
-from pgvec_py.runtime.types import Buffer, Key
+from pgvec_py.runtime.types import Key
 from pgvec_py.runtime.workers import Workers
 from pgvec_py.server.filters import strategy
 from pgvec_py.server.filters.protocols import Hits
@@ -18,6 +19,11 @@ from pgvec_py.server.query.request import FIRST_IN_RADIUS, Request
 
 BLOCK_HITS = 131_072  # in one block of results: trades memory against the number of rounds
 NEARLY_FULL = FIRST_IN_RADIUS * 2 // 3  # a query with this many rows in its radius may have more
+
+
+def key_column(key_kind: KeyKind, keys: list[Key]) -> array[int] | list[Key]:
+    """Puts keys in the form that a `Block` holds them in."""
+    return keys if key_kind.is_text else array("q", key_kind.to_block(keys))
 
 
 class NumberedHits(NamedTuple):
@@ -83,7 +89,11 @@ class BatchRunner:
         yield self._restricted[1]
 
     def search(
-        self, block: bytes | None, queries: Buffer, picks: memoryview, own_keys: memoryview | bytes = b""
+        self,
+        block: bytes | None,
+        queries: memoryview[int] | memoryview[float],
+        picks: memoryview,
+        own_keys: memoryview | bytes = b"",
     ) -> Iterator[tuple[int, Block]]:
         """Yields the hits of queries[picks] in blocks, each with the place in `picks` where it starts.
 
@@ -99,7 +109,11 @@ class BatchRunner:
             yield start, found
 
     def _search_layer(
-        self, layer: list[Selection], queries: Buffer, picks: memoryview, own_keys: memoryview | bytes
+        self,
+        layer: list[Selection],
+        queries: memoryview[int] | memoryview[float],
+        picks: memoryview,
+        own_keys: memoryview | bytes,
     ) -> Block:
         request = self.request
         k = self._k
@@ -123,7 +137,12 @@ class BatchRunner:
         return found
 
     def _widen(
-        self, found: Block, layer: list[Selection], queries: Buffer, picks: memoryview, own_keys: memoryview | bytes
+        self,
+        found: Block,
+        layer: list[Selection],
+        queries: memoryview[int] | memoryview[float],
+        picks: memoryview,
+        own_keys: memoryview | bytes,
     ) -> Block:
         """Searches again, one at a time, for the queries whose radius may hold more rows than were looked for."""
         request = self.request
@@ -132,7 +151,7 @@ class BatchRunner:
         wider = list(found.split())
         for i, (keys, _) in enumerate(wider):
             if len(keys) >= NEARLY_FULL:
-                searcher.vector[:] = memoryview(queries).cast("B").cast("f")[picks[i] * dims :][:dims]
+                searcher.vector[:] = queries.cast("B").cast("f")[picks[i] * dims :][:dims]
                 searcher.query.set(has_own_key=len(own_keys), own_key=own_keys[i] if len(own_keys) else 0)
                 wider[i] = request.run_loaded(searcher, layer, request.k)
                 request.plans.clear()
@@ -141,9 +160,11 @@ class BatchRunner:
         return self._join(wider)
 
     def _join(self, hits: list[Hits]) -> Block:
-        block = Block([] if self.key_kind.is_text else array("q"), array("d"), array("i"))
+        all_keys: list[Key] = []
+        all_distances = array("d")
+        counts = array("i")
         for keys, distances in hits:
-            block.keys.extend(keys)
-            block.distances.extend(distances)
-            block.counts.append(len(keys))
-        return block
+            all_keys += keys
+            all_distances.extend(distances)
+            counts.append(len(keys))
+        return Block(key_column(self.key_kind, all_keys), all_distances, counts)

@@ -13,7 +13,6 @@ from pgvec_py.core.options import Spec
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate
 from pgvec_py.runtime.pending import FAULTY
-from pgvec_py.runtime.types import Buffer
 from pgvec_py.server.filters.condition import Params, condition_for, prepare_condition
 from pgvec_py.server.query import results
 from pgvec_py.server.query.batch_runner import BatchRunner, NumberedHits
@@ -39,11 +38,11 @@ def _numbers_of_present(datum: bytes, count: int, dims: int) -> list[int]:
     return numbers
 
 
-def decode_queries(spec: Spec, datum: bytes) -> tuple[Buffer, list[int]]:
+def decode_queries(spec: Spec, datum: bytes) -> tuple[memoryview[float], list[int]]:
     """Returns the queries of a 2-D array in stored form, and the number, from 1, of each that can have results."""
     shape = vectors.shape(datum)
     if not shape:
-        return b"", []
+        return allocate(0, "f"), []
     if len(shape) != 2:
         raise PgvecError(BAD_DATA, f"queries is a {len(shape)}-D array; expected a 2-D array with a query in each row")
     count, dims = shape
@@ -69,7 +68,7 @@ def numbered_hits(index: Index, datum: bytes | None, arguments: SearchArguments)
     check_params((arguments.filter,), arguments.params)
     request = Request(index, arguments)
     condition = condition_for(index, index.local_filter if index.shards else arguments.filter)
-    queries, numbers = decode_queries(index.spec, datum) if datum is not None else (b"", [])
+    queries, numbers = decode_queries(index.spec, datum) if datum is not None else (allocate(0, "f"), [])
 
     def own_hits() -> Iterator[NumberedHits]:
         only_shards = index.shards and not (index.selections or index.unindexed)
@@ -137,5 +136,5 @@ def neighbors(
             for own_keys, nodes in selection.blocks(SOURCE_ROWS):
                 for start, found in batch.search(targets, selection.segment.arrays["vectors"], nodes, own_keys):
                     repeated, ranks = found.spread(own_keys[start:])
-                    own = results.keys_as_asked(table, key_type, table.key_kind.from_handles(repeated))
+                    own = results.keys_as_asked(table, key_type, table.key_kind.from_handles(memoryview(repeated)))
                     yield results.pairs(table, key_type, own, ranks, found.keys, found.distances)

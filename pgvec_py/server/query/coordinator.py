@@ -17,7 +17,7 @@ from pgvec_py.server.filters.condition import Params, condition_for, prepare_con
 from pgvec_py.server.filters.protocols import Hits
 from pgvec_py.server.pg import spi
 from pgvec_py.server.query import paging
-from pgvec_py.server.query.batch_runner import NumberedHits
+from pgvec_py.server.query.batch_runner import NumberedHits, key_column
 from pgvec_py.server.query.index import Index
 from pgvec_py.server.query.request import Request
 from pgvec_py.server.shards.dblink import Fanout
@@ -92,6 +92,6 @@ def nearest_to_each(request: Request, datum: bytes, local: Iterator[NumberedHits
         distances = array("d", [distance for distance, _ in best])
         yield NumberedHits(
             array("q", [number] * len(best)),
-            keys if request.index.table.key_kind.is_text else array("q", keys),
+            key_column(request.index.table.key_kind, keys),
             distances,
         )

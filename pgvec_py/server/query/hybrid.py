@@ -1,8 +1,8 @@
 """search_hybrid, which fuses the ranks of a vector search and a text search.
 
-A side gives a row the term weight / (60 + rank). The row's score is the sum of its terms for ranks up to 50, or its best
-single term if that is more. So no score depends on how deep the sides were searched: a term that lies deeper than they
-went is less than the score of every row that its side has listed.
+A side gives a row the term weight / (60 + rank). The row's score is the sum of its terms for ranks up to 50, or its
+best single term if that is more. So no score depends on how deep the sides were searched: a term that lies deeper than
+they went is less than the score of every row that its side has listed.
 """
 
 from __future__ import annotations
@@ -75,6 +75,11 @@ def _scores(sides: Sequence[Side]) -> dict[Key, float]:
     return scores
 
 
+def _follows(key: Key, other: Key) -> bool:
+    """Compares two keys of one table, which are both integers or both texts."""
+    return key > int(other) if isinstance(key, int) else key > str(other)
+
+
 def _page(sides: Sequence[Side], k: int, after_score: float | None, after_key: Key | None) -> Hits:
     """Returns the keys and scores of the k best rows that follow a place in the order."""
     if after_score is not None and after_score <= 0:
@@ -85,7 +90,11 @@ def _page(sides: Sequence[Side], k: int, after_score: float | None, after_key: K
         scores = _scores(sides)
         best = sorted(sorted(scores), key=scores.__getitem__, reverse=True)
         if after_score is not None:
-            tied = [] if after_key is None else [key for key in best if scores[key] == after_score and key > after_key]
+            tied = (
+                []
+                if after_key is None
+                else [key for key in best if scores[key] == after_score and _follows(key, after_key)]
+            )
             best = tied + [key for key in best if scores[key] < after_score]
         least = scores[best[k - 1]] if len(best) >= k else 0.0
         shallow = [side for side in sides if side.unseen() and side.unseen() >= least]

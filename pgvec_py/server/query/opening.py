@@ -46,7 +46,7 @@ def open_index(name: str, scope: tuple[str | None, Params] | None = None) -> Ind
 
 
 def open_root(name: str) -> Index:
-    """Opens an index but no partition. It runs no SQL while nothing is committed, and little if nothing that matters."""
+    """Opens an index but no partition. It runs no SQL while nothing is committed, and little if no row changed."""
     fingerprint = backend.snapshot_fingerprint()
     last = session.last_opened.get(name)
     index = None

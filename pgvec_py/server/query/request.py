@@ -11,6 +11,7 @@ from pgvec_py.runtime.pending import FAULTY
 from pgvec_py.runtime.search import INFINITY, Plan, Searcher
 from pgvec_py.server.pg import spi
 from pgvec_py.server.session import remember
+from pgvec_py.server.storage.store import stored_segments
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -139,8 +140,9 @@ class Request:
 
     def is_exact(self) -> bool:
         """Tells whether every way to search this server's rows gives the same hits."""
-        segments = (selection.segment for selection in self.index.selections)
-        return self.recall == 1 and not self.options or not any(s.search and s.method.effort for s in segments)
+        if self.recall == 1 and not self.options:
+            return True
+        return not any(segment.search and segment.method.effort for segment in stored_segments(self.index.selections))
 
     def plan(self, selections: list[Selection], want: int) -> Plan:
         """Returns the plan to find `want` rows of some selections, which is cached if they last for the snapshot."""
@@ -204,7 +206,7 @@ class Request:
                 within = count < k and self.max_distance < INFINITY  # then the radius ended the list
                 needed = query.skipped + (int(RADIUS_MARGIN * count) + 1 if within else k)
                 if plan.exact or want >= min(needed, k + query.skipped):
-                    return key_kind.from_handles(searcher.keys[:count]), searcher.distances[:count].tolist()
+                    return [*key_kind.from_handles(searcher.keys[:count])], [*searcher.distances[:count]]
                 want = max(needed, 2 * want if count < k else want + want // 8)
                 spi.allow_cancel()
         finally:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from struct import Struct
+from struct import Struct, pack
 
 from pgvec_py.core.vectors import FLOAT8, INT8, PADDING, unpacked
-from pgvec_py.runtime.memory import numbers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,13 +20,13 @@ if TYPE_CHECKING:
     PackedHits = tuple[bytes | bytearray, bytes | bytearray | None, list[Key] | None]  # a pgvec._hits
 
 _header = Struct("5i").pack
+_CODES = {INT8: "q", FLOAT8: "d"}
 
 
 def packed(values: Numbers, element: int = INT8) -> bytes:
     """Makes a pgvec._packed from a list or a buffer."""
-    if isinstance(values, list):
-        values = numbers(values, "q" if element == INT8 else "d")
-    return b"".join((_header(1, 0, element, len(values), 1), values, PADDING))
+    body = pack(f"{len(values)}{_CODES[element]}", *values) if isinstance(values, list) else values
+    return b"".join((_header(1, 0, element, len(values), 1), body, PADDING))
 
 
 def keys_as_asked(table: Table, key_type: str | None, keys: Keys) -> KeyFields:

@@ -62,7 +62,7 @@ class TextQuery:
             self.load()
         count = ranker.search(selections, k)
         keys = self.index.table.key_kind.from_handles(ranker.keys[:count])
-        return keys, ranker.distances[:count].tolist()
+        return [*keys], [*ranker.distances[:count]]
 
     def best(self, k: int, filter: str | None, params: Params) -> tuple[Hits, str]:
         """Returns the hits, and how the filter was applied."""

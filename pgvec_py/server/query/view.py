@@ -79,7 +79,7 @@ class View:
         self._position = snapshot.position(own or log_position.first_unread_seq(self._position, snapshot.me))
 
     def _has_lost(self, rows: list[changelog.Change], snapshot: log_position.Snapshot) -> bool:
-        """Tells whether the snapshot lacks a change that was fetched, which then is missing from the `rows` just read."""
+        """Tells whether the snapshot lacks a fetched change, which then is missing from the `rows` just read."""
         # A rollback removes the last rows of a transaction, and an earlier command sees only the first.
         if self._own and not any((row["xid"], row["seq"]) == self._own for row in rows):
             return True
