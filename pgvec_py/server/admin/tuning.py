@@ -56,7 +56,7 @@ def _queries(spec: Spec, datum: bytes | None) -> Matrix | None:
     decoded, numbers = decode_queries(spec, datum)
     if not numbers or not spec.dims:
         raise PgvecError(BAD_PARAMETER, "there are no usable queries; expected a 2-D array with a query in each row")
-    queries = np.frombuffer(decoded, np.float32).reshape(-1, spec.dims)[: len(numbers)]
+    queries = np.frombuffer(decoded.cast("B"), np.float32).reshape(-1, spec.dims)[: len(numbers)]
     return queries[:: -(-len(queries) // MAX_QUERIES)].copy()
 
 

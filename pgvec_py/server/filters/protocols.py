@@ -1,4 +1,4 @@
-"""What filtering needs of the searches that use it. Only type checkers import this."""
+"""Says what filtering needs of its callers. Modules that a search imports take this under TYPE_CHECKING only."""
 
 from collections.abc import Iterator
 from typing import Protocol

@@ -73,14 +73,15 @@ def _by_quicker_way(index: OpenIndex, condition: Condition, params: Params, k: i
     bound = condition.bind(params)
     stats = condition.stats_for(params, k)
     rows = sum(selection.count for selection in index.selections)
+    snapshot = index.snapshot_cache.matches  # stands for the snapshot, without keeping its plans alive
     by_matches = stats.choose_matches(k, rows)
-    if not by_matches and stats.caching_would_pay(index.snapshot_cache, rows):
+    if not by_matches and stats.caching_would_pay(snapshot, rows):
         by_matches = _can_cache(index, condition, params)
 
     if not by_matches:
         start = perf_counter()
         found = _by_candidates(index, bound, k, run, stats, rows)
-        stats.record_candidates(perf_counter() - start, k, index.snapshot_cache, finished=found is not None)
+        stats.record_candidates(perf_counter() - start, k, snapshot, finished=found is not None)
         if found is not None:
             return found, "candidates"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from pgvec_py.core import vectors
 from pgvec_py.core.errors import BAD_DATA, NULL_NOT_ALLOWED, OVER_LIMIT, PgvecError
@@ -13,12 +14,15 @@ from pgvec_py.core.options import Spec
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate
 from pgvec_py.runtime.pending import FAULTY
-from pgvec_py.server.filters.condition import Params, condition_for, prepare_condition
+from pgvec_py.server.filters.condition import condition_for, prepare_condition
 from pgvec_py.server.query import results
 from pgvec_py.server.query.batch_runner import BatchRunner, NumberedHits
 from pgvec_py.server.query.index import Index
 from pgvec_py.server.query.opening import open_index
 from pgvec_py.server.query.request import Request, SearchArguments, check_key_type, check_params
+
+if TYPE_CHECKING:
+    from pgvec_py.server.filters.condition import Params
 
 MAX_QUERIES = 1_000_000
 SOURCE_ROWS = 8192  # that `neighbors` takes as queries at a time: trades memory against the number of rounds

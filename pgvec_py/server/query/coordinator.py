@@ -10,10 +10,11 @@ import json
 from array import array
 from collections.abc import Iterator
 from math import inf
+from typing import TYPE_CHECKING
 
 from pgvec_py.runtime.types import Key
 from pgvec_py.server.filters import strategy
-from pgvec_py.server.filters.condition import Params, condition_for, prepare_condition
+from pgvec_py.server.filters.condition import condition_for, prepare_condition
 from pgvec_py.server.filters.protocols import Hits
 from pgvec_py.server.pg import spi
 from pgvec_py.server.query import paging
@@ -21,6 +22,9 @@ from pgvec_py.server.query.batch_runner import NumberedHits, key_column
 from pgvec_py.server.query.index import Index
 from pgvec_py.server.query.request import Request
 from pgvec_py.server.shards.dblink import Fanout
+
+if TYPE_CHECKING:
+    from pgvec_py.server.filters.condition import Params
 
 
 def _ask(request: Request, datum: bytes, **more: object) -> Fanout:
