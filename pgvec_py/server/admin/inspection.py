@@ -26,6 +26,7 @@ def describe() -> list[dict[str, object]]:
 
 
 def _describe(record: registry.IndexRecord) -> dict[str, object]:
+    """Returns one index's row of pgvec.indexes, as its owner sees it."""
     partitions = record.partitions()
     spec = record.spec
     sql = "SELECT header, rows FROM pgvec._segments WHERE index_id = ANY ($1) AND rows > 0 ORDER BY rows DESC"

@@ -42,6 +42,7 @@ def segments(name: str, *methods: str) -> Iterator[tuple[int, StoredSegment, lis
 
 
 def hnsw_edges(name: str) -> Rows:
+    """Yields each link of each graph, the bottom level first."""
     for number, segment, keys in segments(name, "hnsw"):
         arrays = segment.arrays
         graph = segment.method_struct
@@ -81,6 +82,7 @@ def _plane(segment: StoredSegment, number: int) -> tuple[NDArray[np.float64], fl
 
 
 def ivf_lists(name: str) -> Rows:
+    """Yields each list of each inverted file, with its centroid and its rows."""
     factor = 1 if lookup.find_owned(name).spec.metric == "ip" else 2  # see `methods.ivf`
     for number, segment, keys in segments(name, "ivf"):
         keys_of = _key_lister(segment, keys)
@@ -92,6 +94,7 @@ def ivf_lists(name: str) -> Rows:
 
 
 def lsh_buckets(name: str) -> Rows:
+    """Yields each bucket of each hash table, with its rows."""
     for number, segment, keys in segments(name, "lsh"):
         keys_of = _key_lister(segment, keys)
         members = _array(segment, "members", np.int32)
@@ -103,6 +106,7 @@ def lsh_buckets(name: str) -> Rows:
 
 
 def tree_nodes(name: str) -> Rows:
+    """Yields each cell of each tree, depth first."""
     from_centre = lookup.find_owned(name).spec.metric != "ip"
     for number, segment, keys in segments(name, "kdtree", "balltree", "annoy"):
         keys_of = _key_lister(segment, keys)

@@ -84,7 +84,7 @@ def measure_recall(name: str, datum: bytes | None, k: int | None) -> list[tuple[
     nodes = sum(selection.segment.struct.nodes for selection in selections)
 
     def measure(plan: Plan, is_default: bool) -> Measurement:
-        """The recall is that of the kind of query that fares worst. A user's own queries are all of one kind."""
+        """Reports the recall of the kind of query that fares worst. A user's own queries are all of one kind."""
         start = perf_counter()
         recalls, scored = trial.recalls(plan, trial.everyone)
         milliseconds = 1000 * (perf_counter() - start) / len(recalls)

@@ -39,6 +39,7 @@ Fault = tuple[str, str]
 
 
 def check(name: str) -> Iterator[Fault]:
+    """Yields the faults of an index. Its rows are compared with the table only if its segments can be read."""
     root = lookup.find_owned(name)
     faults = [fault for partition in root.partitions() for fault in _storage(partition)]
     yield from faults

@@ -156,6 +156,7 @@ class Table:
             yield [row["k"] for row in rows], datums
 
     def _look_up(self, keys: Sequence[Key]) -> spi.Rows:
+        """Reads the rows with these keys, leaving out any text that is no key of this table."""
         # OFFSET keeps it a look-up for each key, even if the plan was made while the table was empty.
         sql = (
             f"SELECT r.* FROM unnest($1) u (k), LATERAL ({self._select()} {self.name} t"

@@ -92,7 +92,7 @@ class TextColumn:
         return f'{row}.{table.column.quoted}::pg_catalog.text COLLATE pg_catalog."default"'
 
     def checked(self, table: Table, key: str, definition: Definition) -> str:
-        """No text is refused. Naming the configuration keeps it from being dropped, and has a restore make it first."""
+        """Refuses no text, but names the configuration, so that it cannot be dropped and is restored first."""
         name = plpy.quote_literal(definition.configuration)
         return f"CASE WHEN {name}::pg_catalog.regconfig IS NOT NULL THEN {key} END"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import secrets
+from typing import TYPE_CHECKING
 
 import plpy
 
@@ -19,7 +20,7 @@ from pgvec_py.core.errors import (
     PgvecError,
 )
 from pgvec_py.core.names import check_name, default_index_names, usual_index_name
-from pgvec_py.core.options import Spec, Tuning
+from pgvec_py.core.options import Spec
 from pgvec_py.server.catalog import by_column, key_rules, lookup, old_snapshots, registry, triggers
 from pgvec_py.server.catalog.column_kinds import kind_of
 from pgvec_py.server.catalog.columns import column_numbers
@@ -29,6 +30,9 @@ from pgvec_py.server.catalog.table import Table
 from pgvec_py.server.ddl import reconcile
 from pgvec_py.server.pg import backend, spi
 from pgvec_py.server.storage import garbage, log_position, new_files
+
+if TYPE_CHECKING:
+    from pgvec_py.core.options import Tuning
 
 
 @new_files.discarded_on_failure()
@@ -204,6 +208,7 @@ def set_tuning(root: IndexRecord, tuning: Tuning | None) -> None:
 
 
 def drop_index(name: str | None, if_exists: bool | None) -> None:
+    """Does the work of pgvec.drop_index: drops the triggers, and then all that was stored."""
     try:
         record = lookup.find(name)
     except PgvecError as failure:

@@ -220,7 +220,10 @@ def _parse(text: str | None) -> Expression:
 
 
 def _check_syntax(text: str) -> None:
-    """Text that parses inside both kinds of bracket closes neither, so it cannot reach out of its place in a query."""
+    """Raises unless a filter is one SQL condition.
+
+    Text that parses inside both kinds of bracket closes neither, so it cannot reach out of its place in a query.
+    """
     if len(text) > MAX_FILTER_LENGTH:
         raise PgvecError(OVER_LIMIT, f"filter has {len(text)} characters; the limit is {MAX_FILTER_LENGTH}")
     for opening, closing in (("ARRAY[", "]"), ("(", ")")):

@@ -182,6 +182,7 @@ class StableSearch:
         return self._run(self._matches, k), "matches"
 
     def _by_candidates(self, bound: BoundCondition, k: int) -> Hits | None:
+        """Checks ever more candidates until k pass. Returns None once the counts favour the matches."""
         rows = sum(selection.count for selection in self._index.selections)
         count = 0
         while True:

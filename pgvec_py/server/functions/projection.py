@@ -23,6 +23,7 @@ def _elements(datum: bytes, size: int, what: str) -> bytes:
 
 
 def project(indices: bytes, weights: bytes, dims: int) -> bytes:
+    """Returns the dense random projection of a sparse vector, as a pgvec._reals_body."""
     columns = array("q", _elements(indices, 8, "indices"))
     values = array("d", array("f", _elements(weights, 4, "weights")))
     if len(columns) != len(values):

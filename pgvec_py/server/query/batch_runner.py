@@ -115,6 +115,7 @@ class BatchRunner:
         picks: memoryview,
         own_keys: memoryview | bytes,
     ) -> Block:
+        """Runs some queries on one portion of the rows, in slices that the threads take in turn."""
         request = self.request
         k = self._k
         plan = request.plan(layer, k + 1 if len(own_keys) else k)  # a row finds itself too

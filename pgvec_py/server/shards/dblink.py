@@ -56,6 +56,7 @@ class Link:
         return spi.run(sql, "text " * (len(args) + 1), self._connection, *args)
 
     def send(self) -> None:
+        """Sends the statement, on an idle connection if there is one that is still valid."""
         if self.shard.dblink is None:
             raise self.shard.error(NOT_READY, "the extension dblink is missing here", "Run CREATE EXTENSION dblink.")
         stamp, self._connection = session.idle_links.pop(self._key, ("", None))

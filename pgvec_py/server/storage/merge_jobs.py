@@ -1,4 +1,4 @@
-"""The folders of merges that run in the background; see `build.merge`.
+"""Reads the folders of merges that run in the background; see `build.merge`.
 
 Only a write can store a result. Until one has, searches use its file in place of its sources, so a table that has gone
 quiet is as quick to search as its last merge made it.
