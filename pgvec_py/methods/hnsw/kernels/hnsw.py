@@ -12,7 +12,7 @@ from pgvec_py.core.constants import IP, NO_CODES, NO_FINGER
 from pgvec_py.kernels.common.codes import estimate, estimate_all, insert_sorted, pack, rerank, unpack
 from pgvec_py.kernels.common.effort import note_effort, should_scan, wanted_effort
 from pgvec_py.kernels.common.hits import allowed, set_bit
-from pgvec_py.kernels.common.layout import NIBBLES, Part, Query, Segment
+from pgvec_py.kernels.common.layout import NIBBLES, Part, Query
 from pgvec_py.kernels.common.scan import BLOCK
 from pgvec_py.kernels.toolchain.abi import F32, I32, I64, Struct, inline, jit, kernel, struct_at
 from pgvec_py.kernels.toolchain.simd import lowest_bit, prefetch
@@ -134,12 +134,12 @@ def _start(q: Query, part: Part, names: I32, entry: int) -> tuple[int, bool]:
 
 
 @inline
-def _estimate_gathered(q: Query, segment: Segment, names: I32, touched: I32, first: int, count: int) -> None:
-    """Estimates the ids touched[first:count] into q.estimates. An upper level's nodes are listed after them."""
+def _list_nodes(names: I32, touched: I32, first: int, count: int) -> int:
+    """Returns where in `touched` the nodes of the ids touched[first:count] start. An upper level's are appended."""
     if len(names):
         for i in range(count - first):
             touched[count + i] = names[touched[first + i]]
-    estimate_all(q, segment, touched, count if len(names) else first, count - first)
+    return count if len(names) else first
 
 
 @inline
@@ -270,7 +270,7 @@ def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, 
                 current = id_of(beam[cursor])
                 cursor = _expand(beam, size, cursor)
                 count = _gather(links, current * degree, (current + 1) * degree, visited, touched, count)
-        _estimate_gathered(q, segment, names, touched, first, count)
+        estimate_all(q, segment, touched, _list_nodes(names, touched, first, count), count - first)
 
         # Those that are near enough enter the beam, and each may tighten the bound.
         near = _list_near(estimates, count - first, bound, places)
