@@ -172,7 +172,7 @@ def test_install_with_no_linker(debian):
             assert run_main_job(cluster) == NEAREST
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
+@pytest.fixture(scope="module", params=[pytest.param("wheel", marks=pytest.mark.system), "git"])
 def outsider(request, installation):
     """Runs `pgvec` as an ordinary user who installed it, with no extras, outside the checkout and on Python 3.13."""
     with ExitStack() as stack:

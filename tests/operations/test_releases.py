@@ -22,8 +22,8 @@ from tests.helpers.clusters import open_folder, running
 from tests.helpers.orm_schema import engine_for
 from tests.helpers.released import OWNER, QUERIES, Release
 from tests.helpers.sites import add_rows, one
+from tests.helpers.versions import definition
 from tests.operations.test_deploy import pgvec
-from tests.unit.test_scripts import definition
 
 PAST = [version for version in scripts.RELEASES if version != __version__]
 # Databases that hold the extension and nothing else, with what was run in each before it was created.

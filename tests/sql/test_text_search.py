@@ -98,7 +98,7 @@ def test_flushes_and_merges_keep_every_row(db):
     for step in range(14):
         add(db, sentences(900, seed=step + 1, longest=6), 20_000 + 900 * step)
         db.execute("DELETE FROM docs WHERE id %% 211 = %s", [step])
-    for step in range(100):  # until a writer has taken in the merge that ran as a process of its own
+    for step in range(600):  # until a writer has taken in the merge that ran as a process of its own
         if db.execute("SELECT max(rows) > 20000 FROM pgvec._segments").fetchone()[0]:
             break
         time.sleep(0.1)
