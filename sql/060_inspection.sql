@@ -30,25 +30,3 @@ LANGUAGE plpython3u AS $python$ admin.tuning.tune(index, queries) $python$;
 
 CREATE OR REPLACE FUNCTION pgvec._calibrate_stored() RETURNS void
 LANGUAGE plpython3u AS $python$ admin.tuning.calibrate_stored() $python$;
-
-DO $do$
-DECLARE
-    queries text;
-    curve constant text := 'TABLE (effort integer, recall float8, scanned float8, milliseconds float8, is_default boolean)';
-BEGIN
-    FOREACH queries IN ARRAY ARRAY['anycompatible', 'text DEFAULT NULL'] LOOP
-        EXECUTE format($f$
-            CREATE OR REPLACE FUNCTION pgvec.measure_recall(index text, queries %1$s, k integer DEFAULT 10)
-            RETURNS %2$s STABLE LANGUAGE sql AS $$
-                SELECT * FROM pgvec._measure_recall(index, pgvec._datum(queries), k)
-            $$;
-            COMMENT ON FUNCTION pgvec.measure_recall(text, %3$s, integer) IS 'Recall and time at each effort';
-            CREATE OR REPLACE FUNCTION pgvec.tune(index text, queries %1$s, k integer DEFAULT 10)
-            RETURNS %2$s LANGUAGE sql AS $$
-                SELECT pgvec._tune(index, pgvec._datum(queries));
-                SELECT * FROM pgvec._measure_recall(index, pgvec._datum(queries), k)
-            $$;
-            COMMENT ON FUNCTION pgvec.tune(text, %3$s, integer) IS 'Calibrates an index on these queries from now on'
-        $f$, queries, curve, split_part(queries, ' ', 1));
-    END LOOP;
-END $do$;
