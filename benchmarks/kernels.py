@@ -10,7 +10,7 @@ from benchmarks import harness
 from benchmarks.datasets import Dataset
 from benchmarks.harness import EFFORTS, Point, seconds, sweep, time_at
 from benchmarks.queries import our_curve
-from pgvec_py.build.draft import Draft
+from pgvec_py.build.segment_builder import SegmentBuilder
 from pgvec_py.core import vectors
 from pgvec_py.core.constants import NO_CODES, NO_FINGER
 from pgvec_py.core.options import Spec
@@ -26,13 +26,13 @@ RECALLS = (0.95, 0.98)
 def build(data: Dataset, **options: Any) -> Segment:
     dims = data.rows.shape[1]
     with tempfile.TemporaryDirectory() as folder:
-        with Draft(Spec("hnsw", data.metric, dims, 0.95, options), INTEGER_KEYS, folder, Workers()) as draft:
+        with SegmentBuilder(Spec("hnsw", data.metric, dims, 0.95, options), INTEGER_KEYS, folder, Workers()) as builder:
             for start in range(0, len(data.rows), 4096):
                 block = data.rows[start : start + 4096]
-                draft.add_datums(
+                builder.add_datums(
                     range(start, start + len(block)), [vectors.header(dims) + row.tobytes() for row in block]
                 )
-            header = draft.finish(1 << 32)
+            header = builder.finish(1 << 32)
         return Segment(header, CacheFile(folder, header).open())
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgvec_py.build.points import Ids
+from pgvec_py.build.recall_probe import FEW_HITS, MANY_HITS, Floats, RecallProbe
 from pgvec_py.build.stand_ins import RANDOM_KINDS, Kind
-from pgvec_py.build.trial import FEW_HITS, MANY_HITS, Floats, Trial
 from pgvec_py.core.constants import CALIBRATED
 from pgvec_py.runtime.effort import USUAL_RECALL
 from pgvec_py.runtime.search import SCATTER_COST, Plan, scan_cost
@@ -41,25 +41,25 @@ CURVE_STEP = 1.25  # between the efforts of a curve
 class Ladder:
     """The results of some queries at doubling efforts, up to the effort that costs as much as a scan."""
 
-    def __init__(self, trial: Trial, k: int, picks: Ids) -> None:
-        segment = trial.segment
+    def __init__(self, probe: RecallProbe, k: int, picks: Ids) -> None:
+        segment = probe.segment
         effort_option = segment.method.effort
         assert effort_option, "an exact method needs no calibration"
         self.k = k
-        self.kinds = trial.queries.kinds[picks]
+        self.kinds = probe.queries.kinds[picks]
         self.margins = np.where(np.isin(self.kinds, RANDOM_KINDS), UNLIKE_MISSES, segment.method.stand_in_misses)
         self.margins[self.kinds == Kind.BETWEEN] = 1  # these are the very queries that they stand for
         self.efforts: list[int] = []
         self.near_work: list[float] = []  # at each effort, the nodes scored for a query that is a row
         self.far_work: list[float] = []  # and for any other
         scan_work = scan_cost(segment.struct.nodes, k) / segment.header.get("node_cost", SCATTER_COST)
-        true_last = np.fmax.reduce(trial.truth[picks, :k], 1)
-        leeway = _leeway(self.kinds, trial.truth[picks, 0], true_last)
+        true_last = np.fmax.reduce(probe.truth[picks, :k], 1)
+        leeway = _leeway(self.kinds, probe.truth[picks, 0], true_last)
         misses = [np.ones(len(picks))]
         lasts = [true_last]
         while not self.efforts or self.far_work[-1] < scan_work:
             self.efforts.append(2 * self.efforts[-1] if self.efforts else segment.method.least_effort or k)
-            plan = Plan(trial.selections, k, 1.0, {effort_option: self.efforts[-1]}, CALIBRATED)
+            plan = Plan(probe.selections, k, 1.0, {effort_option: self.efforts[-1]}, CALIBRATED)
             is_open = self._still_missing(misses[-1])
             misses.append(misses[-1] / FURTHER_FALL)  # where no search says better
             lasts.append(lasts[-1].copy())
@@ -68,14 +68,14 @@ class Ladder:
                 if not asked.any():
                     work.append(2 * work[-1])
                     continue
-                found, scored = trial.run(plan, picks[asked])
-                misses[-1][asked] = 1 - trial.judge(found - leeway[asked, None], picks[asked], k)
+                found, scored = probe.run(plan, picks[asked])
+                misses[-1][asked] = 1 - probe.judge(found - leeway[asked, None], picks[asked], k)
                 lasts[-1][asked] = found[:, -1]
                 scored += segment.method.effort_work * self.efforts[-1]
                 work.append(max(scored, LEAST_RISE * work[-1] if work else 1.0))
         self._misses = np.stack(misses[1:], 1)
         self._failures = np.maximum.accumulate((self._misses > 0.5)[:, ::-1], 1)[:, ::-1].astype(float)
-        contrasts = trial.contrasts(np.stack(lasts, 1), picks)
+        contrasts = probe.contrasts(np.stack(lasts, 1), picks)
         self.true_contrasts = contrasts[:, 0]  # of each query's true last hit
         self.found_contrasts = contrasts[:, 1:]  # of the last one found, at each effort
         self.scan_effort = float(np.exp(np.interp(np.log(scan_work), np.log(self.far_work), np.log(self.efforts))))
@@ -225,11 +225,11 @@ def _rule(ladder: Ladder) -> Rule:
     return min((Candidate(ladder, contrasts, shape) for shape in shapes), key=lambda shape: shape.cost).rule()
 
 
-def rules_for(trial: Trial) -> list[Rule]:
-    """Returns the rules of the trial's one segment."""
-    return [_rule(Ladder(trial, FEW_HITS, trial.everyone)), _rule(Ladder(trial, MANY_HITS, trial.deep))]
+def rules_for(probe: RecallProbe) -> list[Rule]:
+    """Returns the rules of the probe's one segment."""
+    return [_rule(Ladder(probe, FEW_HITS, probe.everyone)), _rule(Ladder(probe, MANY_HITS, probe.deep))]
 
 
 def calibrate(segment: Segment, metric: str, workers: Workers) -> list[Rule]:
     """Measures the rules of a finished segment."""
-    return rules_for(Trial([Selection(segment)], metric, workers))
+    return rules_for(RecallProbe([Selection(segment)], metric, workers))

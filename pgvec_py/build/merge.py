@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from pgvec_py.build.draft import new_draft
+from pgvec_py.build.segment_builder import new_builder
 from pgvec_py.core.options import Spec
 from pgvec_py.runtime.files import CacheFile
 from pgvec_py.runtime.keys import key_kind_of
@@ -29,13 +29,15 @@ def merge(folder: Path) -> None:
         os.stat(folder / "job.json")
         os.stat("postmaster.pid")
 
-    with new_draft(spec, key_kind_of(job["text_keys"]), str(folder), Workers(still_wanted)) as draft:
+    with new_builder(spec, key_kind_of(job["text_keys"]), str(folder), Workers(still_wanted)) as builder:
         for header, rows in job["sources"]:
             data = CacheFile(job["cache"], header).open()
             if data is None:
                 return
-            draft.add_selection(Selection(Segment(header, data), (folder / f"{header['id']}.live").read_bytes(), rows))
-        (folder / "result").write_text(json.dumps(draft.finish(job["memory"])))
+            builder.add_selection(
+                Selection(Segment(header, data), (folder / f"{header['id']}.live").read_bytes(), rows)
+            )
+        (folder / "result").write_text(json.dumps(builder.finish(job["memory"])))
     (folder / "result").rename(folder / "result.json")
 
 

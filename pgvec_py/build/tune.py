@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pgvec_py.build.points import Ids, Matrix
-from pgvec_py.build.trial import FEW_HITS, MANY_HITS, Trial
+from pgvec_py.build.recall_probe import FEW_HITS, MANY_HITS, RecallProbe
 from pgvec_py.core.options import Tuning
 from pgvec_py.runtime.effort import TUNING_UNIT, USUAL_RECALL
 from pgvec_py.runtime.search import Plan
@@ -24,16 +24,16 @@ def learn(selections: Sequence[Selection], metric: str, workers: Workers, querie
     """Measures a tuning on `queries`. Returns None if every search of these selections is exact."""
     if Plan(selections, FEW_HITS, USUAL_RECALL, {}).exact:
         return None
-    trial = Trial(selections, metric, workers, queries)
-    return [(k, _curve(trial, k, picks)) for k, picks in ((FEW_HITS, trial.everyone), (MANY_HITS, trial.deep))]
+    probe = RecallProbe(selections, metric, workers, queries)
+    return [(k, _curve(probe, k, picks)) for k, picks in ((FEW_HITS, probe.everyone), (MANY_HITS, probe.deep))]
 
 
-def _curve(trial: Trial, k: int, picks: Ids) -> list[list[float]]:
+def _curve(probe: RecallProbe, k: int, picks: Ids) -> list[list[float]]:
     """Measures a lower bound on the recall at growing multiples of the calibrated effort."""
     points: list[list[float]] = []
     for units in (TUNING_UNIT * MULTIPLES).round().tolist():
-        plan = Plan(trial.selections, k, USUAL_RECALL, {}, tuning=[(k, [[units, 1.0, 1.0]])])
-        recalls = trial.recalls(plan, picks)[0]
+        plan = Plan(probe.selections, k, USUAL_RECALL, {}, tuning=[(k, [[units, 1.0, 1.0]])])
+        recalls = probe.recalls(plan, picks)[0]
         padded = np.append(recalls, 0.5)  # one imagined miss keeps the bound below 1, however lucky the sample
         bound = round(float(padded.mean() - CONFIDENCE * padded.std() / len(padded) ** 0.5), 4)
         if not points or bound > points[-1][1]:

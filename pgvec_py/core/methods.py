@@ -1,7 +1,7 @@
 """The registry of index methods, which finds them as the folders of `pgvec_py/methods`.
 
 A method's `__init__.py` describes it as `METHOD`, and imports nothing but this module. Its `builder.py` has
-`build(draft)`. Unless it only scans, a module in its `kernels` folder has a `search` kernel and the struct that holds
+`build(builder)`. Unless it only scans, a module in its `kernels` folder has a `search` kernel and the struct that holds
 its arrays. Descriptions are imported when first asked for, so that a search waits only for those that it needs.
 """
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pgvec_py.core.options import Spec
     from pgvec_py.runtime.memory import IntegerCode
     from pgvec_py.runtime.segment import Selection
-    from pgvec_py.runtime.signatures import ShareStruct
+    from pgvec_py.runtime.signatures import SelectedPostingsStruct
     from pgvec_py.runtime.types import Key
 
 WINDOW = 4096  # rows whose sums fit the first-level cache
@@ -112,13 +112,15 @@ class TextSelections:
         self.address, self.size = self._addresses.buffer_info()
 
 
-def _text_struct(selection: Selection) -> ShareStruct:
+def _text_struct(selection: Selection) -> SelectedPostingsStruct:
     if selection.text_struct is None:
         segment = selection.segment
         kernels = library("postings")
         postings = segment.method_struct
         assert isinstance(postings, kernels.Postings)
-        struct = kernels.Share(segment=segment.struct, postings=postings, documents=selection.count, words=-1)
+        struct = kernels.SelectedPostings(
+            segment=segment.struct, postings=postings, documents=selection.count, words=-1
+        )
         if selection.count < segment.struct.rows:
             struct.set(rows=selection.bits(), frequencies=allocate(postings.term_count, "i"))
         selection.text_struct = struct

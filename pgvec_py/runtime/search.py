@@ -95,9 +95,9 @@ class Plan:
         for selection in selections:
             segment = selection.segment
             nodes, eligible = selection.nodes()
-            share = min(1.0, selection.count**0.5 * roots)
+            least_fraction = min(1.0, selection.count**0.5 * roots)
             part = library("layout").Part(
-                segment=segment.struct, eligible=eligible, want=want, share=share, flags=flags
+                segment=segment.struct, eligible=eligible, want=want, least_fraction=least_fraction, flags=flags
             )
             if selection.rows is not None and nodes is not None:
                 part.set(rows=selection.rows, nodes=nodes)

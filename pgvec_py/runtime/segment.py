@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pgvec_py.core.options import Tuning
     from pgvec_py.runtime.effort import Efforts
     from pgvec_py.runtime.library import Struct
-    from pgvec_py.runtime.signatures import SegmentStruct, ShareStruct
+    from pgvec_py.runtime.signatures import SegmentStruct, SelectedPostingsStruct
     from pgvec_py.runtime.types import Bits, Buffer, Field, SearchableSegment, SegmentHeader
 
 FORMAT = 1
@@ -68,7 +68,7 @@ class Segment:
 class Selection:
     """Some rows of a segment: those whose bits are set in `rows`, or all of them."""
 
-    text_struct: ShareStruct | None = None  # see `postings.TextSelections`
+    text_struct: SelectedPostingsStruct | None = None  # see `postings.TextSelections`
 
     def __init__(self, segment: SearchableSegment, rows: Bits | None = None, count: int | None = None) -> None:
         self.segment = segment

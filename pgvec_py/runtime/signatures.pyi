@@ -291,10 +291,10 @@ class PartStruct(Struct):
     contrasts_length: int
     log_efforts_length: int
     cutoff_factor: float
-    share: float
+    least_fraction: float
     flags: int
-    def __init__(self, *, segment: SegmentStruct = ..., method: int = ..., search: int = ..., rows: Buffer = ..., nodes: Buffer = ..., eligible: int = ..., want: int = ..., effort: int = ..., contrasts: Buffer = ..., log_efforts: Buffer = ..., cutoff_factor: float = ..., share: float = ..., flags: int = ...) -> None: ...
-    def set(self, *, segment: SegmentStruct = ..., method: int = ..., search: int = ..., rows: Buffer = ..., nodes: Buffer = ..., eligible: int = ..., want: int = ..., effort: int = ..., contrasts: Buffer = ..., log_efforts: Buffer = ..., cutoff_factor: float = ..., share: float = ..., flags: int = ...) -> None: ...  # type: ignore[override]
+    def __init__(self, *, segment: SegmentStruct = ..., method: int = ..., search: int = ..., rows: Buffer = ..., nodes: Buffer = ..., eligible: int = ..., want: int = ..., effort: int = ..., contrasts: Buffer = ..., log_efforts: Buffer = ..., cutoff_factor: float = ..., least_fraction: float = ..., flags: int = ...) -> None: ...
+    def set(self, *, segment: SegmentStruct = ..., method: int = ..., search: int = ..., rows: Buffer = ..., nodes: Buffer = ..., eligible: int = ..., want: int = ..., effort: int = ..., contrasts: Buffer = ..., log_efforts: Buffer = ..., cutoff_factor: float = ..., least_fraction: float = ..., flags: int = ...) -> None: ...  # type: ignore[override]
 class QueryStruct(Struct):
     metric: int
     vector_length: int
@@ -423,7 +423,7 @@ class PostingsStruct(Struct):
     postings_length: int
     def __init__(self, *, lengths: Buffer = ..., term_count: int = ..., terms: Buffer = ..., term_slots: Buffer = ..., most: Buffer = ..., shortest: Buffer = ..., starts: Buffer = ..., postings: Buffer = ...) -> None: ...
     def set(self, *, lengths: Buffer = ..., term_count: int = ..., terms: Buffer = ..., term_slots: Buffer = ..., most: Buffer = ..., shortest: Buffer = ..., starts: Buffer = ..., postings: Buffer = ...) -> None: ...  # type: ignore[override]
-class ShareStruct(Struct):
+class SelectedPostingsStruct(Struct):
     rows_length: int
     documents: int
     words: int
@@ -447,15 +447,15 @@ class RankingStruct(Struct):
     def set(self, *, query: RecordsStruct = ..., k1: float = ..., b: float = ..., documents: int = ..., words: int = ..., frequencies: Buffer = ..., order: Buffer = ..., cursors: Buffer = ..., stops: Buffer = ..., weights: Buffer = ..., bounds: Buffer = ..., sums: Buffer = ..., found: Buffer = ...) -> None: ...  # type: ignore[override]
 class _postings_gather:
     address: int
-    def __call__(self, r: RankingStruct, shares: Buffer, anew: int, /) -> int: ...
-    def raw(self, r: int, shares: int | bytes, shares_length: int, anew: int, /) -> int: ...
+    def __call__(self, r: RankingStruct, selections: Buffer, anew: int, /) -> int: ...
+    def raw(self, r: int, selections: int | bytes, selections_length: int, anew: int, /) -> int: ...
 class _postings_search:
     address: int
-    def __call__(self, r: RankingStruct, q: QueryStruct, shares: Buffer, /) -> int: ...
-    def raw(self, r: int, q: int, shares: int | bytes, shares_length: int, /) -> int: ...
+    def __call__(self, r: RankingStruct, q: QueryStruct, selections: Buffer, /) -> int: ...
+    def raw(self, r: int, q: int, selections: int | bytes, selections_length: int, /) -> int: ...
 class PostingsLibrary:
     Postings: type[PostingsStruct]
-    Share: type[ShareStruct]
+    SelectedPostings: type[SelectedPostingsStruct]
     Ranking: type[RankingStruct]
     gather: _postings_gather
     search: _postings_search

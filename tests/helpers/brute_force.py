@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pgvec_py.build.draft import Draft
+from pgvec_py.build.segment_builder import SegmentBuilder
 from pgvec_py.core.options import Spec
 from pgvec_py.psycopg import as_vector, copy_vectors
 from pgvec_py.runtime.files import CacheFile
@@ -45,9 +45,11 @@ def recall(metric, rows, queries, answers, k, among=slice(None)):
 
 
 def built(folder, rows, method, metric="l2", **options):
-    with Draft(Spec(method, metric, rows.shape[1], 0.95, options), INTEGER_KEYS, str(folder), Workers()) as draft:
-        draft._add(range(len(rows)), rows)
-        header = draft.finish(1 << 30)
+    with SegmentBuilder(
+        Spec(method, metric, rows.shape[1], 0.95, options), INTEGER_KEYS, str(folder), Workers()
+    ) as builder:
+        builder._add(range(len(rows)), rows)
+        header = builder.finish(1 << 30)
     return Segment(header, CacheFile(str(folder), header).open())
 
 

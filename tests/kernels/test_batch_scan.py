@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pgvec_py.build.trial import Trial
+from pgvec_py.build.recall_probe import RecallProbe
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.workers import Workers
 from tests.helpers.brute_force import built, clustered, distances
@@ -29,17 +29,17 @@ def test_given_queries(tmp_path, metric, make, count, dims):
     queries[5], queries[20] = 0, queries[20] * 1e17  # which cannot be coded
     kept = np.flatnonzero(np.arange(count) % 7 != 1)
     selection = Selection(built(tmp_path, rows, "flat", metric)).only(kept)
-    truth = Trial([selection], metric, Workers(), queries, 12).truth
+    truth = RecallProbe([selection], metric, Workers(), queries, 12).truth
     for found, true in zip(truth, nearest(metric, rows[kept], queries, 12), strict=True):
         np.testing.assert_allclose(found, true, rtol=1e-4, atol=1e-5 * np.abs(true).max())
 
 
 def test_stored_vectors_stand_in_without_finding_themselves(tmp_path):
     rows = clustered(15_000, 48)
-    trial = Trial([Selection(built(tmp_path, rows, "flat"))], "l2", Workers(), None)
-    vectors, hidden, _ = trial.queries
+    probe = RecallProbe([Selection(built(tmp_path, rows, "flat"))], "l2", Workers(), None)
+    vectors, hidden, _ = probe.queries
     true = np.array(nearest("l2", rows, vectors, 101))
     true = np.where(hidden[:, None] >= 0, true[:, 1:], true[:, :-1])
-    assert len(trial.deep) < len(trial.everyone) and 0 < (hidden >= 0).sum() < len(hidden)
-    np.testing.assert_allclose(trial.truth[:, :10], true[:, :10], rtol=1e-4)
-    np.testing.assert_allclose(trial.truth[trial.deep], true[trial.deep], rtol=1e-4)
+    assert len(probe.deep) < len(probe.everyone) and 0 < (hidden >= 0).sum() < len(hidden)
+    np.testing.assert_allclose(probe.truth[:, :10], true[:, :10], rtol=1e-4)
+    np.testing.assert_allclose(probe.truth[probe.deep], true[probe.deep], rtol=1e-4)

@@ -48,7 +48,7 @@ class Part(Struct):
     contrasts: F64  # ascending; empty for a fixed effort. See `effort`
     log_efforts: F64  # the logarithm of the effort at each
     cutoff_factor: float  # on the effort, where the cutoff gives the contrast
-    share: float  # the fraction of its effort that it spends even where the hits of other segments lie nearer
+    least_fraction: float  # of its effort, which it spends even where the hits of other segments lie nearer
     flags: int  # see `core.constants`
 
 

@@ -5,21 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from pgvec_py.build.draft import Draft
 from pgvec_py.build.output import BLOCK_BYTES
 from pgvec_py.build.points import Ids, Matrix, Points
+from pgvec_py.build.segment_builder import SegmentBuilder
 from pgvec_py.methods.shared import candidates, planes
-from pgvec_py.methods.shared.cells import Cells, share_out
+from pgvec_py.methods.shared.cells import Cells, in_parallel
 from pgvec_py.runtime.library import library
 
 TREES = 16
 LEAF_SIZE = 64
 
 
-def build(draft: Draft) -> None:
-    points, space = candidates.arrange(draft)
-    trees = draft.int_option("trees", TREES)
-    leaf_size = draft.int_option("leaf_size", LEAF_SIZE)
+def build(builder: SegmentBuilder) -> None:
+    points, space = candidates.arrange(builder)
+    trees = builder.int_option("trees", TREES)
+    leaf_size = builder.int_option("leaf_size", LEAF_SIZE)
     cells = Cells([(0, points.count, -tree) for tree in range(trees)])
     terms = [np.empty((0, 2))]
     members = []
@@ -28,21 +28,21 @@ def build(draft: Draft) -> None:
         for tree in range(trees):
             order = np.arange(points.count, dtype=np.int32)
             for _, ranges, middles in cells.grow(np.array([tree]), leaf_size, BLOCK_BYTES // (16 * space.dims)):
-                normals, levels = _split(space, order, ranges, int(draft.rng.integers(2**62)), middles)
-                arrays = planes.hyperplanes(points, normals, levels, draft.spec.metric)
+                normals, levels = _split(space, order, ranges, int(builder.rng.integers(2**62)), middles)
+                arrays = planes.hyperplanes(points, normals, levels, builder.spec.metric)
                 terms.append(arrays["plane_terms"])
                 yield arrays[planes.normals_name(points)]
-            members.append(draft.scratch.add("members", order))
-            draft.workers.done += 1
+            members.append(builder.scratch.add("members", order))
+            builder.workers.done += 1
 
-    draft.workers.begin("splitting", trees)
-    draft.out.add_blocks(
+    builder.workers.begin("splitting", trees)
+    builder.out.add_blocks(
         planes.normals_name(points), every_normal(), np.uint8 if points.values["stride"] else np.float32
     )
-    draft.out.add_blocks("plane_terms", terms, np.float64)
-    draft.out.add_blocks("members", members, np.int32)
-    draft.out.add("cells", cells.rows)
-    draft.out.values["trees"] = trees
+    builder.out.add_blocks("plane_terms", terms, np.float64)
+    builder.out.add_blocks("members", members, np.int32)
+    builder.out.add("cells", cells.rows)
+    builder.out.values["trees"] = trees
 
 
 def _split(space: Points, order: Ids, ranges: Ids, seed: int, middles: Ids) -> tuple[Matrix, NDArray[np.float64]]:
@@ -50,7 +50,7 @@ def _split(space: Points, order: Ids, ranges: Ids, seed: int, middles: Ids) -> t
     normals = np.empty((len(ranges), space.dims), np.float32)
     levels = np.empty(len(ranges))
     struct = space.struct()
-    share_out(
+    in_parallel(
         space,
         ranges[:, 1] - ranges[:, 0] + 200,
         lambda q, part: library("annoy").split_all(

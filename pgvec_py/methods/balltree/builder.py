@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from pgvec_py.build.draft import Draft
 from pgvec_py.build.output import BLOCK_BYTES
 from pgvec_py.build.points import Ids, Matrix, Points
-from pgvec_py.methods.shared.cells import LEAF_SIZE, SLICE, Cells, halve, means, measure_pruning, share_out
+from pgvec_py.build.segment_builder import SegmentBuilder
+from pgvec_py.methods.shared.cells import LEAF_SIZE, SLICE, Cells, halve, in_parallel, means, measure_pruning
 from pgvec_py.runtime.library import library
 
 if TYPE_CHECKING:
@@ -25,23 +25,23 @@ MOST_LEAVES = 2**15
 JOIN_WORK = 2**29  # groups * groups * dims
 
 
-def build(draft: Draft) -> None:
-    points = draft.points()
-    leaf_size = draft.int_option("leaf_size", LEAF_SIZE)
-    draft.workers.begin("splitting", 0)
+def build(builder: SegmentBuilder) -> None:
+    points = builder.points()
+    leaf_size = builder.int_option("leaf_size", LEAF_SIZE)
+    builder.workers.begin("splitting", 0)
     construct = {"split": _one_leaf, "online": _online, "bottom_up": _bottom_up}
-    cells, order = construct[str(draft.options.get("construction", "split"))](points, leaf_size, draft.rng)
+    cells, order = construct[str(builder.options.get("construction", "split"))](points, leaf_size, builder.rng)
     _halve_leaves(points, cells, order, leaf_size)
-    draft.arrange(points, order)
+    builder.arrange(points, order)
 
     nodes = np.arange(points.count, dtype=np.int32)
     ranges = cells.rows[:, :2]
     step = BLOCK_BYTES // (4 * points.dims)
     parts = (ranges[i : i + step].copy() for i in range(0, cells.count, step))
     blocks = (means(points, nodes, part, np.empty((len(part), points.dims), np.float32)) for part in parts)
-    draft.out.add("radii", _radii(points, nodes, ranges, draft.out.add_blocks("centres", blocks, np.float32)))
-    draft.out.add("cells", cells.rows)
-    measure_pruning(draft, points)
+    builder.out.add("radii", _radii(points, nodes, ranges, builder.out.add_blocks("centres", blocks, np.float32)))
+    builder.out.add("cells", cells.rows)
+    measure_pruning(builder, points)
 
 
 def _halve_leaves(points: Points, cells: Cells, order: Ids, leaf_size: int) -> None:
@@ -59,7 +59,7 @@ def _radii(points: Points, order: Ids, ranges: Ids, centres: Matrix) -> NDArray[
     pieces = np.stack([owners, starts, np.minimum(starts + step, ranges[owners, 1])], 1, dtype=np.int32)
     radii = np.empty(len(pieces))
     measure = library("balltree_build").measure
-    share_out(
+    in_parallel(
         points,
         pieces[:, 2] - pieces[:, 1],
         lambda q, part: measure(q, points.vectors, order, pieces[part], centres, radii[part]),

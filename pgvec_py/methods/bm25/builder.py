@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pgvec_py.build.draft import Draft
+from pgvec_py.build.segment_builder import SegmentBuilder
 from pgvec_py.core.options import Spec
 from pgvec_py.runtime.keys import KeyKind
 from pgvec_py.runtime.library import library
@@ -27,7 +27,7 @@ def _runs(starts: NDArray[np.int64], postings: int) -> Iterator[tuple[int, int]]
         first = last
 
 
-class TextDraft(Draft):
+class TextSegmentBuilder(SegmentBuilder):
     """Collects text rows, and inverts them into a segment."""
 
     def __init__(self, spec: Spec, key_kind: KeyKind, folder: str, workers: Workers) -> None:

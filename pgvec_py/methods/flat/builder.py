@@ -1,7 +1,7 @@
 """Builds no structure: every search scans the codes, and scores in float32 whatever they cannot rule out."""
 
-from pgvec_py.build.draft import Draft
+from pgvec_py.build.segment_builder import SegmentBuilder
 
 
-def build(draft: Draft) -> None:
-    draft.arrange(draft.points())
+def build(builder: SegmentBuilder) -> None:
+    builder.arrange(builder.points())

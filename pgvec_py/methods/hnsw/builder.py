@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgvec_py.build.calibrate import rules_for
-from pgvec_py.build.draft import Draft
 from pgvec_py.build.points import Ids, Points
+from pgvec_py.build.recall_probe import RecallProbe
+from pgvec_py.build.segment_builder import SegmentBuilder
 from pgvec_py.build.stand_ins import Kind
-from pgvec_py.build.trial import Trial
 from pgvec_py.core.options import M, graph_candidates
 from pgvec_py.methods.hnsw import finger, nibbles
 from pgvec_py.methods.hnsw.leaves import GROUP_WIDTH, Leaves
@@ -35,36 +35,36 @@ PROBE = 100  # an effort that misses little
 NO_IDS = np.empty(0, np.int32)
 
 
-def build(draft: Draft) -> None:
-    points = draft.points()
+def build(builder: SegmentBuilder) -> None:
+    points = builder.points()
     spread = np.abs(points.vectors[:: max(1, points.count // 256)].astype(np.float64) - points.centre).mean()
     if spread and not 1e-15 < spread < 1e15:  # the beam could not hold their squares
-        draft.out.header |= {"method": "flat", "reason": f"values of size {spread:.0e} are beyond a graph's range"}
-        return draft.arrange(points)
+        builder.out.header |= {"method": "flat", "reason": f"values of size {spread:.0e} are beyond a graph's range"}
+        return builder.arrange(points)
     points.drop_coarse_codes()
-    order = points.near_together(draft.rng)
-    by_codes = points.values["stride"] and draft.spec.metric != "ip"
-    with draft.arranging(points, order):
-        arrays = _link(draft, points) if by_codes else None
-    arrays = arrays or _link(draft, lift(draft, points) if draft.spec.metric == "ip" else points)
-    links = np.asarray(draft.out.add("links", arrays.pop("links")), np.int32)
+    order = points.near_together(builder.rng)
+    by_codes = points.values["stride"] and builder.spec.metric != "ip"
+    with builder.arranging(points, order):
+        arrays = _link(builder, points) if by_codes else None
+    arrays = arrays or _link(builder, lift(builder, points) if builder.spec.metric == "ip" else points)
+    links = np.asarray(builder.out.add("links", arrays.pop("links")), np.int32)
     for name, array in arrays.items():
-        draft.out.add(name, array)
-    _calibrate(draft, points, links)
+        builder.out.add(name, array)
+    _calibrate(builder, points, links)
 
 
-def _link(draft: Draft, points: Points) -> dict[str, NDArray[np.int32 | np.int64]]:
+def _link(builder: SegmentBuilder, points: Points) -> dict[str, NDArray[np.int32 | np.int64]]:
     """Links every level, and returns the arrays of a `Graph` struct."""
-    m = draft.int_option("m", M)
-    builder = _Builder(points, draft)
+    m = builder.int_option("m", M)
+    linker = _Linker(points, builder)
     # A node's level is implied by its place in a random order: each level holds 1/m of the one below.
     sizes = [points.count // m**level for level in range(32, 0, -1) if points.count // m**level > 1]
-    upper_nodes = draft.rng.choice(points.count, max(sizes, default=1), replace=False).astype(np.int32)
+    upper_nodes = builder.rng.choice(points.count, max(sizes, default=1), replace=False).astype(np.int32)
     levels = [np.empty((0, m), np.int32)]
-    draft.workers.begin("linking", sum(sizes) + points.count)
+    builder.workers.begin("linking", sum(sizes) + points.count)
     for size in sizes:
-        level = builder.link(size, m, upper_nodes, np.arange(len(levels[-1]), dtype=np.int32), levels[-1])
-        levels.append(builder.trim(level).copy())
+        level = linker.link(size, m, upper_nodes, np.arange(len(levels[-1]), dtype=np.int32), levels[-1])
+        levels.append(linker.trim(level).copy())
     upper: dict[str, NDArray[np.int32 | np.int64]] = {
         "upper_nodes": upper_nodes,
         "upper_links": np.concatenate(levels),
@@ -72,45 +72,45 @@ def _link(draft: Draft, points: Points) -> dict[str, NDArray[np.int32 | np.int64
     }
 
     above = np.where(levels[-1] < 0, -1, upper_nodes[levels[-1]])
-    level = builder.link(points.count, 2 * m, NO_IDS, upper_nodes[: len(above)], above)
-    if "m" not in draft.options:
+    level = linker.link(points.count, 2 * m, NO_IDS, upper_nodes[: len(above)], above)
+    if "m" not in builder.options:
         level.degree = _usual_degree(level.held["links"])
-    links = builder.trim(level)
-    builder.connect(level, library("hnsw").Graph.from_fields({"upper_degree": m, **upper}))
-    draft.out.values |= {"degree": level.degree, "upper_degree": m}
+    links = linker.trim(level)
+    linker.connect(level, library("hnsw").Graph.from_fields({"upper_degree": m, **upper}))
+    builder.out.values |= {"degree": level.degree, "upper_degree": m}
     return {"links": links, **upper}
 
 
-def _calibrate(draft: Draft, points: Points, links: Ids) -> None:
+def _calibrate(builder: SegmentBuilder, points: Points, links: Ids) -> None:
     """Adds FINGER or nibbles where they make searches quicker, and stores the rules."""
-    segment = draft.out.segment()
-    wanted = draft.options.get("finger")
+    segment = builder.out.segment()
+    wanted = builder.options.get("finger")
     stride = points.values["stride"]
-    trial = Trial([Selection(segment)], draft.spec.metric, draft.workers)
-    segment.method_struct.growth = draft.out.values["growth"] = _growth(trial)
+    probe = RecallProbe([Selection(segment)], builder.spec.metric, builder.workers)
+    segment.method_struct.growth = builder.out.values["growth"] = _growth(probe)
 
-    def probe() -> tuple[float, float]:
-        plan = Plan(trial.selections, 10, 1.0, {"ef": PROBE})
-        recalls, scored = trial.recalls(plan, trial.of_kind(Kind.ROW, trial.everyone))
+    def measure() -> tuple[float, float]:
+        plan = Plan(probe.selections, 10, 1.0, {"ef": PROBE})
+        recalls, scored = probe.recalls(plan, probe.of_kind(Kind.ROW, probe.everyone))
         return 1 - float(recalls.mean()), scored
 
     if wanted and stride:
-        finger.add(draft, points, links, trial, always=True)
+        finger.add(builder, points, links, probe, always=True)
     elif points.count * stride > CACHED:
-        misses, scored = probe()
+        misses, scored = measure()
         hopeful = wanted is None and finger.could_pay(points, links, PROBE, scored)
-        if not (hopeful and finger.add(draft, points, links, trial, always=False)):
-            nibbles.add(draft.out, points, segment.struct, misses, lambda: probe()[0])
-    draft.out.header["rules"] = rules_for(trial)
+        if not (hopeful and finger.add(builder, points, links, probe, always=False)):
+            nibbles.add(builder.out, points, segment.struct, misses, lambda: measure()[0])
+    builder.out.header["rules"] = rules_for(probe)
 
 
-def _growth(trial: Trial) -> float:
+def _growth(probe: RecallProbe) -> float:
     """Returns the power of n at which the n-th nearest score grows, around a typical row."""
-    if trial.truth.shape[1] < 100 or trial.metric == "ip":  # a ratio of inner products means nothing
+    if probe.truth.shape[1] < 100 or probe.metric == "ip":  # a ratio of inner products means nothing
         return 0.0
-    tenth, hundredth = trial.truth[trial.of_kind(Kind.ROW, trial.deep)][:, [9, 99]].T
+    tenth, hundredth = probe.truth[probe.of_kind(Kind.ROW, probe.deep)][:, [9, 99]].T
     usable = (tenth > 0) & (hundredth > 0)
-    power = 2 if trial.metric == "l2" else 1
+    power = 2 if probe.metric == "l2" else 1
     return min(1.0, power * float(np.median(np.log10(hundredth[usable] / tenth[usable])))) if usable.any() else 0.0
 
 
@@ -119,15 +119,15 @@ def _usual_degree(links: Ids) -> int:
     return next((degree for degree in (M, M * 3 // 2) if (links[:, degree] >= 0).mean() < TRIMMED_FRACTION), 2 * M)
 
 
-class _Builder:
+class _Linker:
     """Runs the kernels that link one level at a time, on all cores."""
 
-    def __init__(self, points: Points, draft: Draft) -> None:
+    def __init__(self, points: Points, builder: SegmentBuilder) -> None:
         self.points = points
-        self.workers = draft.workers
-        self.scratch = draft.scratch
+        self.workers = builder.workers
+        self.scratch = builder.scratch
         self.kernels = library("hnsw_build")
-        self.leaves = Leaves(points, -(-graph_candidates(draft.options) // GROUP_WIDTH) * GROUP_WIDTH)
+        self.leaves = Leaves(points, -(-graph_candidates(builder.options) // GROUP_WIDTH) * GROUP_WIDTH)
         self.part = library("layout").Part(segment=points.struct())
         # Slices of some tens of milliseconds keep a cancel prompt.
         self.slice = max(16, 2**26 // (self.leaves.room * int(points.values["stride"] or 4 * points.dims)))

@@ -5,10 +5,10 @@ import time
 import numpy as np
 from numpy.typing import NDArray
 
-from pgvec_py.build.draft import Draft
 from pgvec_py.build.points import Ids, Matrix, Points
+from pgvec_py.build.recall_probe import FEW_HITS, RecallProbe
+from pgvec_py.build.segment_builder import SegmentBuilder
 from pgvec_py.build.stand_ins import Kind
-from pgvec_py.build.trial import FEW_HITS, Trial
 from pgvec_py.core.constants import NO_FINGER
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.search import Plan
@@ -29,18 +29,18 @@ def could_pay(points: Points, links: Ids, effort: int, scored: float) -> bool:
     return bool((scored - UNSCREENED) * points.values["stride"] > LEAST_GAIN * effort * record)
 
 
-def add(draft: Draft, points: Points, links: Ids, trial: Trial, *, always: bool) -> bool:
-    """Stores FINGER for the trial's graph, unless it does not pay. The graph's rules then hold without it too."""
-    out = draft.out
-    graph = trial.segment.method_struct
+def add(builder: SegmentBuilder, points: Points, links: Ids, probe: RecallProbe, *, always: bool) -> bool:
+    """Stores FINGER for the probe's graph, unless it does not pay. The graph's rules then hold without it too."""
+    out = builder.out
+    graph = probe.segment.method_struct
     recall = TESTED_RECALL
     if (links[:, 1] >= 0).sum() < 32:
         return False
-    plain = None if always else _effort(trial, recall)
+    plain = None if always else _effort(probe, recall)
     before = out.hold()
-    arrays, values = _encode(draft, points, links, _learn_basis(points, links, draft.rng))
+    arrays, values = _encode(builder, points, links, _learn_basis(points, links, builder.rng))
     graph.set(finger=library("finger").Finger.from_fields({**arrays, **values}))
-    if not always and not _pays(trial, plain, _effort(trial, recall)):
+    if not always and not _pays(probe, plain, _effort(probe, recall)):
         graph.set(finger=library("finger").Finger())
         out.release(back_to=before)
         return False
@@ -50,25 +50,25 @@ def add(draft: Draft, points: Points, links: Ids, trial: Trial, *, always: bool)
     return True
 
 
-def _effort(trial: Trial, recall: float) -> int | None:
+def _effort(probe: RecallProbe, recall: float) -> int | None:
     """Returns the least fixed effort at which queries that are like the rows reach a recall, if one does."""
-    rows = trial.of_kind(Kind.ROW, trial.everyone)
+    rows = probe.of_kind(Kind.ROW, probe.everyone)
     for effort in (int(FEW_HITS * 1.4**step) for step in range(15)):
-        if trial.recalls(Plan(trial.selections, FEW_HITS, 1.0, {"ef": effort}), rows)[0].mean() >= recall:
+        if probe.recalls(Plan(probe.selections, FEW_HITS, 1.0, {"ef": effort}), rows)[0].mean() >= recall:
             return effort
     return None
 
 
-def _pays(trial: Trial, plain: int | None, screened: int | None) -> bool:
+def _pays(probe: RecallProbe, plain: int | None, screened: int | None) -> bool:
     """Times searches with and without FINGER, each at the effort that it needs, and says whether it pays."""
     if plain is None or screened is None:
         return False
-    plans = [Plan(trial.selections, 10, 1.0, {"ef": e}, flags) for e, flags in ((screened, 0), (plain, NO_FINGER))]
+    plans = [Plan(probe.selections, 10, 1.0, {"ef": e}, flags) for e, flags in ((screened, 0), (plain, NO_FINGER))]
     times: list[list[float]] = [[], []]
     for _ in range(2):
         for plan, taken in zip(plans, times, strict=True):
             start = time.process_time()
-            trial.run(plan, trial.of_kind(Kind.ROW, trial.everyone))
+            probe.run(plan, probe.of_kind(Kind.ROW, probe.everyone))
             taken.append(time.process_time() - start)
     return min(times[0]) < WORTH_KEEPING * min(times[1])
 
@@ -118,14 +118,14 @@ def _match(points: Points, links: Ids, basis: Matrix, rng: np.random.Generator) 
 
 
 def _encode(
-    draft: Draft, points: Points, links: Ids, basis: Matrix
+    builder: SegmentBuilder, points: Points, links: Ids, basis: Matrix
 ) -> tuple[dict[str, NDArray[np.generic]], dict[str, float]]:
     """Stores the arrays of a `Finger` struct, and returns them and its values."""
     scales = np.abs(basis).max(1) / 63
     codes = np.zeros((len(basis), int(points.values["stride"])), np.int8)
     codes[:, : points.dims] = np.rint(basis / scales[:, None])
     basis = codes[:, : points.dims] * scales[:, None]
-    slope, margin = _match(points, links, basis, draft.rng)
+    slope, margin = _match(points, links, basis, builder.rng)
     bits = len(basis)
     blocks = -(-links.shape[1] // EDGES)
     step = 4096
@@ -133,7 +133,7 @@ def _encode(
 
     rows = max(64, 2**21 // points.dims)
     parts = ((points.vectors[i : i + rows] - points.centre) @ basis.T for i in range(0, points.count, rows))
-    projected = draft.scratch.add_blocks("projected", parts, np.float32)
+    projected = builder.scratch.add_blocks("projected", parts, np.float32)
     struct = points.struct()
     workers = points.workers
 
@@ -147,6 +147,8 @@ def _encode(
         return records
 
     workers.begin("coding edges", 0)
-    arrays = {"basis": draft.out.add("basis", codes + 64), "basis_scales": draft.out.add("basis_scales", scales)}
-    arrays["records"] = draft.out.add_blocks("records", workers.stream(range(0, points.count, step), encode), np.uint8)
+    arrays = {"basis": builder.out.add("basis", codes + 64), "basis_scales": builder.out.add("basis_scales", scales)}
+    arrays["records"] = builder.out.add_blocks(
+        "records", workers.stream(range(0, points.count, step), encode), np.uint8
+    )
     return arrays, values

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgvec_py.build.calibrate import rules_for
-from pgvec_py.build.draft import Draft
 from pgvec_py.build.points import Matrix, Points
-from pgvec_py.build.trial import Trial
+from pgvec_py.build.recall_probe import RecallProbe
+from pgvec_py.build.segment_builder import SegmentBuilder
 from pgvec_py.methods.ivf.kmeans import centroid_planes, cluster, group
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.segment import Selection
@@ -21,39 +21,39 @@ SIGN_COST = 0.3
 PLAIN_COST = 1.2
 
 
-def build(draft: Draft) -> None:
-    points = draft.points()
+def build(builder: SegmentBuilder) -> None:
+    points = builder.points()
     points.drop_coarse_codes()
     usual = min(int(LISTS_PER_ROOT * sqrt(points.count)), points.count // LEAST_LIST, 2**20 // points.dims)
-    draft.workers.begin("clustering", 0)
-    centroids, labels = cluster(points, max(1, min(draft.int_option("lists", usual), points.count)), draft.rng)
+    builder.workers.begin("clustering", 0)
+    centroids, labels = cluster(points, max(1, min(builder.int_option("lists", usual), points.count)), builder.rng)
     order, ranges = group(labels, len(centroids))
-    draft.arrange(points, order)
+    builder.arrange(points, order)
 
     used = ranges[:, 1] > ranges[:, 0]
-    starts = draft.out.add("list_starts", np.append(ranges[used, 0], points.count).astype(np.int64))
+    starts = builder.out.add("list_starts", np.append(ranges[used, 0], points.count).astype(np.int64))
     arrays, centroids = centroid_planes(points, centroids[used])
-    if draft.spec.metric == "ip":
+    if builder.spec.metric == "ip":
         arrays["plane_terms"] *= 0.5, 0
     for name, array in arrays.items():
-        draft.out.add(name, array)
-    draft.out.header["node_cost"] = SIGN_COST if points.values["stride"] else PLAIN_COST
+        builder.out.add(name, array)
+    builder.out.header["node_cost"] = SIGN_COST if points.values["stride"] else PLAIN_COST
     if points.values["stride"]:
-        _add_signs(draft, points, centroids, starts)
+        _add_signs(builder, points, centroids, starts)
 
     every_list = {"nprobe": len(centroids)}
-    trial = Trial([Selection(draft.out.segment())], draft.spec.metric, draft.workers, thorough=every_list)
-    draft.out.header["rules"] = rules_for(trial)
+    probe = RecallProbe([Selection(builder.out.segment())], builder.spec.metric, builder.workers, thorough=every_list)
+    builder.out.header["rules"] = rules_for(probe)
 
 
-def _add_signs(draft: Draft, points: Points, centroids: Matrix, starts: NDArray[np.int64]) -> None:
+def _add_signs(builder: SegmentBuilder, points: Points, centroids: Matrix, starts: NDArray[np.int64]) -> None:
     """Stores the sign of each dimension of each node's residual from its centroid, after a random rotation."""
     stride = int(points.values["stride"])
     struct = points.struct()
-    workers = draft.workers
-    shuffles = np.array([draft.rng.permutation(stride) for _ in range(3)], np.int32)
-    flips = draft.rng.choice(np.array([-1 / 8, 1 / 8], np.float32), (3, stride))
-    rotation = {"shuffles": draft.out.add("shuffles", shuffles), "flips": draft.out.add("flips", flips)}
+    workers = builder.workers
+    shuffles = np.array([builder.rng.permutation(stride) for _ in range(3)], np.int32)
+    flips = builder.rng.choice(np.array([-1 / 8, 1 / 8], np.float32), (3, stride))
+    rotation = {"shuffles": builder.out.add("shuffles", shuffles), "flips": builder.out.add("flips", flips)}
     step = NODES * max(1, 2**17 // stride)
 
     def encode(thread: int, start: int) -> NDArray[np.uint8]:
@@ -62,9 +62,9 @@ def _add_signs(draft: Draft, points: Points, centroids: Matrix, starts: NDArray[
         signs = library("signs").Signs(blocks=blocks, **rotation)
         first = int(starts.searchsorted(start, "right")) - 1
         library("signs").encode(
-            points.queries[thread], struct, signs, centroids, starts, first, start, stop, draft.spec.metric == "ip"
+            points.queries[thread], struct, signs, centroids, starts, first, start, stop, builder.spec.metric == "ip"
         )
         return blocks
 
     workers.begin("coding signs", 0)
-    draft.out.add_blocks("blocks", workers.stream(range(0, points.count, step), encode), np.uint8)
+    builder.out.add_blocks("blocks", workers.stream(range(0, points.count, step), encode), np.uint8)

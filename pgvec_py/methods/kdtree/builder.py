@@ -2,30 +2,30 @@
 
 import numpy as np
 
-from pgvec_py.build.draft import Draft
+from pgvec_py.build.segment_builder import SegmentBuilder
 from pgvec_py.methods.shared.cells import LEAF_SIZE, SLICE, Cells, halve, measure_pruning
 
 
-def build(draft: Draft) -> None:
-    points = draft.points()
+def build(builder: SegmentBuilder) -> None:
+    points = builder.points()
     cells = Cells([0, points.count, 0])
     order = np.arange(points.count, dtype=np.int32)
-    draft.workers.begin("splitting", 0)
+    builder.workers.begin("splitting", 0)
     made = [
         (parents, halve(points, order, ranges))
-        for parents, ranges, _ in cells.grow(np.zeros(1, int), draft.int_option("leaf_size", LEAF_SIZE))
+        for parents, ranges, _ in cells.grow(np.zeros(1, int), builder.int_option("leaf_size", LEAF_SIZE))
     ]
     splits = np.zeros((cells.count, 3), np.float32)
     for parents, rows in made:
         splits[parents] = rows
-    draft.arrange(points, order)
+    builder.arrange(points, order)
 
     box = points.vectors[[0, 0]]
     step = max(1, SLICE // (points.dims + 16))
     for start in range(0, points.count, step):
         block = points.vectors[start : start + step]
         box[:] = np.minimum(box[0], block.min(0)), np.maximum(box[1], block.max(0))
-        draft.workers.tick()
+        builder.workers.tick()
     for name, array in (("cells", cells.rows), ("splits", splits), ("box", box)):
-        draft.out.add(name, array)
-    measure_pruning(draft, points)
+        builder.out.add(name, array)
+    measure_pruning(builder, points)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from pgvec_py.build.draft import Draft
 from pgvec_py.build.points import Ids, Points
+from pgvec_py.build.segment_builder import SegmentBuilder
 from pgvec_py.methods.shared import candidates, planes
 from pgvec_py.runtime.library import library
 
@@ -15,24 +15,24 @@ BUCKET_BITS = 4  # a bucket holds 2 ** this many nodes, if they spread evenly
 MOST_BITS = 24
 
 
-def build(draft: Draft) -> None:
-    points, space = candidates.arrange(draft)
+def build(builder: SegmentBuilder) -> None:
+    points, space = candidates.arrange(builder)
     size = points.count.bit_length() - 1
-    tables = draft.int_option("tables", TABLES)
-    bits = draft.int_option("bits", min(MOST_BITS, max(1, size - BUCKET_BITS)))
-    origin = space.centre if draft.options.get("center", True) else np.zeros_like(space.centre)
-    out = draft.out
+    tables = builder.int_option("tables", TABLES)
+    bits = builder.int_option("bits", min(MOST_BITS, max(1, size - BUCKET_BITS)))
+    origin = space.centre if builder.options.get("center", True) else np.zeros_like(space.centre)
+    out = builder.out
     stored = []
 
     def every_table() -> Iterator[Ids]:
         for _ in range(tables):
-            normals = _normals(bits, space.dims, draft.rng)
+            normals = _normals(bits, space.dims, builder.rng)
             levels = normals @ origin
-            stored.append(planes.hyperplanes(points, normals, levels, draft.spec.metric))
+            stored.append(planes.hyperplanes(points, normals, levels, builder.spec.metric))
             yield _keys(space, planes.hyperplanes(space, normals, levels, "l2"))
 
-    draft.workers.begin("hashing", tables * points.count)
-    keys = draft.scratch.add_blocks("keys", every_table(), np.int32).reshape(tables, -1)
+    builder.workers.begin("hashing", tables * points.count)
+    keys = builder.scratch.add_blocks("keys", every_table(), np.int32).reshape(tables, -1)
     for name, array in stored[0].items():
         out.add_blocks(name, (arrays[name] for arrays in stored), array.dtype)
     narrow = np.min_scalar_type(2**bits - 1)  # up to 16 bits are sorted by radix

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pgvec_py.build.draft import Draft
 from pgvec_py.build.points import Ids, Matrix, Points
+from pgvec_py.build.segment_builder import SegmentBuilder
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.search import Plan, Searcher
 from pgvec_py.runtime.segment import Selection
@@ -60,7 +60,7 @@ class Cells:
         self.count += len(children)
 
 
-def share_out(points: Points, sizes: Integers, work: Callable[["QueryStruct", slice], object]) -> None:
+def in_parallel(points: Points, sizes: Integers, work: Callable[["QueryStruct", slice], object]) -> None:
     """Calls work(a thread's query, a slice of the items) on all cores. `sizes` has the points in each item."""
     ends = sizes.cumsum(dtype=np.int64) * (points.dims + 16) // SLICE
     cuts = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(sizes)]
@@ -70,7 +70,7 @@ def share_out(points: Points, sizes: Integers, work: Callable[["QueryStruct", sl
 def halve(points: Points, order: Ids, ranges: Ids) -> Matrix:
     """Splits ranges of `order` at the median of their widest axis; see `shared.kernels.cells.halve`."""
     splits = np.empty((len(ranges), 3), np.float32)
-    share_out(
+    in_parallel(
         points,
         ranges[:, 1] - ranges[:, 0],
         lambda q, part: library("cells").halve_all(q, points.vectors, order, ranges[part], splits[part]),
@@ -80,7 +80,7 @@ def halve(points: Points, order: Ids, ranges: Ids) -> Matrix:
 
 def means(points: Points, order: Ids, ranges: Ids, out: Matrix) -> Matrix:
     """Writes the mean of each range of `order` to `out`, and returns it."""
-    share_out(
+    in_parallel(
         points,
         np.minimum(ranges[:, 1] - ranges[:, 0], 1024),
         lambda q, part: library("cells").means(q, points.vectors, order, ranges[part], out[part]),
@@ -88,17 +88,17 @@ def means(points: Points, order: Ids, ranges: Ids, out: Matrix) -> Matrix:
     return out
 
 
-def measure_pruning(draft: Draft, points: Points) -> None:
+def measure_pruning(builder: SegmentBuilder, points: Points) -> None:
     """Stores how many nodes a typical search of the finished tree scores, which tells a plan when to scan instead."""
-    draft.out.header["scored"] = 0
-    plan = Plan([Selection(draft.out.segment())], 10, 1.0, {})
+    builder.out.header["scored"] = 0
+    plan = Plan([Selection(builder.out.segment())], 10, 1.0, {})
     queries = points.vectors
-    picks = draft.rng.choice(len(queries), min(TRIALS, len(queries)), replace=False).astype(np.int32)
-    searchers = [Searcher(draft.spec.metric, points.dims, draft.key_kind) for _ in range(draft.workers.threads)]
-    draft.workers.begin("calibrating", len(picks))
-    draft.workers.ranges(
+    picks = builder.rng.choice(len(queries), min(TRIALS, len(queries)), replace=False).astype(np.int32)
+    searchers = [Searcher(builder.spec.metric, points.dims, builder.key_kind) for _ in range(builder.workers.threads)]
+    builder.workers.begin("calibrating", len(picks))
+    builder.workers.ranges(
         len(picks),
         max(1, SLICE // (points.count * points.dims)),
         lambda t, i, j: searchers[t].run_many(plan, 10, queries, picks[i:j], hidden=picks[i:j]),
     )
-    draft.out.header["scored"] = max(1, sum(searcher.query.scored for searcher in searchers) // len(picks))
+    builder.out.header["scored"] = max(1, sum(searcher.query.scored for searcher in searchers) // len(picks))

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from pgvec_py.build.draft import Draft
 from pgvec_py.build.output import BLOCK_BYTES
 from pgvec_py.build.points import Points
+from pgvec_py.build.segment_builder import SegmentBuilder
 
 
-def lift(draft: Draft, points: Points) -> Points:
+def lift(builder: SegmentBuilder, points: Points) -> Points:
     """Returns the points with one more coordinate that makes them equally long: inner product then orders them as l2
     does.
     """
@@ -19,7 +19,7 @@ def lift(draft: Draft, points: Points) -> Points:
         np.c_[part, np.sqrt(longest - square)] / np.sqrt(longest) for part, square in zip(parts, squares, strict=True)
     )
     lifted = Points(
-        draft.scratch.add_blocks("lifted", blocks, np.float32).reshape(points.count, -1), "l2", draft.scratch
+        builder.scratch.add_blocks("lifted", blocks, np.float32).reshape(points.count, -1), "l2", builder.scratch
     )
     lifted.drop_coarse_codes()
     return lifted

@@ -6,7 +6,7 @@ import json
 from time import perf_counter
 from typing import NamedTuple
 
-from pgvec_py.core.errors import BAD_PARAMETER, NOT_READY, OVER_LIMIT, WRONG_OBJECT_TYPE, PgvecError
+from pgvec_py.core.errors import BAD_PARAMETER, NOT_READY, OVER_LIMIT, READ_ONLY, WRONG_OBJECT_TYPE, PgvecError
 from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import Spec
 from pgvec_py.runtime.search import Plan
@@ -27,7 +27,7 @@ with signals_blocked():
 
     from pgvec_py.build.calibrate import calibrate
     from pgvec_py.build.points import Matrix
-    from pgvec_py.build.trial import Trial
+    from pgvec_py.build.recall_probe import RecallProbe
     from pgvec_py.build.tune import learn
 
 MAX_QUERIES = 2000  # more are thinned out evenly
@@ -79,20 +79,20 @@ def measure_recall(name: str, datum: bytes | None, k: int | None) -> list[tuple[
     queries = _queries(index.spec, datum)
     if not selections:
         return []
-    trial = Trial(selections, index.spec.metric, Workers(spi.allow_cancel), queries, k)
-    trial.workers = Workers(spi.allow_cancel, threads=1)  # so that the time is that of one query
+    probe = RecallProbe(selections, index.spec.metric, Workers(spi.allow_cancel), queries, k)
+    probe.workers = Workers(spi.allow_cancel, threads=1)  # so that the time is that of one query
     nodes = sum(selection.segment.struct.nodes for selection in selections)
 
     def measure(plan: Plan, is_default: bool) -> Measurement:
         """Reports the recall of the kind of query that fares worst. A user's own queries are all of one kind."""
         start = perf_counter()
-        recalls, scored = trial.recalls(plan, trial.everyone)
+        recalls, scored = probe.recalls(plan, probe.everyone)
         milliseconds = 1000 * (perf_counter() - start) / len(recalls)
-        worst = min(recalls[trial.queries.kinds == kind].mean() for kind in np.unique(trial.queries.kinds))
-        return Measurement(trial.typical_effort(plan), float(worst), min(1.0, scored / nodes), milliseconds, is_default)
+        worst = min(recalls[probe.queries.kinds == kind].mean() for kind in np.unique(probe.queries.kinds))
+        return Measurement(probe.typical_effort(plan), float(worst), min(1.0, scored / nodes), milliseconds, is_default)
 
     default = Plan(selections, k, index.spec.recall, {}, tuning=index.spec.tuning)
-    trial.run(default, trial.everyone)  # maps the pages that the queries need
+    probe.run(default, probe.everyone)  # maps the pages that the queries need
     rows = [measure(default, True)]
     effort = getattr(selections[0].segment, "method", METHODS["flat"]).least_effort or k
     while not default.exact:
@@ -108,6 +108,8 @@ def measure_recall(name: str, datum: bytes | None, k: int | None) -> list[tuple[
 def tune(name: str, datum: bytes | None) -> None:
     """Learns how much effort these queries need beside the calibrated one. With none, it forgets that."""
     root = lookup.find_owned(name)
+    if spi.value(spi.read("SELECT current_setting('transaction_read_only')::boolean")):
+        raise PgvecError(READ_ONLY, f"cannot tune index {root.name} in a read-only transaction")
     _tune(root, _queries(root.spec, datum))
 
 

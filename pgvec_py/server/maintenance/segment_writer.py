@@ -20,7 +20,7 @@ from pgvec_py.server.storage.progress import Progress
 
 with signals_blocked():  # NumPy's linear algebra starts threads as it loads
     from pgvec_py.build.choose import is_small
-    from pgvec_py.build.draft import Draft, new_draft
+    from pgvec_py.build.segment_builder import SegmentBuilder, new_builder
 
 LEAST_ROWS = 10_000  # however little memory is allowed, since every search visits every segment
 MOST_ROWS = 100_000_000  # the kernels number nodes in 30 bits
@@ -43,7 +43,7 @@ def writing(record: IndexRecord, *, strict: bool = False, row_count: int = 0) ->
     spec = record.spec
     if row_count and not spec.of_text and is_small(row_count, spec.dims):
         spec = spec.replace(method="auto")
-    # A draft reports progress until it is closed, so the progress file must outlast it.
+    # A builder reports progress until it is closed, so the progress file must outlast it.
     with closing(Progress(record)) as progress, ExitStack() as open_draft:
         made = SegmentWriter(record, spec, strict, progress, open_draft)
         yield made
@@ -64,29 +64,29 @@ class SegmentWriter:
         self._open_draft = open_draft
         self._workers = Workers(self._tick)
         self._limit = segment_rows(spec)
-        self._draft: Draft | None = None
+        self._builder: SegmentBuilder | None = None
         self._stored = 0
 
     def _tick(self, workers: Workers) -> bool:
         """Stores a batch of finished chunks if the other threads are busy. Returns whether it did."""
         self._progress.show(workers)
-        if not workers.covered or self._draft is None or self._draft.out.settled() < self._stored + chunks.BATCH:
+        if not workers.covered or self._builder is None or self._builder.out.settled() < self._stored + chunks.BATCH:
             spi.allow_cancel()
             return False
-        self._stored = chunks.write(self._draft.out.header["id"], self._draft.out.read, self._stored)
+        self._stored = chunks.write(self._builder.out.header["id"], self._builder.out.read, self._stored)
         return True
 
-    def _current(self) -> Draft:
-        """Returns the draft that takes the next rows, first finishing one that is full."""
-        if self._draft is not None and self._draft.rows >= self._limit:
+    def _current(self) -> SegmentBuilder:
+        """Returns the builder that takes the next rows, first finishing one that is full."""
+        if self._builder is not None and self._builder.rows >= self._limit:
             self.finish_segment()
-        if self._draft is None:
-            draft = new_draft(self.spec, self.record.table.key_kind, self.record.folder, self._workers)
-            self._draft = self._open_draft.enter_context(draft)
+        if self._builder is None:
+            builder = new_builder(self.spec, self.record.table.key_kind, self.record.folder, self._workers)
+            self._builder = self._open_draft.enter_context(builder)
             self._stored = 0
-            new_files.register(self.record.folder, draft.out.header["id"])
+            new_files.register(self.record.folder, builder.out.header["id"])
             self._workers.begin("reading rows", 0)
-        return self._draft
+        return self._builder
 
     def add_rows(self, batches: Iterable[tuple[Sequence[Key], Sequence[bytes]]]) -> None:
         for keys, datums in batches:
@@ -101,19 +101,19 @@ class SegmentWriter:
 
     def finish_segment(self) -> None:
         """Builds and stores a segment of the rows taken since the last one."""
-        draft = self._draft
-        if draft is None:
+        builder = self._builder
+        if builder is None:
             return
-        if draft.rows:
-            header = draft.finish(backend.maintenance_memory())
+        if builder.rows:
+            header = builder.finish(backend.maintenance_memory())
             self._workers.begin("storing", header["size"])
             while self._stored < header["size"]:
-                self._workers.done = self._stored = chunks.write(header["id"], draft.out.read, self._stored)
+                self._workers.done = self._stored = chunks.write(header["id"], builder.out.read, self._stored)
                 self._progress.show(self._workers)
-            store.save(self.record, header, draft.rows)
+            store.save(self.record, header, builder.rows)
             self.segments += 1
         self._open_draft.close()
-        self._draft = None
+        self._builder = None
 
 
 def build_all(record: IndexRecord, *, strict: bool) -> None:

@@ -112,9 +112,9 @@ def _two_means(segment: Segment, members: I32, state: int, first: F32, second: F
         firsts = firsts + wins
         seconds = seconds + 1 - wins
         centre = first if wins else second
-        share = np.float32(1 / (firsts if wins else seconds))
+        fraction = np.float32(1 / (firsts if wins else seconds))
         for axis in range(dims):
-            centre[axis] = centre[axis] * (np.float32(1) - share) + point[axis] * share
+            centre[axis] = centre[axis] * (np.float32(1) - fraction) + point[axis] * fraction
     return state
 
 

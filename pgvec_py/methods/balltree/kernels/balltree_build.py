@@ -47,9 +47,11 @@ def _enclose(q: Query, balls: Balls, target: int, ball: int, others: F32, other:
     centres = balls.centres
     apart = _apart(q, centres, ball, others, other)
     grown = _around(balls.radii[ball], radius, apart)
-    share = min(1.0, (grown - balls.radii[ball]) / apart) if apart > 0 else 0.0
+    fraction = min(1.0, (grown - balls.radii[ball]) / apart) if apart > 0 else 0.0
     for axis in range(dims):
-        centres[target * dims + axis] = centres[ball * dims + axis] * (1 - share) + others[other * dims + axis] * share
+        centres[target * dims + axis] = (
+            centres[ball * dims + axis] * (1 - fraction) + others[other * dims + axis] * fraction
+        )
     balls.radii[target] = grown
 
 

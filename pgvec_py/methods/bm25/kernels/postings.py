@@ -27,7 +27,7 @@ class Postings(Struct):
     postings: I32  # pairs of a row and a count, by rising row
 
 
-class Share(Struct):
+class SelectedPostings(Struct):
     """Some rows of a segment, and what has been counted of them."""
 
     segment: Segment
@@ -56,7 +56,7 @@ class Ranking(Struct):
     found: I32  # the rows that have a sum
 
 
-share_at = struct_at(Share)
+selected_at = struct_at(SelectedPostings)
 
 
 @inline
@@ -80,35 +80,35 @@ def _number_of(p: Postings, term: int) -> int:
 
 
 @kernel
-def gather(r: Ranking, shares: I64, anew: int) -> int:
-    """Adds the rows of these shares to the statistics."""
+def gather(r: Ranking, selections: I64, anew: int) -> int:
+    """Adds the rows of these selections to the statistics."""
     size = r.query.ends[1]
     if anew:
         r.documents = r.words = 0
         for i in range(size):
             r.frequencies[i] = 0
-    for address in shares:
-        share = share_at(address)
-        p = share.postings
-        rows = share.rows
-        if share.words < 0:
+    for address in selections:
+        selected = selected_at(address)
+        p = selected.postings
+        rows = selected.rows
+        if selected.words < 0:
             words = 0
-            for row in range(share.segment.rows):
+            for row in range(selected.segment.rows):
                 words += p.lengths[row] if len(rows) == 0 or has_bit(rows, row) else 0
-            share.words = words
-        r.documents += share.documents
-        r.words += share.words
+            selected.words = words
+        r.documents += selected.documents
+        r.words += selected.words
         for i in range(size):
             term = _number_of(p, r.query.hashes[i])
             if term >= 0 and len(rows) == 0:
                 r.frequencies[i] += p.starts[term + 1] - p.starts[term]
             elif term >= 0:
-                if share.frequencies[term] == 0:
+                if selected.frequencies[term] == 0:
                     count = 1
                     for at in range(p.starts[term], p.starts[term + 1]):
                         count += has_bit(rows, p.postings[2 * at])
-                    share.frequencies[term] = count
-                r.frequencies[i] += share.frequencies[term] - 1
+                    selected.frequencies[term] = count
+                r.frequencies[i] += selected.frequencies[term] - 1
     return r.documents
 
 
@@ -180,10 +180,10 @@ def _prune(r: Ranking, count: int, needed: float) -> int:
 
 
 @jit
-def _rank(r: Ranking, q: Query, share: Share) -> None:
+def _rank(r: Ranking, q: Query, selected: SelectedPostings) -> None:
     """Works through a window of rows at a time. Lists that cannot make a hit alone only add to rows already found."""
-    p = share.postings
-    rows = share.rows
+    p = selected.postings
+    rows = selected.rows
     sums = r.sums
     found = r.found
     postings = p.postings
@@ -191,7 +191,7 @@ def _rank(r: Ranking, q: Query, share: Share) -> None:
     base = r.k1 * (1 - r.b)
     slope = r.k1 * r.b * r.documents / r.words
     lists = _open(r, p, base, slope)
-    for first in range(0, share.segment.rows if lists else 0, len(sums)):
+    for first in range(0, selected.segment.rows if lists else 0, len(sums)):
         least = -q.distances[0] * SLACK if q.count == q.k else 0.0
         count = 0
         for i in range(lists):
@@ -223,19 +223,19 @@ def _rank(r: Ranking, q: Query, share: Share) -> None:
                         sums[row - first] += _score(weight, postings[2 * at + 1], lengths[row], base, slope)
         for j in range(count):
             if -sums[found[j]] <= q.cutoff:
-                offer_row(q, -sums[found[j]], key_of(share.segment, first + found[j]))
+                offer_row(q, -sums[found[j]], key_of(selected.segment, first + found[j]))
             sums[found[j]] = 0
 
 
 @kernel
-def search(r: Ranking, q: Query, shares: I64) -> int:
-    """Finds the best rows of these shares. A hit's distance is its score, negated."""
+def search(r: Ranking, q: Query, selections: I64) -> int:
+    """Finds the best rows of these selections. A hit's distance is its score, negated."""
     size = r.query.ends[1]
     for i in range(size):
         r.order[i] = r.frequencies[i] << 32 | i
     _sort(r.order, size)
     begin(q)
-    for i in range(len(shares) if r.words else 0):
-        _rank(r, q, share_at(shares[i]))
+    for i in range(len(selections) if r.words else 0):
+        _rank(r, q, selected_at(selections[i]))
     finish(q)
     return q.count

@@ -23,7 +23,7 @@ EXPANDED = 1  # its links have been followed
 BARRED = 2  # it may not be returned
 FAR = 3e38  # the estimate of a hidden entry point
 MOST_WIDENING = 4  # times the effort, for a query with many nodes at about the same distance
-NARROWING = 0.95  # the beam is narrowed once the effort that is wanted has fallen to this share
+NARROWING = 0.95  # the beam is narrowed once the effort that is wanted has fallen to this fraction
 SETTLED = 3  # expanded nodes at the front of the beam
 
 
@@ -212,7 +212,7 @@ def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, 
     room = _room(part, effort, thinning)
     # A fixed effort is shared among parts: past the first `floor` nodes, the hits of earlier ones set a ceiling.
     ceiling = q.cutoff * max(4, effort / want) ** growth if growth and q.count == q.k and not paced else np.inf
-    floor = max(12, int(effort * thinning * part.share))
+    floor = max(12, int(effort * thinning * part.least_fraction))
 
     count, barred = _start(q, part, names, entry)
     size = 1

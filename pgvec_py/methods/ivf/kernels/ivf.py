@@ -16,11 +16,11 @@ from pgvec_py.methods.ivf.kernels.signs import DEVIATION, NODES, Signs, screen, 
 from pgvec_py.methods.shared.kernels.planes import Planes, face, value
 
 PENDING = 32  # survivors of the signs that wait for their codes to arrive
-# Deviations by which a node's estimate may miss and still be looked at. They rise with the share of lists probed, so
+# Deviations by which a node's estimate may miss and still be looked at. They rise with the fraction of lists probed, so
 # that the signs lose fewer neighbours than the unprobed lists do.
 LEAST_DOUBT = 1.9
 MOST_DOUBT = 5.0
-TABLE_NOISE = 0.03  # the rounding of the tables, as a share of the query's length
+TABLE_NOISE = 0.03  # the rounding of the tables, as a fraction of the query's length
 
 
 class Lists(Struct):

@@ -91,7 +91,7 @@ def search(q: Query, part: Part) -> int:
     goal = 0.0
     listed = found = met = seen = probed = 0
     while size:
-        # Under a filter, a probe counts for the share of its members that are allowed.
+        # Under a filter, a probe counts for the fraction of its members that are allowed.
         spent = probed / count * ((met + 1) / (seen + 1) if len(part.nodes) else 1.0)
         if spent >= goal and found >= part.want:
             listed = consider(q, part, listed, q.touched[listed:found])

@@ -45,7 +45,7 @@ class _BatchScan:
         library("batch_scan").search(self._struct, plan.addresses)
 
 
-class Trial:
+class RecallProbe:
     """Queries with their exact answers over some selections, of which the largest comes first."""
 
     def __init__(

@@ -21,7 +21,7 @@ from pgvec_py.runtime.types import Buffer, Key, SegmentHeader
 from pgvec_py.runtime.workers import Workers
 
 
-class Draft(ExitStack):
+class SegmentBuilder(ExitStack):
     """Collects rows; `finish` then builds a segment of them in `out`.
 
     A builder calls `arrange` once, and then adds what its struct names to `out.values` and with `out.add`.
@@ -150,9 +150,9 @@ class Draft(ExitStack):
         self.out.add_keys(keys[np.concatenate([self._first_rows[order], self._extra_rows[by_node]])], text)
 
 
-def new_draft(spec: Spec, key_kind: KeyKind, folder: str, workers: Workers) -> Draft:
+def new_builder(spec: Spec, key_kind: KeyKind, folder: str, workers: Workers) -> SegmentBuilder:
     """Starts a segment. A text method collects other rows than vectors, so its builder module has its own class."""
-    kind: type[Draft] = Draft
+    kind: type[SegmentBuilder] = SegmentBuilder
     if spec.of_text:
-        kind = import_module(f"pgvec_py.methods.{spec.method}.builder").TextDraft
+        kind = import_module(f"pgvec_py.methods.{spec.method}.builder").TextSegmentBuilder
     return kind(spec, key_kind, folder, workers)

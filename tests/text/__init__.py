@@ -1,0 +1,1 @@
+"""Tests of text search and vectorizers in SQL."""
