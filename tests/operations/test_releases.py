@@ -248,14 +248,14 @@ def test_writes_flushes_and_optimize_work(upgraded):
             db.execute(f"DELETE FROM {table} WHERE tag = 12")
             db.execute(f"UPDATE {table} SET v = %s::real[] WHERE tag = 13", [QUERIES[1].tolist()])
         for table in (*released.VECTOR_TABLES, "empty"):
-            add_rows(db, 10_000, 1100, table)
+            add_rows(db, 10_000, 1600, table)
         for table in released.KEYED_TABLES:
-            released.add_keyed_rows(db, table, 10_000, 1100)
-        released.add_texts(db, 10_000, 1100)
+            released.add_keyed_rows(db, table, 10_000, 1600)
+        released.add_texts(db, 10_000, 1600)
         db.execute("TRUNCATE p1; CREATE TABLE p4 PARTITION OF items DEFAULT")
-        add_rows(db, 10_000, 1100)
+        add_rows(db, 10_000, 1600)
         indexes = [*tables.values(), "texts_words"]
-        assert [index for index in indexes if status(db, index)["pending"] >= 1100] == []
+        assert [index for index in indexes if status(db, index)["pending"] >= 1600] == []
         assert_sound(db)
 
         for index in indexes:

@@ -79,7 +79,7 @@ def test_finger_saves_distances_and_keeps_recall(db, metric, m):
     assert status(db)["finger"]
     for finger in (True, False):
         assert measured(db, metric, rows, queries, recall=0.98, options={"finger": finger}) >= 0.98
-    with_it, without = (scored(db, queries[:50], options={"finger": on, "ef": 64}) for on in (True, False))
+    with_it, without = (scored(db, queries[:50], options={"finger": on, "ef": 128}) for on in (True, False))
     assert with_it < 0.6 * without
 
 
