@@ -121,7 +121,7 @@ CREATE OR REPLACE FUNCTION pgvec._refuse(rel oid, tag integer, key text, vector 
 STABLE STRICT LANGUAGE plpython3u AS $python$ catalog.triggers.refuse(rel, tag, key, vector, dims) $python$;
 
 -- `limit #> x` and `limit #<= x` compare the bits of a real with a signed and an unsigned integer. Against the bits of
--- the two infinities, that finds those and NaN in a third of the time that comparing floats takes.
+-- the two infinities, that finds those and NaN. Comparing floats makes an insert of 1,536 dimensions half as long again.
 CREATE OR REPLACE FUNCTION pgvec._bits_above(integer, real) RETURNS boolean
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE internal AS 'int4gt';
 CREATE OR REPLACE FUNCTION pgvec._bits_at_most(integer, real) RETURNS boolean

@@ -1,5 +1,6 @@
 -- The functions that search are STABLE, which keeps them in the caller's snapshot, and run with the caller's rights and
--- search_path, which a filter needs. `key_type` is the type of key that is asked for.
+-- search_path, which a filter needs. `key_type` is the type of key that is asked for. Users call the overloads in the
+-- next two files.
 
 CREATE OR REPLACE FUNCTION pgvec._search(
     index text, query bytea, key_type text, k integer, filter text, params text[], max_distance float8,

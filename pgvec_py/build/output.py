@@ -105,5 +105,5 @@ class Output(FileWriter):
         self.header["size"] = self.size
         self.header["checksum"] = self.checksum
         with self.workers.in_background(map(self.publish, [CacheFile(self.folder, self.header)])):
-            pass  # the caller's ticks go on while the disk is waited for
+            pass  # no quicker, but the caller's ticks go on while the disk is waited for, so a cancel is heard
         return self.header

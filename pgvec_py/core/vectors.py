@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 MAX_DIMS = 16_000
 INT8 = 20  # the type's OID
-PADDING = bytes(112)  # ends a pgvec._packed
+PADDING = bytes(112)  # ends a pgvec._packed, whose stored definition needs it for alignment; see migration 001
 BARE = b"\xff" * 4
 COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)  # starts a binary COPY
 FLOAT32_LIMIT = 3.4028235677973366e38  # the least magnitude that rounds to infinity
