@@ -71,11 +71,13 @@ def test_snapshots_taken_in_recovery(primary, new_site):
     add_rows(db, 2000, 1)
     replayed(primary, standby)
     old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
-    with_cursor.execute(f"BEGIN; DECLARE c CURSOR FOR SELECT id FROM pgvec.search('idx', '{QUERY.tolist()}')")
+    seen = "id, pg_current_snapshot()::text, ARRAY(SELECT id FROM items)"  # shows, on a failure, what SELECT saw
+    with_cursor.execute(f"BEGIN; DECLARE c CURSOR FOR SELECT {seen} FROM pgvec.search('idx', '{QUERY.tolist()}')")
     writer.execute("COMMIT")
     replayed(primary, standby)
     assert sorted(ids(search(with_cursor, QUERY))) == [1000, 2000]
-    assert sorted(ids(with_cursor.execute("FETCH ALL c").fetchall())) == [0, 2000]
+    fetched = with_cursor.execute("FETCH ALL c").fetchall()
+    assert sorted(ids(fetched)) == [0, 2000], fetched
 
     standby.cluster.run("pg_ctl", "promote")
     assert sorted(ids(search(old, QUERY))) == [0, 2000]
