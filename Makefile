@@ -1,7 +1,7 @@
 # Each target first installs what it needs into .venv. Pass arguments on with ARGS: make test ARGS="-k filter".
 PYTHON ?= python3
 BIN := .venv/bin
-# Tests often wait for a server, so there is one more worker than cores. NumPy then gets no threads of its own.
+# Tests often wait for a server, so there is one more worker than cores.
 WORKERS ?= $(shell expr $$(nproc) + 1)
 
 .PHONY: demo test test-unit lint test-container bench
@@ -10,7 +10,7 @@ demo: .venv/.embed
 	$(BIN)/pgvec demo $(ARGS)
 
 test: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder --cov $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder --cov $(ARGS)
 
 test-unit: .venv/.dev
 	$(BIN)/python -m pytest tests/unit $(ARGS)
