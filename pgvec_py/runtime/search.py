@@ -9,7 +9,7 @@ from pgvec_py.runtime.effort import TUNING_UNIT, USUAL_RECALL, Efforts
 from pgvec_py.runtime.keys import INTEGER_KEYS, KeyKind
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate, locate, numbers
-from pgvec_py.runtime.segment import Segment
+from pgvec_py.runtime.segment import Segment, largest_first
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Plan:
         tuning: Tuning | None = None,
     ) -> None:
         self.source = selections
-        selections = sorted((s for s in selections if s.count), key=lambda s: -s.count)  # largest first
+        selections = largest_first(selections)
         self.want = want
         self.rows = sum(s.count for s in selections)
         self.hits = max(1, min(want, self.rows))

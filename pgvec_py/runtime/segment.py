@@ -9,7 +9,7 @@ from pgvec_py.runtime.memory import allocate, bitmap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
+    from collections.abc import Iterable, Iterator, Mapping
     from typing import Any
 
     from pgvec_py.core.options import Tuning
@@ -114,3 +114,8 @@ class Selection:
             nodes = allocate(size, "i")
             if count := library("rows").list_rows(self.segment.struct, bits, place, keys, nodes):
                 yield keys[:count], nodes[:count]
+
+
+def largest_first(selections: Iterable[Selection]) -> list[Selection]:
+    """Returns the selections that have rows, in the order in which a plan searches them."""
+    return sorted((selection for selection in selections if selection.count), key=lambda selection: -selection.count)

@@ -10,7 +10,7 @@ from pgvec_py.core.errors import BAD_PARAMETER, NOT_READY, OVER_LIMIT, READ_ONLY
 from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import Spec
 from pgvec_py.runtime.search import Plan
-from pgvec_py.runtime.segment import Selection
+from pgvec_py.runtime.segment import largest_first
 from pgvec_py.runtime.workers import Workers, signals_blocked
 from pgvec_py.server.catalog import lookup, registry
 from pgvec_py.server.catalog.registry import IndexRecord
@@ -60,10 +60,6 @@ def _queries(spec: Spec, datum: bytes | None) -> Matrix | None:
     return queries[:: -(-len(queries) // MAX_QUERIES)].copy()
 
 
-def _largest_first(selections: list[Selection]) -> list[Selection]:
-    return sorted((selection for selection in selections if selection.count), key=lambda selection: -selection.count)
-
-
 def measure_recall(name: str, datum: bytes | None, k: int | None) -> list[tuple[object, ...]]:
     """Measures recall and time at the default effort and at a rising series of fixed ones."""
     lookup.find_owned(name)
@@ -75,7 +71,7 @@ def measure_recall(name: str, datum: bytes | None, k: int | None) -> list[tuple[
         raise PgvecError(
             NOT_READY, f"index {index.record.name} is not built, so its searches are exact", "Run pgvec.optimize."
         )
-    selections = _largest_first(index.selections)
+    selections = largest_first(index.selections)
     queries = _queries(index.spec, datum)
     if not selections:
         return []
@@ -122,7 +118,7 @@ def _tune(root: IndexRecord, queries: Matrix | None) -> None:
     ]
     tuning = None
     if queries is not None and stored:
-        tuning = learn(_largest_first(stored), root.spec.metric, Workers(spi.allow_cancel), queries)
+        tuning = learn(largest_first(stored), root.spec.metric, Workers(spi.allow_cancel), queries)
     if tuning != root.spec.tuning:
         definitions.set_tuning(root, tuning)
 
