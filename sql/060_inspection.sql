@@ -1,17 +1,18 @@
 CREATE OR REPLACE FUNCTION pgvec._describe() RETURNS TABLE (
     name text, schema text, table_name regclass, column_name text, method text, chosen_method text, reason text,
     metric text, dims integer, recall float8, options jsonb, state text, rows bigint, dead_rows bigint, pending bigint,
-    segments integer, bytes bigint, finger boolean
+    segments integer, bytes bigint, finger boolean, searches bigint, table_scans bigint, last_upkeep timestamptz,
+    upkeep_error text
 ) STABLE ROWS 10 LANGUAGE plpython3u AS $python$ admin.inspection.describe() $python$;
 
 CREATE OR REPLACE VIEW pgvec.indexes AS SELECT * FROM pgvec._describe();
-COMMENT ON VIEW pgvec.indexes IS 'The indexes that the current role may search; only an owner sees the counts';
+COMMENT ON VIEW pgvec.indexes IS 'The indexes that the current role may search; only owners and pg_monitor see the counts';
 
 CREATE OR REPLACE FUNCTION pgvec._progress() RETURNS TABLE (pid integer, index text, phase text, done bigint, total bigint)
 ROWS 1 LANGUAGE plpython3u AS $python$ storage.progress.report() $python$;
 
 CREATE OR REPLACE VIEW pgvec.progress AS SELECT * FROM pgvec._progress();
-COMMENT ON VIEW pgvec.progress IS 'The builds now running on tables that the current role owns';
+COMMENT ON VIEW pgvec.progress IS 'The builds now running on tables that the current role owns, or on any for pg_monitor';
 
 CREATE OR REPLACE FUNCTION pgvec.check(index text) RETURNS TABLE (fault text, detail text)
 STABLE LANGUAGE plpython3u AS $python$ admin.verification.check(index) $python$;

@@ -12,16 +12,23 @@ from pgvec_py.server.storage import changelog, store
 
 STATES = ("stale", "unbuilt", "ready")  # an index is in the first that any of its tables is
 PREWARM_BYTES = 16 << 20  # read between looks for a cancel
-OWNERS_ONLY = ("chosen_method", "reason", "rows", "dead_rows", "pending", "segments", "bytes", "finger")
+OWNERS_ONLY = (
+    *("chosen_method", "reason", "rows", "dead_rows", "pending", "segments", "bytes", "finger"),
+    *("searches", "table_scans", "last_upkeep", "upkeep_error"),
+)
+# JSON spells a time in the one way that reads back the same under every DateStyle.
+_UPKEEP = """SELECT to_json(max(written)) #>> '{}' AS last_upkeep, min(upkeep_error) AS upkeep_error
+    FROM pgvec._indexes WHERE root = $1"""
 
 
 def describe() -> list[dict[str, object]]:
     """Returns the rows of pgvec.indexes. A role that may only search an index sees nothing that depends on its rows."""
     readable = "(SELECT bool_and(has_column_privilege($1, c.oid, n, 'SELECT')) FROM unnest(i.columns) n)"
-    condition = f"i.id = i.root AND (pg_has_role($1, c.relowner, 'USAGE') OR {readable}) ORDER BY i.name"
+    condition = f"i.id = i.root AND ($2 OR pg_has_role($1, c.relowner, 'USAGE') OR {readable}) ORDER BY i.name"
+    monitors = registry.monitors()
     return [
-        _describe(record) | ({} if registry.owns(record.table.owner) else dict.fromkeys(OWNERS_ONLY))
-        for record in registry.records(condition, "oid", backend.user())
+        _describe(record) | ({} if monitors or registry.owns(record.table.owner) else dict.fromkeys(OWNERS_ONLY))
+        for record in registry.records(condition, "oid bool", backend.user(), monitors)
     ]
 
 
@@ -51,6 +58,9 @@ def _describe(record: registry.IndexRecord) -> dict[str, object]:
         "segments": len(headers),
         "bytes": sum(header["size"] for header in headers),
         "finger": bool(headers) and store.has_finger(headers[0]),
+        "searches": 0,
+        "table_scans": 0,
+        **spi.read(_UPKEEP, "int8", record.id)[0],
     }
 
 

@@ -154,6 +154,11 @@ def owns(owner: int, role: int | None = None) -> bool:
     return bool(spi.value(spi.read("SELECT pg_has_role($1, $2, 'USAGE')", "oid oid", role or user(), owner)))
 
 
+def monitors() -> bool:
+    """Tells whether the current role may watch every index, as a member of pg_monitor."""
+    return bool(spi.value(spi.read("SELECT pg_has_role($1, 'pg_monitor', 'USAGE')", "oid", user())))
+
+
 def require_owner(owner: int, table: str) -> None:
     if not owns(owner):
         raise PgvecError(NO_PRIVILEGE, f"must be owner of table {table}")

@@ -13,9 +13,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
+    from pgvec_py.runtime.files import CacheFile
     from pgvec_py.runtime.segment import Selection
     from pgvec_py.server.catalog.registry import IndexRecord
-    from pgvec_py.server.query.view import Watched
     from pgvec_py.server.shards.routes import Route
 
 # TRUNCATE and rewrites are not MVCC: a snapshot that still sees the old file finds the new one's rows, or none.
@@ -35,7 +35,7 @@ class Contents:
         self.partition_cache = PartitionCache()
         self.by_table: dict[int, list[Selection]] = {}
         self.unindexed: list[Table] = []
-        self.watched: list[Watched] = []
+        self.watched: list[CacheFile] = []
 
         now = spi.read(_NOW, "regclass", record.rel)[0]
         snapshot = log_position.Snapshot(now["snapshot"], now["me"])
@@ -98,7 +98,7 @@ class Index:
         self._watched = contents.watched
 
     def intact(self) -> bool:
-        """Tells whether its cache files are untouched, and no merge of its segments has finished since."""
+        """Tells whether its cache files are untouched."""
         for item in self._watched:  # a generator would cost each search more than the checks do
             if not item.intact():
                 return False

@@ -6,7 +6,7 @@ A backend keeps the view between statements, and fetches only what the log says 
 from __future__ import annotations
 
 from pgvec_py.core import jsontext
-from pgvec_py.server.storage import changelog, log_position, merge_jobs, store
+from pgvec_py.server.storage import changelog, log_position, store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from pgvec_py.server.catalog.registry import IndexRecord
     from pgvec_py.server.catalog.table import Table
     from pgvec_py.server.storage.log_position import LogPosition
-
-    Watched = CacheFile | merge_jobs.MergeJob
 
 MAX_PENDING_BYTES = 256 << 20  # past this a backend scans the table and keeps nothing
 ROW_OVERHEAD = 100  # bytes allowed for a pending row's key and bookkeeping
@@ -37,8 +35,7 @@ class View:
     def __init__(self) -> None:
         self._version: object = None
         self.stored: list[Selection] = []
-        self._mapped: list[store.StoredSegment] = []
-        self.watched: list[Watched] = []  # the view is reset unless all are intact
+        self.watched: list[CacheFile] = []  # the view is reset unless all are intact
         self.selections: list[Selection] = []  # a new list whenever the rows change
 
     def intact(self) -> bool:
@@ -90,12 +87,10 @@ class View:
 
     def _reset(self, record: IndexRecord, snapshot: log_position.Snapshot) -> None:
         """Starts again from the stored segments, with no pending rows."""
-        loaded = store.load(record, self._mapped)
+        self.stored = store.load(record, store.stored_segments(self.stored))
         if record.writer != snapshot.me:
-            store.remove_old_files(record, loaded)
-        self.stored, running = merge_jobs.with_results(record.folder, loaded, self._mapped)
-        self._mapped = store.stored_segments([*loaded, *self.stored])
-        self.watched = [*(segment.file for segment in store.stored_segments(self.stored)), *running]
+            store.remove_old_files(record, self.stored)
+        self.watched = [segment.file for segment in store.stored_segments(self.stored)]
         self.selections = self.stored[:]
         self.pending = record.table.kind.pending(record.spec, record.table.key_kind)
         self.pending.kept = True

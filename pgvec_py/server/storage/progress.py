@@ -60,6 +60,6 @@ def report() -> list[tuple[object, ...]]:
             elif spi.value(here):
                 with open(f"{FOLDER}/{name}") as file:
                     owner, *row = json.load(file)
-                if registry.owns(owner):
+                if registry.owns(owner) or registry.monitors():
                     rows.append((int(name), *row))
     return rows
