@@ -31,6 +31,6 @@ USER postgres
 VOLUME /var/lib/postgresql/data
 EXPOSE 5432
 STOPSIGNAL SIGINT
-# As process 1, PostgreSQL would inherit orphaned merge processes, and take a killed one for a crashed backend.
+# As process 1, PostgreSQL would inherit orphaned processes, and take a killed one for a crashed backend.
 ENTRYPOINT ["tini", "--", "pgvec-entrypoint"]
 CMD ["postgres"]

@@ -3,7 +3,6 @@
 import os
 import sys
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 
 from pgvec_py.deploy import DeployError, Report, host, scripts, silent
@@ -21,7 +20,6 @@ def install(installation: Installation, report: Report = silent) -> None:
     try:
         with host.locked(home), host.public_umask():
             needs = [] if installation.has_own("numpy") else ["numpy>=2"]
-            needs += [] if linker else [f"llvmlite=={version('llvmlite')}"]
             _add_libraries(home, needs, python_version, report)
             changed = _mirror(scripts.PACKAGE, home / "pgvec_py")
             report("Installing the kernels (compiling them takes a minute or two, the first time)")
@@ -40,7 +38,7 @@ def install(installation: Installation, report: Report = silent) -> None:
         ) from error
 
 
-def _add_kernels(dest: Path, linker: str | None) -> None:
+def _add_kernels(dest: Path, linker: str) -> None:
     # Imported here, so that no other command waits for the compiler.
     from pgvec_py.kernels.toolchain.compile import build_kernels
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import platform
 import re
 import shutil
 from dataclasses import dataclass
@@ -63,9 +64,12 @@ class Installation:
         folders = [str(self.bindir), "/usr/bin", *os.get_exec_path()]
         return shutil.which(f"python{self.python_version()}", path=os.pathsep.join(folders))
 
-    def linker(self) -> str | None:
+    def linker(self) -> str:
         """Finds a linker for the kernels: a conda environment's own, or else the system's."""
-        return next((str(path) for path in self.bindir.glob("*-ld")), None) or shutil.which("ld")
+        found = next(self.bindir.glob("*-conda-*-ld"), None) or shutil.which("ld")
+        if not found:
+            raise DeployError("pgvec needs the linker `ld`, which is not on PATH. Install the package binutils")
+        return str(found)
 
     def has_own(self, package: str) -> bool:
         """Whether the installation is a conda environment whose Python already has `package`."""
@@ -73,7 +77,7 @@ class Installation:
 
 
 def fetch(version: int = DEFAULT_VERSION, *, pgvector: bool = False, report: Report = silent) -> Installation:
-    """Returns PostgreSQL with PL/Python from conda-forge, which is downloaded on first use.
+    """Returns PostgreSQL with PL/Python and a linker from conda-forge, which is downloaded on first use.
 
     Each copy of pgvec_py gets an installation of its own, since its code is installed there. The files are hard links.
     """
@@ -101,9 +105,10 @@ async def _download(specs: list[str], prefix: Path) -> None:
 
     # Not rattler's usual cache: hard links share their modes, and files there may be closed to the server's account.
     cache = host.cache_home() / "downloads"
+    linker = f"ld_impl_linux-{platform.machine().removeprefix('x86_')}"  # conda calls x86-64 "linux-64"
     records = await rattler.solve(
         ["conda-forge"],
-        specs,
+        [*specs, linker],
         gateway=rattler.Gateway(cache_dir=cache / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )

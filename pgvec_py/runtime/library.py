@@ -19,8 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any, Self
 
-    from llvmlite.binding.orcjit import ResourceTracker
-
+    from pgvec_py.kernels.toolchain.unlinked import ObjectFile
     from pgvec_py.runtime.types import Field
 
 FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "compiled")
@@ -104,7 +103,8 @@ class Library:
     def __init__(self, name: str) -> None:
         self._name = name
         self._path = os.path.join(FOLDER, name)
-        if not os.path.exists(f"{self._path}.json"):  # only an installation into a server compiles ahead
+        self._in_server = os.path.exists(f"{self._path}.json")  # only an installation into a server compiles ahead
+        if not self._in_server:
             from pgvec_py.kernels.toolchain.compile import for_this_machine
 
             self._path = str(for_this_machine(name) / name)
@@ -113,7 +113,7 @@ class Library:
         if not _libraries:
             _check_processor(self._manifest["needs"])
         self._structs: dict[str, type[Struct]] = {}
-        self._code: ctypes.CDLL | ResourceTracker | None = None
+        self._code: ctypes.CDLL | ObjectFile | None = None
 
     def __getattr__(self, name: str) -> type[Struct] | Kernel:
         item: type[Struct] | Kernel
@@ -138,27 +138,24 @@ class Library:
         return self._structs[name]
 
     def kernel(self, name: str) -> Kernel:
-        return Kernel(self._address(f"pgvec_{self._name}_{name}"), self._manifest["kernels"][name])
+        return Kernel(self._address(self._symbol(name)), self._manifest["kernels"][name])
+
+    def _symbol(self, kernel: str) -> str:
+        return f"pgvec_{self._name}_{kernel}"
 
     def _address(self, symbol: str) -> int:
         with _loading:
             if self._code is None:
-                linked = os.path.exists(f"{self._path}.so")
-                self._code = ctypes.CDLL(f"{self._path}.so") if linked else self._link()
+                self._code = self._load()
         found = self._code[symbol]
         return found if isinstance(found, int) else ctypes.c_size_t.from_buffer(found).value
 
-    def _link(self) -> ResourceTracker:
-        """Loads the object file of an installation that had no linker."""
-        import llvmlite.binding as llvm  # slow to import, and most installations never need it
+    def _load(self) -> ctypes.CDLL | ObjectFile:
+        if self._in_server or os.path.exists(f"{self._path}.so"):
+            return ctypes.CDLL(f"{self._path}.so")
+        from pgvec_py.kernels.toolchain.unlinked import ObjectFile
 
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        builder = llvm.JITLibraryBuilder().add_object_file(f"{self._path}.o").add_current_process()
-        for kernel in self._manifest["kernels"]:
-            builder.export_symbol(f"pgvec_{self._name}_{kernel}")
-        self._engine = llvm.create_lljit_compiler()
-        return builder.link(self._engine, self._name)
+        return ObjectFile(f"{self._path}.o", map(self._symbol, self._manifest["kernels"]))
 
 
 def _check_processor(needs: list[str]) -> None:

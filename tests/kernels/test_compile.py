@@ -1,12 +1,30 @@
-"""Kernels for processors other than this one."""
+"""Kernels for machines other than this one."""
 
+import os
 import platform
 import subprocess
+import sys
 
+import numpy as np
 import pytest
+import scipy.sparse
 
+from pgvec_py import text
 from pgvec_py.kernels.toolchain import target
 from pgvec_py.kernels.toolchain.compile import compile_module
+
+WITHOUT_A_LINKER = """
+import sys, scipy.sparse
+from pgvec_py import text
+sys.stdout.buffer.write(text.project(scipy.sparse.eye(20), 64).tobytes())
+assert "pgvec_py.kernels.toolchain.unlinked" in sys.modules
+"""
+
+
+def test_a_client_needs_no_linker(tmp_path):
+    environment = os.environ | {"PATH": str(tmp_path)}
+    output = subprocess.check_output([sys.executable, "-c", WITHOUT_A_LINKER], env=environment)
+    np.testing.assert_array_equal(np.frombuffer(output, np.float32), text.project(scipy.sparse.eye(20), 64).ravel())
 
 
 @pytest.mark.system  # for objdump

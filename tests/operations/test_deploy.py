@@ -19,7 +19,7 @@ from pgvec_py import psycopg as client
 from pgvec_py.deploy import DeployError, embedded, host, scripts
 from pgvec_py.deploy.install import install
 from pgvec_py.deploy.installation import Installation
-from tests.helpers.clusters import open_folder, running
+from tests.helpers.clusters import open_folder
 
 CHECKOUT = scripts.PACKAGE.parent
 VECTORS = np.random.default_rng(1).normal(size=(600, 24)).astype(np.float32)
@@ -162,14 +162,19 @@ def run_main_job(cluster):
         return nearest(connection)
 
 
-def test_install_with_no_linker(debian):
-    with open_folder() as folder:
-        pg_config = bare_copy(debian, folder / "debian")
-        pgvec("install", "--pg-config", pg_config, env={**os.environ, "PATH": str(folder)})
-        installation = Installation.at(pg_config)
-        assert not any(installation.home.glob("pgvec_py/compiled/*.so"))
-        with running(installation) as cluster:
-            assert run_main_job(cluster) == NEAREST
+def test_install_needs_a_linker(tmp_path, monkeypatch):
+    (tmp_path / "plpython3.so").write_bytes(b"libpython3.11")
+    (tmp_path / "riscv64-linux-gnu-ld").touch()  # for another processor
+    before = set(tmp_path.iterdir())
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(DeployError, match="Install the package binutils"):
+        install(Installation(tmp_path, tmp_path, tmp_path, 16))
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_the_embedded_server_brings_its_own_linker(installation, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert host.run(installation.linker(), "--version").startswith("GNU ld")
 
 
 @pytest.fixture(scope="module", params=[pytest.param("wheel", marks=pytest.mark.system), "git"])

@@ -48,7 +48,7 @@ def compile_module(
         "NUMBA_DISABLE_JIT": "0",
         "PGVEC_NEEDS": level[2],
         "PGVEC_INTRINSICS": "" if portable else level[2],
-        # The small code model aborts inside a backend when llvmlite loads the object far from libc.
+        # The small code model aborts when llvmlite loads the object far from libc.
         "PGVEC_CODE_MODEL": "small" if linker else "large",
     }
     sources = sorted(_sources(name, _sources("emit", {})).items())
@@ -71,13 +71,13 @@ def compile_module(
 
 
 def for_this_machine(name: str) -> Path:
-    """Returns the folder of one module, for a process that is no backend."""
+    """Returns the folder of one module, for a process that is no backend. It needs no linker."""
     portable, boundscheck = (os.environ.get(flag) == "1" for flag in ("PGVEC_PORTABLE", "NUMBA_BOUNDSCHECK"))
     level = target.choose(portable)
     return compile_module(name, level, linker=shutil.which("ld"), portable=portable, boundscheck=boundscheck)
 
 
-def build_kernels(dest: Path, *, linker: str | None, portable: bool = False, boundscheck: bool = False) -> None:
+def build_kernels(dest: Path, *, linker: str, portable: bool = False, boundscheck: bool = False) -> None:
     """Fills `dest` with what `runtime.library` loads."""
     paths = sorted(SOURCES.values(), key=lambda path: -path.stat().st_size)
     names = [path.stem for path in paths if re.search(r"^@kernel$|\(Struct\):$", path.read_text(), re.MULTILINE)]
@@ -89,7 +89,6 @@ def build_kernels(dest: Path, *, linker: str | None, portable: bool = False, bou
             # A running backend may have the old file mapped, so it is replaced and never overwritten.
             shutil.copyfile(file, dest / f"{file.name}.new")
             (dest / f"{file.name}.new").replace(dest / file.name)
-        (dest / f"{name}.{'o' if linker else 'so'}").unlink(missing_ok=True)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(install, names))
