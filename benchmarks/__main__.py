@@ -4,8 +4,23 @@ python -m benchmarks [PART ...] [--data NAME ...]
 """
 
 import argparse
+from contextlib import ExitStack
 
-from benchmarks import datasets, filters, footprint, harness, kernels, queries, recall, survey, writes
+from benchmarks import (
+    churn,
+    datasets,
+    filters,
+    footprint,
+    harness,
+    kernels,
+    queries,
+    recall,
+    survey,
+    tenants,
+    upkeep,
+    writes,
+)
+from benchmarks.servers import scratch_server
 
 # Each part, and the data sets that it runs on unless told otherwise.
 PARTS = {
@@ -23,9 +38,17 @@ PARTS = {
     "finger": (kernels.finger, "wordnet fashion sift wide"),
     "hnswlib": (kernels.against_hnswlib, "wordnet"),
     "write": (writes.run, "wordnet"),
+    "insert": (writes.inserts, "wordnet"),
+    "slow": (writes.slow_inserts, "wordnet"),
+    "copy": (writes.copies, "wordnet"),
     "stall": (writes.stalls, "sift"),
+    "quiet": (upkeep.quiet, "wordnet"),
+    "churn": (churn.run, "wordnet"),
+    "tenants": (tenants.run, ""),
     "survey": (survey.run, "sift"),
 }
+# These get an empty server each, so that the worker and pgvec's tables have no other index.
+ALONE = {"quiet", "churn", "tenants"}
 
 
 def main() -> None:
@@ -38,10 +61,16 @@ def main() -> None:
     parts = list(PARTS) if arguments.parts == ["all"] else arguments.parts or list(PARTS)[:3]
     if unknown := set(parts) - PARTS.keys():
         parser.error(f"unknown part {unknown.pop()}")
-    with harness.server() as url:
+    with ExitStack() as stack:
+        url = stack.enter_context(harness.server()) if set(parts) - ALONE else ""
         for part in parts:
             run, names = PARTS[part]
-            run(url, map(datasets.load, arguments.data or names.split()))
+            sets = map(datasets.load, arguments.data or names.split())
+            if part in ALONE:
+                with scratch_server() as cluster:
+                    run(cluster.url(), sets)
+            else:
+                run(url, sets)
 
 
 main()

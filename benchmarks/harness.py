@@ -19,6 +19,8 @@ from pgvec_py.deploy import embedded
 from pgvec_py.psycopg import as_vector, copy_vectors
 
 Ask = Callable[[Matrix], Sequence[Any]]  # a query's rows, each with the id first
+Connection = psycopg.Connection[Any]
+CACHE_FOLDER = "pgsql_tmp_pgvec"  # pgvec's cache files, in a server's data folder
 RESULTS = CACHE / "results"
 OPERATORS = {"l2": "<->", "cosine": "<=>", "ip": "<#>"}
 EFFORTS = (10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320, 448, 640, 1000)
@@ -43,26 +45,31 @@ def server() -> Iterator[str]:
         cluster.stop()
 
 
-def connect(url: str) -> psycopg.Connection[Any]:
+def connect(url: str) -> Connection:
     db = psycopg.connect(url, autocommit=True)
     db.execute("CREATE EXTENSION IF NOT EXISTS vector")
     register_vector(db)
     return db
 
 
-def load_tables(db: psycopg.Connection[Any], name: str, rows: Matrix, *, fresh: bool = False) -> tuple[str, str]:
-    """Our table and the peer's, as (id, tag, v) with a B-tree on `tag`, which is uniform in 0..999."""
+def load_table(db: Connection, table: str, column: str, rows: Matrix) -> None:
+    """Makes a table (id, tag, v) with a B-tree on `tag`, which is uniform in 0..999. `column` is the type of `v`."""
     tags = np.random.default_rng(0).integers(1000, size=len(rows)).tolist()
+    with db.transaction():
+        db.execute(f"CREATE TABLE {table} (id bigint PRIMARY KEY, tag int, v {column} STORAGE PLAIN)")
+        copy_vectors(db, table, "v", rows, {"id": range(len(rows)), "tag": tags})
+        db.execute(f"CREATE INDEX ON {table} (tag)")
+    db.execute(f"VACUUM ANALYZE {table}")
+
+
+def load_tables(db: Connection, name: str, rows: Matrix, *, fresh: bool = False) -> tuple[str, str]:
+    """Our table and the peer's, which an earlier run may have left."""
     tables = {f"ours_{name}": "real[]", f"peer_{name}": f"vector({rows.shape[1]})"}
     for table, column in tables.items():
         if fresh:
             db.execute(f"DROP TABLE IF EXISTS {table}")
         if db.execute("SELECT to_regclass(%s) IS NULL", [table]).fetchall()[0][0]:
-            with db.transaction():
-                db.execute(f"CREATE TABLE {table} (id bigint PRIMARY KEY, tag int, v {column} STORAGE PLAIN)")
-                copy_vectors(db, table, "v", rows, {"id": range(len(rows)), "tag": tags})
-                db.execute(f"CREATE INDEX ON {table} (tag)")
-            db.execute(f"VACUUM ANALYZE {table}")
+            load_table(db, table, column, rows)
     ours, peer = tables
     return ours, peer
 
@@ -73,7 +80,7 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def build_ours(db: psycopg.Connection[Any], table: str, metric: str, method: str = "hnsw", **options: Any) -> float:
+def build_ours(db: Connection, table: str, metric: str, method: str = "hnsw", **options: Any) -> float:
     """Makes the index `<table>_idx` anew, and returns the seconds that create_index took."""
     db.execute("SELECT pgvec.drop_index(%s, if_exists => true)", [f"{table}_idx"])
     db.execute("VACUUM pgvec._chunks")  # or it would start by itself, beside what is timed
@@ -82,7 +89,7 @@ def build_ours(db: psycopg.Connection[Any], table: str, metric: str, method: str
     return seconds(lambda: db.execute(sql, [table, method, metric, f"{table}_idx", Jsonb(options)]))
 
 
-def build_peer(db: psycopg.Connection[Any], table: str, metric: str, using: str = "hnsw", given: str = "") -> float:
+def build_peer(db: Connection, table: str, metric: str, using: str = "hnsw", given: str = "") -> float:
     """Likewise for pgvector, by default with m 16 and ef_construction 64. `given` is the text of a WITH clause."""
     db.execute(f"DROP INDEX IF EXISTS {table}_idx")
     db.execute("CHECKPOINT")
@@ -92,19 +99,19 @@ def build_peer(db: psycopg.Connection[Any], table: str, metric: str, using: str 
     return taken
 
 
-def peer_graph_seconds(db: psycopg.Connection[Any], table: str, metric: str) -> float:
+def peer_graph_seconds(db: Connection, table: str, metric: str) -> float:
     """The time of pgvector's HNSW build: of the index that is there, if one is, since sift's takes minutes."""
     sql = "SELECT obj_description(to_regclass(indexname)) FROM pg_indexes WHERE indexname = %s AND indexdef ~ 'hnsw'"
     kept = db.execute(sql, [f"{table}_idx"]).fetchone()
     return float(kept[0]) if kept and kept[0] else build_peer(db, table, metric)
 
 
-def prewarm(db: psycopg.Connection[Any], *relations: str) -> None:
+def prewarm(db: Connection, *relations: str) -> None:
     db.execute("CREATE EXTENSION IF NOT EXISTS pg_prewarm")
     db.execute("SELECT pg_prewarm(name) FROM unnest(%s::text[]) name", [list(relations)])
 
 
-def ensure_ours(db: psycopg.Connection[Any], data: Dataset) -> str:
+def ensure_ours(db: Connection, data: Dataset) -> str:
     """Our table with a default HNSW index, which an earlier run may have left."""
     ours = load_tables(db, data.name, data.rows)[0]
     sql = "SELECT 1 FROM pgvec.indexes WHERE name = %s AND method = 'hnsw' AND options = '{}' AND pending = 0"
@@ -113,7 +120,7 @@ def ensure_ours(db: psycopg.Connection[Any], data: Dataset) -> str:
     return ours
 
 
-def ensure_indexes(db: psycopg.Connection[Any], data: Dataset) -> tuple[str, str]:
+def ensure_indexes(db: Connection, data: Dataset) -> tuple[str, str]:
     """Both tables likewise, in shared buffers."""
     ours, peer = ensure_ours(db, data), load_tables(db, data.name, data.rows)[1]
     peer_graph_seconds(db, peer, data.metric)
@@ -123,7 +130,7 @@ def ensure_indexes(db: psycopg.Connection[Any], data: Dataset) -> tuple[str, str
     return ours, peer
 
 
-def load_queries(db: psycopg.Connection[Any], data: Dataset) -> None:
+def load_queries(db: Connection, data: Dataset) -> None:
     """The table `queries`, with each as a real[] and as a vector."""
     db.execute("DROP TABLE IF EXISTS queries")
     db.execute("CREATE TABLE queries (id int PRIMARY KEY, ours real[] STORAGE PLAIN, peer vector STORAGE PLAIN)")
@@ -132,14 +139,14 @@ def load_queries(db: psycopg.Connection[Any], data: Dataset) -> None:
     db.execute("VACUUM FULL ANALYZE queries")
 
 
-def ask_peer(db: psycopg.Connection[Any], table: str, metric: str, k: int = 10, where: str = "true") -> Ask:
+def ask_peer(db: Connection, table: str, metric: str, k: int = 10, where: str = "true") -> Ask:
     """pgvector's usual query: prepared, binary, and with a cursor that is reused, as ours is."""
     sql = f"SELECT id, v {OPERATORS[metric]} %b AS distance FROM {table} WHERE {where} ORDER BY distance LIMIT {k}"
     cursor = db.cursor(binary=True)
     return lambda query: cursor.execute(sql, [Vector(query)], prepare=True).fetchall()
 
 
-def ask_ours(db: psycopg.Connection[Any], table: str, ef: object) -> Ask:
+def ask_ours(db: Connection, table: str, ef: object) -> Ask:
     """Likewise in plain SQL, with the query as a real[]."""
     sql = f"""SELECT id, distance FROM pgvec.search('{table}_idx', %b, options => '{{"ef": {ef}}}')"""
     cursor = db.cursor(binary=True)

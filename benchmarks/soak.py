@@ -1,8 +1,9 @@
-"""pgvec under strain: mixed clients with crashes, long churn with no manual upkeep, and many connections.
+"""pgvec under strain: mixed clients with crashes and a worker that is ended at work, and many connections.
 
 python -m benchmarks.soak [PART ...] [--seconds N] [--kills N] [--rows N]
 
-The part `mix` ends with status 1 if a row was lost or wrong, or if anything deadlocked or failed unexpectedly.
+The part `mix` ends with status 1 if a row was lost or wrong, if anything deadlocked or failed unexpectedly, or if
+upkeep left anything undone.
 """
 
 import argparse
@@ -14,14 +15,14 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from typing import Any
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import psycopg
 
-from benchmarks import datasets, footprint, harness
+from benchmarks import datasets, footprint, harness, upkeep
 from benchmarks.datasets import Dataset
+from benchmarks.harness import Connection
 from benchmarks.servers import scratch_server
 from pgvec_py.deploy.cluster import Cluster
 from pgvec_py.psycopg import as_vector, copy_vectors, searcher
@@ -29,8 +30,8 @@ from pgvec_py.psycopg import as_vector, copy_vectors, searcher
 CLIENTS = 8
 LEVELS = ("READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
 TAGS = 200
-PARTS = ("mix", "churn", "memory")
-Connection = psycopg.Connection[Any]
+PARTS = ("mix", "memory")
+ENDINGS = ("pg_cancel_backend", "pg_terminate_backend", "SIGKILL")  # of the worker, once each between two kills
 
 
 class Wrong(Exception):
@@ -186,6 +187,53 @@ def crash(cluster: Cluster, whole: bool) -> None:
         os.kill(db.execute(sql).fetchall()[0][0], signal.SIGKILL)
 
 
+def end_worker(cluster: Cluster, ending: str) -> bool:
+    """Ends the worker in one of the ENDINGS, and says whether there was one. SIGKILL restarts every backend."""
+    deadline = time.monotonic() + upkeep.ABSENT_SECONDS
+    with suppress(ProcessLookupError, psycopg.OperationalError), reconnect(cluster) as db:
+        while (pid := upkeep.worker(db)) is None:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(upkeep.POLL_SECONDS)
+        if ending != "SIGKILL":
+            return db.execute(f"SELECT {ending}(%s)", [pid]).fetchall()[0][0]
+        os.kill(pid, signal.SIGKILL)
+        return True
+    return False  # it had just left, or the last kill has only now taken effect
+
+
+def disturb(cluster: Cluster, stop: threading.Event, seconds: float, kills: int) -> Counter[str]:
+    """Ends the worker and crashes the server at even intervals, and counts what it did."""
+    counts = Counter[str]()
+    interval = seconds / (kills * (len(ENDINGS) + 1) + 1)
+    for kill in range(kills):
+        for ending in ENDINGS:
+            if stop.wait(interval):
+                return counts
+            counts[f"worker ended by {ending}" if end_worker(cluster, ending) else "no worker to end"] += 1
+        if stop.wait(interval):
+            return counts
+        crash(cluster, whole=kill % 2 == 1)
+        counts["kills"] += 1
+    stop.wait(interval)
+    return counts
+
+
+def check_upkeep(cluster: Cluster, db: Connection) -> float:
+    """Checks that the worker, with no prompting, leaves nothing undone. Returns the seconds until it left."""
+    waited = upkeep.settle(db)
+    if np.isnan(waited):
+        raise Wrong(f"the worker was still there {upkeep.PATIENCE_SECONDS:.0f} s after the last write")
+    pending, error = db.execute("SELECT pending, upkeep_error FROM pgvec.indexes WHERE name = 'idx'").fetchall()[0]
+    if pending or error is not None:
+        raise Wrong(f"the worker left {pending} rows pending, and its error is {error!r}")
+    segments = tuple(segment for (segment,) in db.execute("SELECT id::text FROM pgvec._segments WHERE rows > 0"))
+    files = (cluster.data / harness.CACHE_FOLDER).glob("[0-9]*/*/**/*")  # in the folders of indexes
+    if stray := [file.name for file in files if file.is_file() and not file.name.startswith(segments)]:
+        raise Wrong(f"{len(stray)} cache files belong to no segment: {stray[:5]}")
+    return waited
+
+
 def mix(data: Dataset, seconds: float, kills: int, rows: int) -> None:
     logging.getLogger("psycopg").setLevel(logging.ERROR)  # it warns of each pipeline that an error cuts short
     with scratch_server() as cluster:
@@ -200,14 +248,13 @@ def mix(data: Dataset, seconds: float, kills: int, rows: int) -> None:
         with ThreadPoolExecutor(CLIENTS) as pool:
             futures = [pool.submit(client.run, stop) for client in clients]
             try:
-                for kill in range(kills + 1):
-                    if not stop.wait(seconds / (kills + 1)) and kill < kills:
-                        crash(cluster, whole=kill % 2 == 1)
+                disturbances = disturb(cluster, stop, seconds, kills)
             finally:
                 stop.set()
         for future in futures:
             future.result()
         with reconnect(cluster) as db:
+            settling = check_upkeep(cluster, db)
             for client in clients:
                 client.db = db
                 client.recover()
@@ -216,40 +263,14 @@ def mix(data: Dataset, seconds: float, kills: int, rows: int) -> None:
         # Only the kills may have ended a process, and no deadlock may have hidden behind one.
         if "deadlock detected" in log or log.count("was terminated by signal") > log.count("by signal 9"):
             raise Wrong("the server's log tells of a deadlock or a crash")
-    counts = sum((client.counts for client in clients), Counter[str]())
-    results = [("seconds", round(seconds)), ("kills", kills), *sorted(counts.items()), ("rows lost or wrong", 0)]
+    counts = sum((client.counts for client in clients), disturbances)
+    results = [
+        ("seconds", round(seconds)),
+        ("seconds until the worker left", settling),
+        *sorted(counts.items()),
+        ("rows lost or wrong", 0),
+    ]
     harness.report(f"Soak, {data.name}", ("", "count"), results)
-
-
-def churn(url: str, data: Dataset, rounds: int = 20, statement_rows: int = 500) -> None:
-    """Each round deletes a tenth of the rows and adds their vectors under new keys, so the exact answers stay."""
-    db, count, rng = harness.connect(url), len(data.rows), np.random.default_rng(0)
-    db.execute("DROP TABLE IF EXISTS churned; CREATE TABLE churned (id bigint PRIMARY KEY, v real[])")
-    keys = np.arange(count)
-    copy_vectors(db, "churned", "v", data.rows, {"id": keys.tolist()})
-    harness.build_ours(db, "churned", data.metric, "auto")
-    search, results = searcher(db, "churned_idx"), []
-
-    def look(label: object) -> None:
-        point = harness.measure(data, lambda query: [(key % count,) for key, _ in search(query)])
-        sql = """SELECT segments, pending, dead_rows, bytes / 2 ^ 20,
-            (pg_total_relation_size('pgvec._chunks') + pg_total_relation_size('pgvec._changes')) / 2 ^ 20
-            FROM pgvec.indexes WHERE name = 'churned_idx'"""
-        ratio = point.seconds / (results[0][2] / 1e6) if results else 1.0
-        results.append((label, f"{point.recall:.3f}", 1e6 * point.seconds, ratio, *db.execute(sql).fetchall()[0]))
-
-    look("fresh")
-    for number in range(1, rounds + 1):
-        chosen = rng.choice(count, count // 10, replace=False)
-        for some in np.array_split(chosen, max(1, len(chosen) // statement_rows)):
-            with db.transaction():
-                db.execute("DELETE FROM churned WHERE id = ANY (%s)", [keys[some].tolist()])
-                keys[some] += count
-                copy_vectors(db, "churned", "v", data.rows[some], {"id": keys[some].tolist()})
-        look(number)
-    header = ("round", "recall", "µs a query", "times fresh", "segments", "pending", "dead rows", "index MB")
-    harness.report(f"Churn, {data.name}", (*header, "pgvec's tables, MB"), results)
-    db.execute("DROP TABLE churned")
 
 
 def memory(url: str, data: Dataset, connections: int = 80) -> None:
@@ -269,25 +290,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of: {', '.join(PARTS)} (default: all)")
     parser.add_argument("--seconds", type=float, default=600, help="how long the mix runs")
-    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--kills", type=int, default=20, help="the worker is ended three times before each")
     parser.add_argument("--rows", type=int, default=40_000, help="in the mix's table")
-    parser.add_argument("--data", choices=list(datasets.SOURCES), help="default: wordnet for churn, else sift")
+    parser.add_argument("--data", choices=list(datasets.SOURCES), default="sift")
     arguments = parser.parse_args()
     parts = arguments.parts or PARTS
     if unknown := set(parts) - set(PARTS):
         parser.error(f"unknown part {unknown.pop()}")
     if "mix" in parts:
-        data = datasets.load(arguments.data or "sift")
+        data = datasets.load(arguments.data)
         try:
             mix(data, arguments.seconds, arguments.kills, min(arguments.rows, len(data.rows)))
         except Wrong as fault:
             sys.exit(f"soak failed: {fault}")
-    if "churn" in parts:
-        with scratch_server() as cluster:  # so that pgvec's tables hold this index alone
-            churn(cluster.url(), datasets.load(arguments.data or "wordnet"))
     if "memory" in parts:
         with harness.server() as url:
-            memory(url, datasets.load(arguments.data or "sift"))
+            memory(url, datasets.load(arguments.data))
 
 
 if __name__ == "__main__":
