@@ -24,6 +24,7 @@ RUN python3 -m venv /venv && /venv/bin/pip install --quiet /source && PGVEC_PORT
 FROM server
 ARG PG
 COPY --from=build /usr/lib/postgresql/${PG}/lib/pgvec /usr/lib/postgresql/${PG}/lib/pgvec
+COPY --from=build /usr/lib/postgresql/${PG}/lib/pgvec.so /usr/lib/postgresql/${PG}/lib/
 COPY --from=build /usr/share/postgresql/${PG}/extension/pgvec* /usr/share/postgresql/${PG}/extension/
 COPY docker/entrypoint /usr/local/bin/pgvec-entrypoint
 RUN chmod 755 /usr/local/bin/pgvec-entrypoint && install -d -o postgres -g postgres -m 700 "$PGDATA"

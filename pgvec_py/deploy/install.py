@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pgvec_py.deploy import DeployError, Report, host, scripts, silent
 from pgvec_py.deploy.installation import Installation
+from pgvec_py.native.kernels.protocol import LIBRARY
 
 MADE_IN_PLACE = {"__pycache__", "compiled"}
 
@@ -24,6 +25,7 @@ def install(installation: Installation, report: Report = silent) -> None:
             changed = _mirror(scripts.PACKAGE, home / "pgvec_py")
             report("Installing the kernels (compiling them takes a minute or two, the first time)")
             _add_kernels(home / "pgvec_py" / "compiled", linker)
+            host.publish(installation.pkglibdir / LIBRARY, (home / "pgvec_py" / "compiled" / "door.so").read_bytes())
             if python := installation.python():
                 # The server cannot write here, so each connection would otherwise compile what it imports.
                 # Python's own check misses an edit within the same second, hence -f.

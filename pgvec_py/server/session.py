@@ -121,6 +121,7 @@ last_vectorizers: dict[str | None, tuple[Hashable, Vectorizer]] = {}
 
 # The rest is state, not caches.
 new_segments: list[list[Path]] = []  # for each `discarded_on_failure` that is running, the segments begun in it
+guarded_subtransaction = 0  # the id of the innermost one that `guard.subtransaction` began
 in_own_ddl = False  # whether the DDL now running is pgvec's
 copy_file = 0  # the descriptor of the file in memory from which COPY reads chunks; 0 until one is needed
 _next_idle_check = 0.0

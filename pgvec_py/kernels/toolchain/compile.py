@@ -15,11 +15,13 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from pgvec_py.kernels.toolchain import target
+from pgvec_py.native.kernels.protocol import ALIASES
 
 PACKAGE = Path(__file__).parents[2]
 CONSTANTS = PACKAGE / "core" / "constants.py"  # the only module outside `kernels` folders that kernels may import
 # A library is named after its file, so no two files in `kernels` folders may share a name.
 SOURCES = {path.stem: path for path in PACKAGE.glob("**/kernels/**/*.py") if path.stem != "__init__"}
+DOOR = "door"  # the one that PostgreSQL itself loads
 
 
 def _dotted_name(path: Path) -> str:
@@ -63,6 +65,8 @@ def compile_module(
             subprocess.run(command, env=os.environ | settings, cwd=PACKAGE.parent, check=True)
             if linker:
                 link = [linker, "-shared", "-z", "noexecstack", "-o", f"{name}.so", f"{name}.o"]
+                if name == DOOR:
+                    link += [f"--defsym={alias}=pgvec_{DOOR}_{kernel}" for alias, kernel in ALIASES.items()]
                 subprocess.run(link, cwd=work, check=True)
                 (work / f"{name}.o").unlink()
             with suppress(OSError):  # another process got there first

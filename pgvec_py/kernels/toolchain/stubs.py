@@ -87,8 +87,8 @@ class _Library:
         result = self._type(kernel.returns)
         yield f"class _{self.name}_{kernel.name}:"
         yield "    address: int"
-        yield f"    def __call__(self, {', '.join(arguments)}, /) -> {result}: ..."
-        yield f"    def raw(self, {', '.join(raw_arguments)}, /) -> {result}: ..."
+        yield f"    def __call__({', '.join(['self', *arguments])}, /) -> {result}: ..."
+        yield f"    def raw({', '.join(['self', *raw_arguments])}, /) -> {result}: ..."
 
     def lines(self) -> Iterator[str]:
         members = []

@@ -13,7 +13,7 @@ from pgvec_py.core.errors import BAD_TABLE, PgvecError
 from pgvec_py.server.catalog import registry
 from pgvec_py.server.catalog.definition import Definition, tag_of
 from pgvec_py.server.catalog.table import Table
-from pgvec_py.server.pg import backend, spi
+from pgvec_py.server.pg import backend, spi, writing
 
 # pg_trigger.tgtype of an AFTER trigger, for each row but for TRUNCATE.
 EVENTS = {5: "insert", 17: "update", 9: "delete", 32: "truncate"}
@@ -50,7 +50,7 @@ def create(table: Table, definition: Definition) -> None:
 
 def _create(table: str, owner: int, definition: str, name: str, event: str, rest: str) -> None:
     with backend.as_owner(owner):
-        plpy.execute(
+        writing.execute(
             f"CREATE TRIGGER pgvec_{name} AFTER {event} ON {table} {rest}"
             f" EXECUTE FUNCTION pgvec._upkeep({plpy.quote_literal(definition)})"
         )
@@ -87,7 +87,7 @@ class Trigger:
     def alter(self, command: str) -> None:
         """Runs a command as the owner, with the names in the places of {trigger} and {table}."""
         with backend.as_owner(self.owner):
-            plpy.execute(command.format(trigger=self.name, table=self.table))
+            writing.execute(command.format(trigger=self.name, table=self.table))
 
     def drop(self) -> None:
         self.alter("DROP TRIGGER IF EXISTS {trigger} ON {table}")
@@ -97,7 +97,9 @@ class Trigger:
         text = spi.value(spi.read("SELECT pg_get_triggerdef($1)", "oid", self.oid))
         head = text[len("CREATE ") : text.rindex(" EXECUTE FUNCTION pgvec._upkeep('{")]
         with backend.as_owner(self.owner):
-            plpy.execute(f"CREATE OR REPLACE {head} EXECUTE FUNCTION pgvec._upkeep({plpy.quote_literal(definition)})")
+            writing.execute(
+                f"CREATE OR REPLACE {head} EXECUTE FUNCTION pgvec._upkeep({plpy.quote_literal(definition)})"
+            )
 
     def add_truncate(self) -> None:
         """Adds the trigger for TRUNCATE, which PostgreSQL does not clone to partitions.

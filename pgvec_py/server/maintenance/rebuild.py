@@ -26,7 +26,7 @@ def fix_dims(record: IndexRecord) -> None:
     if not record.dims and (dims := record.table.kind.first_length(record.table)):
         sql = """UPDATE pgvec._indexes SET dims = CASE dims WHEN 0 THEN $2 ELSE dims END, writer = pg_current_xact_id()
             WHERE id = $1 RETURNING dims"""
-        record.dims = spi.value(spi.write(sql, "int8 int4", record.root, dims))
+        record.dims = int(spi.write(sql, "int8 int4", record.root, dims).value or dims)
 
 
 def has_spare_length(record: IndexRecord) -> bool:

@@ -27,7 +27,11 @@ class _Callback(ctypes.Structure):
 
 def sqlstate(failure: plpy.SPIError) -> str:
     """Returns a failure's SQLSTATE. Its attribute of that name is missing for codes that PL/Python has no class for."""
-    return "".join(chr((failure.spidata[0] >> shift & 63) + ord("0")) for shift in range(0, 30, 6))
+    return unpacked_sqlstate(failure.spidata[0])
+
+
+def unpacked_sqlstate(packed: int) -> str:
+    return "".join(chr((packed >> shift & 63) + ord("0")) for shift in range(0, 30, 6))
 
 
 def _packed_sqlstate(code: str) -> int:

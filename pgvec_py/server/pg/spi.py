@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
     from typing import Any, Protocol
 
+    from pgvec_py.server.pg.writing import Written
+
     class Rows(Protocol):
         """The result of a statement. Only its SQL knows the columns' types, so callers name them as they read."""
 
@@ -54,10 +56,12 @@ def read(sql: str, types: str = "", *args: object) -> Rows:
         return run(sql, types, *args)
 
 
-def write(sql: str, types: str = "", *args: object) -> Rows:
-    """Runs a fixed statement that changes pgvec's tables, with the extension's rights."""
+def write(sql: str, types: str = "", *args: object) -> Written:
+    """Runs a statement that changes pgvec's tables, with the extension's rights."""
+    from pgvec_py.server.pg import writing  # not at the top, where every first search would wait for it
+
     with as_extension(writing=True):
-        return run(sql, types, *args)
+        return writing.execute(sql, types, *args)
 
 
 def value(rows: Rows) -> Any:

@@ -10,9 +10,11 @@ from pgvec_py.server.storage.log_position import Snapshot
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import TypedDict
+    from typing import TypedDict, TypeVar
 
     from pgvec_py.server.storage.log_position import LogPosition
+
+    Result = TypeVar("Result")
 
     class Change(TypedDict):
         """A row of the log."""
@@ -44,7 +46,7 @@ def _statement(template: str, types: str, ranges: int) -> tuple[str, str]:
     return template.format(unread=f"({rows}) c"), types
 
 
-def _over_unread(run: Callable[..., spi.Rows], sql: str, types: str, position: LogPosition, *args: object) -> spi.Rows:
+def _over_unread(run: Callable[..., Result], sql: str, types: str, position: LogPosition, *args: object) -> Result:
     """Runs `sql`, in which {unread} is the rows at a position, named c. The first of `args` is the index's id."""
     ranges = len(position) if len(position) <= FEW_RANGES else 0
     statement = session.log_statements.get((sql, ranges))
@@ -81,10 +83,13 @@ def take(index_id: int, position: str, limit: int, *, keys: bool = True) -> tupl
     sql = f"""
         WITH taken AS (
             DELETE FROM pgvec._changes WHERE ctid = ANY (ARRAY(SELECT c.ctid FROM {{unread}} LIMIT $2)) RETURNING key
-        ) SELECT array_agg(key) FILTER (WHERE $3) AS keys, count(*), pg_current_wal_insert_lsn() AS seq, {SNAPSHOT}
-        FROM taken
+        ) SELECT to_json(found) FROM (
+            SELECT array_agg(key) FILTER (WHERE $3) AS keys, count(*), pg_current_wal_insert_lsn() AS seq, {SNAPSHOT}
+            FROM taken
+        ) found
     """
-    row = _over_unread(spi.write, sql, "int8 int8 bool", jsontext.loads(position), index_id, limit, keys)[0]
+    written = _over_unread(spi.write, sql, "int8 int8 bool", jsontext.loads(position), index_id, limit, keys)
+    row = jsontext.loads(written.value or "")
     emptied = row["count"] < limit
     if emptied:
         position = jsontext.dumps(Snapshot(row["snapshot"], row["me"]).position(row["seq"]))

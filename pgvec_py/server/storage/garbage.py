@@ -21,7 +21,7 @@ _ORPHANS = """
 
 def forget(index_id: int) -> None:
     """Deletes all that is stored for an index on one table. A rollback needs no file back."""
-    position = spi.value(spi.write("DELETE FROM pgvec._indexes WHERE id = $1 RETURNING unread", "int8", index_id))
+    position = spi.write("DELETE FROM pgvec._indexes WHERE id = $1 RETURNING unread", "int8", index_id).value
     store.delete(store.segment_ids(index_id))
     changelog.clear(index_id, position or log_position.EVERYTHING)
     shutil.rmtree(registry.cache_folder(index_id), ignore_errors=True)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pgvec_py.server import session
+from pgvec_py.server.pg import guard
 
 
 def register(folder: str, segment_id: str) -> None:
@@ -21,7 +22,8 @@ def discarded_on_failure() -> Iterator[None]:
     """Wraps an entry point that builds segments. An exception that leaves it rolls all of them back."""
     session.new_segments.append([])
     try:
-        yield
+        with guard.subtransaction():
+            yield
     except BaseException:
         for segment in session.new_segments[-1]:
             for file in segment.parent.glob(f"{segment.name}*"):

@@ -121,7 +121,7 @@ def retire(segment_id: str, budget: int) -> None:
     sql = """DELETE FROM pgvec._chunks WHERE segment = $1
         AND number > (SELECT max(number) FROM pgvec._chunks WHERE segment = $1) - $2"""
     count = budget // chunks.CHUNK + 1
-    if spi.write(sql, "uuid int8", segment_id, count).nrows() < count:
+    if spi.write(sql, "uuid int8", segment_id, count).count < count:
         delete([segment_id])
     else:
         spi.write("UPDATE pgvec._segments SET rows = 0, live = NULL WHERE id = $1 AND rows > 0", "uuid", segment_id)

@@ -1,0 +1,201 @@
+"""The entry points of `pgvec.so`. PostgreSQL's errors may jump out of any but `guarded`, so no Python calls those."""
+
+from pgvec_py.kernels.toolchain.abi import jit, kernel
+from pgvec_py.native.kernels import externs as c
+from pgvec_py.native.kernels import offsets as at
+from pgvec_py.native.kernels import turns
+from pgvec_py.native.kernels.foreign import call_at, load, static, store, text, zeroed
+from pgvec_py.native.kernels.protocol import LEAVE, LIBRARY_PATH, NEVER, VACUUM
+
+SECONDS_AFTER_FAILURE = 10  # until a worker that was ended or failed is replaced
+LARGE_TRANSACTION = 1024  # logged rows, from which `server.maintenance.writers` decides whether the writer flushes
+JUMP_BUFFER_BYTES = 512  # more than a sigjmp_buf
+VACUUM_STATEMENT = "VACUUM (SKIP_LOCKED) pgvec._chunks, pgvec._changes, pgvec._segments, pgvec._indexes"
+
+# PostgreSQL's own numbers, from xact.h, lockdefs.h, block.h, guc.h and bgworker.h.
+SERIALIZABLE = 3
+NO_LOCK = 0
+ACCESS_SHARE = 1
+NO_BLOCK = 2**32 - 1
+SUPERUSER_SETTING = 5
+OVERRIDE = 10
+EVEN_IF_CLOSED_TO_CONNECTIONS = 1
+
+_magic = static("magic", max(at.MAGIC_SIZE))
+_version_1 = static("version_1", 4)
+_transaction = static("transaction", 8)
+_rows_logged = static("rows_logged", 8)  # by that transaction
+
+
+@kernel
+def magic() -> int:
+    """Describes the server that the library suits. PostgreSQL refuses a library whose description is not its own."""
+    version = min(max(c.major_version(), at.OLDEST), at.NEWEST)
+    block = _magic()
+    for place, value in enumerate((at.MAGIC_SIZE[version - at.OLDEST], 100 * version, 100, 32, 64, 1)):
+        store(block + 4 * place, 32, value)
+    c.snprintf(block + 24, 32, text("PostgreSQL"))
+    return block
+
+
+@kernel
+def version_1() -> int:
+    """Names the calling convention of the SQL functions here."""
+    store(_version_1(), 32, 1)
+    return _version_1()
+
+
+@kernel
+def wake(call: int) -> int:
+    """Is pgvec._wake()."""
+    return int(turns.ensure_worker())
+
+
+@kernel
+def note_read(call: int) -> int:
+    """Is pgvec._note_read(table)."""
+    table = c.relation_open(load(call + at.FIRST_ARGUMENT, 32), ACCESS_SHARE)
+    c.PredicateLockRelation(table, c.GetActiveSnapshot())
+    c.relation_close(table, NO_LOCK)
+    return 0
+
+
+@kernel
+def note_write(call: int) -> int:
+    """Is pgvec._note_write(table)."""
+    if load(c.XactIsoLevel(), 32) == SERIALIZABLE:
+        table = c.relation_open(load(call + at.FIRST_ARGUMENT, 32), ACCESS_SHARE)
+        c.CheckForSerializableConflictIn(table, 0, NO_BLOCK)
+        c.relation_close(table, NO_LOCK)
+    if load(_transaction(), 64) != c.GetTopTransactionIdIfAny():
+        store(_transaction(), 64, c.GetTopTransactionIdIfAny())
+        store(_rows_logged(), 64, 0)
+    store(_rows_logged(), 64, load(_rows_logged(), 64) + 1)
+    is_large = load(_rows_logged(), 64) > LARGE_TRANSACTION and c.IsTransactionBlock() != 0
+    return int(not turns.ensure_worker() or is_large)
+
+
+@kernel
+def guarded(function: int, arguments: int, error: int) -> int:
+    """Calls a function with the seven words at `arguments`, as PG_TRY does. An error's data goes to `error`."""
+    outer_handler = load(c.PG_exception_stack(), 64)
+    outer_context = load(c.error_context_stack(), 64)
+    memory = load(c.CurrentMemoryContext(), 64)
+    handler = zeroed(JUMP_BUFFER_BYTES)
+    if c.sigsetjmp(handler, 0):
+        store(c.PG_exception_stack(), 64, outer_handler)
+        store(c.error_context_stack(), 64, outer_context)
+        store(c.CurrentMemoryContext(), 64, memory)
+        store(error, 64, c.CopyErrorData())
+        c.FlushErrorState()
+        return 0
+    store(c.PG_exception_stack(), 64, handler)
+    result: int = call_at(
+        function,
+        load(arguments, 64),
+        load(arguments + 8, 64),
+        load(arguments + 16, 64),
+        load(arguments + 24, 64),
+        load(arguments + 32, 64),
+        load(arguments + 40, 64),
+        load(arguments + 48, 64),
+    )
+    store(c.PG_exception_stack(), 64, outer_handler)
+    return result
+
+
+@jit
+def _set(name: int, value: int) -> None:
+    c.SetConfigOption(name, value, SUPERUSER_SETTING, OVERRIDE)
+
+
+@jit
+def _run_round(name: int, without_extension: int) -> int:
+    """Calls one of the extension's functions in a transaction of its own."""
+    c.SetCurrentStatementStartTimestamp()
+    c.StartTransactionCommand()
+    c.PushActiveSnapshot(c.GetTransactionSnapshot())
+    result = without_extension
+    if c.get_extension_oid(text("pgvec"), 1):  # or anyone could have made a function of that name
+        result = c.OidFunctionCall0Coll(c.DirectFunctionCall1Coll(c.regprocin(), 0, name), 0)
+    c.PopActiveSnapshot()
+    c.CommitTransactionCommand()
+    c.pgstat_report_stat(0)
+    return result
+
+
+@jit
+def _vacuum(statement: int) -> None:
+    """Runs VACUUM, which no function can, since it commits."""
+    c.SetCurrentStatementStartTimestamp()
+    c.StartTransactionCommand()
+    store(c.PortalContext(), 64, load(c.TopMemoryContext(), 64))
+    c.ExecVacuum(c.make_parsestate(0), statement, 1)
+    store(c.PortalContext(), 64, 0)
+    c.CommitTransactionCommand()
+
+
+@jit
+def _run_rounds() -> None:
+    """Calls pgvec._work until it says to leave. Between calls Python's lock is free, so that merges go on."""
+    parsed = load(load(c.raw_parser(text(VACUUM_STATEMENT), 0) + at.LIST_ELEMENTS, 64), 64)
+    while True:
+        next_step = _run_round(text("pgvec._work"), LEAVE)
+        if next_step == LEAVE:
+            return
+        python = call_at(c.dlsym(0, text("PyEval_SaveThread")))
+        if next_step == VACUUM:
+            c.pgstat_report_stat(1)  # or the deletions would be counted after the vacuum that removed them
+            _vacuum(load(parsed + at.RAW_STATEMENT, 64))
+        else:
+            turns.pause(next_step)
+        if load(c.InterruptPending(), 32):
+            c.ProcessInterrupts()
+        call_at(c.dlsym(0, text("PyEval_RestoreThread")), python)
+
+
+@kernel
+def work(database: int) -> int:
+    """Is a worker's life."""
+    turns.handle_signals(c.die())
+    c.BackgroundWorkerInitializeConnectionByOid(database, 0, EVEN_IF_CLOSED_TO_CONNECTIONS)
+    if not turns.take(turns.DATABASE, database):
+        return 0
+    if not turns.take_turn():
+        if turns.turn_count():
+            turns.defer(0)
+        return 0
+    c.before_shmem_exit(c.load_external_function(text(LIBRARY_PATH), text("pgvec_door_at_exit"), 1, 0), 0)
+    # The database's owner may have set these for its sessions. `server.maintenance.worker` sets the rest.
+    _set(text("search_path"), text("pg_catalog, pg_temp"))
+    _set(text("default_transaction_isolation"), text("read committed"))
+    _set(text("default_transaction_read_only"), text("off"))
+    _run_rounds()
+    # A writer logs and then looks for this lock. So either it starts another worker, or this last look finds it.
+    turns.release(turns.DATABASE, database)
+    seconds = _run_round(text("pgvec._next_work"), NEVER)
+    if seconds != NEVER:
+        turns.defer(c.time(0) + seconds)
+    return 0
+
+
+@kernel
+def at_exit(status: int) -> int:
+    """Has a worker that did not leave by itself replaced."""
+    if status & c.FAILED:
+        turns.defer(c.time(0) + SECONDS_AFTER_FAILURE)
+    c.on_exit(c.exit_at_once(), 0)  # ahead of libraries' destructors, which would pull the ground from under a merge
+    return 0
+
+
+@kernel
+def launch() -> int:
+    """Is the launcher's life."""
+    turns.serve_queue()
+    return 0
+
+
+@kernel
+def has_free_turn() -> int:
+    """Tells whether a database that waits for a worker can have one. Call it through `guarded`."""
+    return int(turns.has_free_turn())

@@ -1,0 +1,18 @@
+"""Where PostgreSQL keeps the fields that the native library touches. A test compares these with its headers."""
+
+OLDEST = 15
+NEWEST = 18
+
+# The same in every version, in bytes.
+FIRST_ARGUMENT = 32  # FunctionCallInfoBaseData.args
+LIST_ELEMENTS = 16  # List.elements
+RAW_STATEMENT = 8  # RawStmt.stmt
+WORKER_TYPE = 96  # BackgroundWorker.bgw_type
+WORKER_FLAGS = 192  # and then bgw_start_time and bgw_restart_time
+WORKER_LIBRARY = 204
+ENTRY_NAME = 19  # dirent.d_name
+
+# By major version, from OLDEST on.
+MAGIC_SIZE = (56, 56, 56, 72)  # sizeof(Pg_magic_struct)
+WORKER_FUNCTION = (300, 300, 1228, 1228)  # BackgroundWorker.bgw_function_name
+WORKER_ARGUMENT = (400, 400, 1328, 1328)  # BackgroundWorker.bgw_main_arg
