@@ -8,6 +8,7 @@ from pgvec_py.client.arrays import as_vector
 from pgvec_py.client.batch import search_batch, search_batch_async
 from pgvec_py.client.copy import copy_vectors
 from pgvec_py.client.management import (
+    alter_index,
     check,
     create_index,
     create_vectorizer,
@@ -23,6 +24,7 @@ from pgvec_py.client.management import (
 from pgvec_py.client.searches import explain, neighbors, search, search_async, search_hybrid, search_text, searcher
 
 __all__ = [
+    "alter_index",
     "as_vector",
     "check",
     "copy_vectors",

@@ -11,6 +11,10 @@ CREATE OR REPLACE FUNCTION pgvec.create_index(
 $python$;
 COMMENT ON FUNCTION pgvec.create_index IS 'Indexes a column, and returns the index''s name';
 
+CREATE OR REPLACE FUNCTION pgvec.alter_index(index text, recall float8 DEFAULT NULL, name text DEFAULT NULL) RETURNS text
+LANGUAGE plpython3u AS $python$ ddl.definitions.alter_index(index, recall, name) $python$;
+COMMENT ON FUNCTION pgvec.alter_index IS 'Changes an index''s default recall or its name, with no build';
+
 CREATE OR REPLACE FUNCTION pgvec.drop_index(index text, if_exists boolean DEFAULT false) RETURNS void
 LANGUAGE plpython3u AS $python$ ddl.definitions.drop_index(index, if_exists) $python$;
 COMMENT ON FUNCTION pgvec.drop_index IS 'Removes an index';

@@ -1,4 +1,4 @@
-"""Creates, inspects, tunes and drops indexes and vectorizers from psycopg."""
+"""Creates, alters, inspects, tunes and drops indexes and vectorizers from psycopg."""
 
 from collections.abc import Mapping
 from typing import cast
@@ -31,6 +31,11 @@ def create_index(
     settings = {"method": method, "metric": metric, "name": name, "dims": dims, "recall": recall, "options": options}
     optional = {**settings, "build": build, "if_not_exists": if_not_exists}
     return cast(str, running.scalar(conn, call("create_index", {"table_name": table, "column_name": column}, optional)))
+
+
+def alter_index(conn: Connection[object], index: str, *, recall: float | None = None, name: str | None = None) -> str:
+    """Change the index's default recall, its name or both, with no build. Return the name that it then has."""
+    return cast(str, running.scalar(conn, call("alter_index", {"index": index}, {"recall": recall, "name": name})))
 
 
 def drop_index(conn: Connection[object], index: str, *, if_exists: bool = False) -> None:

@@ -7,7 +7,17 @@ from pgvec_py.core.options import Spec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import TypedDict
+
     from pgvec_py.core.options import Tuning
+
+    class Changes(TypedDict, total=False):
+        """The parts of a definition that no segment depends on, and so can change with no build."""
+
+        name: str
+        recall: float
+        tuning: Tuning | None
+
 
 TAG_BITS = 31  # an index's id is its table's oid, and then the tag in this many bits
 
@@ -61,6 +71,6 @@ def tag_of(text: str) -> int | None:
     return tag if type(tag) is int and 0 < tag < 2**TAG_BITS else None
 
 
-def with_tuning(text: str, tuning: Tuning | None) -> str:
-    """Returns a definition's JSON with another tuning, and all else as it was."""
-    return jsontext.dumps(jsontext.loads(text) | {"tuning": tuning})
+def with_changes(text: str, changes: Changes) -> str:
+    """Returns a definition's JSON with these changes, and all else as it was."""
+    return jsontext.dumps(jsontext.loads(text) | changes)

@@ -1,4 +1,4 @@
-"""Creates and drops indexes. That only changes triggers; `reconcile` does the rest."""
+"""Creates, alters and drops indexes. Their triggers define them, and `reconcile` builds or forgets them to match."""
 
 from __future__ import annotations
 
@@ -17,14 +17,15 @@ from pgvec_py.core.errors import (
     NOT_READY,
     NOT_SUPPORTED,
     NULL_NOT_ALLOWED,
+    WRONG_OBJECT_TYPE,
     PgvecError,
 )
 from pgvec_py.core.names import check_name, default_index_names, usual_index_name
-from pgvec_py.core.options import Spec
+from pgvec_py.core.options import Spec, check_recall
 from pgvec_py.server.catalog import by_column, key_rules, lookup, old_snapshots, registry, triggers
 from pgvec_py.server.catalog.column_kinds import kind_of
 from pgvec_py.server.catalog.columns import column_numbers
-from pgvec_py.server.catalog.definition import TAG_BITS, Definition, with_tuning
+from pgvec_py.server.catalog.definition import TAG_BITS, Definition, with_changes
 from pgvec_py.server.catalog.registry import IndexRecord
 from pgvec_py.server.catalog.table import Table
 from pgvec_py.server.ddl import reconcile
@@ -33,6 +34,7 @@ from pgvec_py.server.storage import garbage, log_position, new_files
 
 if TYPE_CHECKING:
     from pgvec_py.core.options import Tuning
+    from pgvec_py.server.catalog.definition import Changes
 
 
 @new_files.discarded_on_failure()
@@ -75,8 +77,7 @@ def create_index(
         garbage.collect()
         reconcile.reconcile(_family(table.oid), build=build is not False, new=True)
     elif not _is_among(existing, siblings):
-        place = existing.table.describe(None)
-        raise PgvecError(DUPLICATE_OBJECT, f"index {qualified} already exists, on {place}", "Pass another name.")
+        raise _name_taken(existing)
     elif if_not_exists:
         plpy.notice(f"pgvec: index {qualified} already exists, skipping")
     else:
@@ -84,8 +85,20 @@ def create_index(
             DUPLICATE_OBJECT, f"index {qualified} already exists", "Pass another name, or if_not_exists => true."
         )
     old_snapshots.require_current([rel])
+    return _shortest_name(schema, name)
+
+
+def _shortest_name(schema: str, name: str) -> str:
+    """Spells an index's name as SQL does, with its schema if the search_path needs that."""
     found = registry.look_up(spi.quote(name))
-    return spi.quote(name) if found and found.schema == schema else qualified
+    return spi.quote(name) if found and found.schema == schema else spi.quote_qualified(schema, name)
+
+
+def _name_taken(holder: IndexRecord) -> PgvecError:
+    place = holder.table.describe(None)
+    return PgvecError(
+        DUPLICATE_OBJECT, f"index {holder.qualified_name} already exists, on {place}", "Pass another name."
+    )
 
 
 def check_snapshot_layout() -> None:
@@ -190,21 +203,71 @@ def _key_of_partitions(rel: int, column: str, spec: Spec) -> list[int]:
     return column_numbers(rel, key or [])
 
 
+def alter_index(index: str | None, recall: float | None, name: str | None) -> str:
+    """Does the work of pgvec.alter_index. Returns the name that the index then has, as `create_index` does."""
+    root = lookup.find_owned(index)
+    changes: Changes = {}
+    if recall is not None:
+        if root.spec.of_text:
+            raise PgvecError(WRONG_OBJECT_TYPE, f"index {root.name} is a text index, which is exact and has no recall")
+        check_recall(recall)
+        changes["recall"] = recall
+    if name is not None:
+        check_name(name)
+        changes["name"] = name
+    if not changes:
+        raise PgvecError(BAD_PARAMETER, f"nothing to change in index {root.name}; expected a recall, a name or both")
+    return _shortest_name(root.schema, _redefine(root, changes))
+
+
 def set_tuning(root: IndexRecord, tuning: Tuning | None) -> None:
-    """Changes an index's tuning, in the triggers too, so that a dump carries it. Writers wait meanwhile."""
-    definition = with_tuning(root.definition_text, tuning)
-    family = _family(root.rel)
-    root.table.lock_in_mode("SHARE ROW EXCLUSIVE MODE")
-    group = triggers.read([root.rel]).get(root.id, [])
-    if any(trigger.disabled for trigger in group):
+    """Stores what `tune` has learned of an index."""
+    if root.state == "stale":
         raise PgvecError(NOT_READY, f"index {root.name} is stale", "Enable its triggers first.")
-    with reconcile.own_ddl():
-        for trigger in group:
-            trigger.redefine(definition)
-    sql = "UPDATE pgvec._indexes SET definition = $2, version = gen_random_uuid() WHERE root = $1"
-    spi.write(sql, "int8 text", root.id, definition)
-    reconcile.reconcile(family)
+    _redefine(root, {"tuning": tuning})
+
+
+def _redefine(root: IndexRecord, changes: Changes) -> str:
+    """Changes an index's definition, in the triggers too, so that a dump carries it. Returns the index's name.
+
+    Writers wait meanwhile, and readers do not. The index stays in the state that it was in.
+    """
+    root.table.lock_in_mode("SHARE ROW EXCLUSIVE MODE")
+    if "name" in changes:
+        holder = _claim(root.schema, changes["name"])
+        if holder and holder.id != root.id:
+            raise _name_taken(holder)
+    # The root is read again, since another transaction may have changed it while this one waited.
+    sql = "SELECT name, definition FROM pgvec._indexes WHERE root = $1 ORDER BY id <> root, id FOR NO KEY UPDATE"
+    current = spi.read(sql, "int8", root.id)[0]
+    name = changes.get("name", current["name"])
+    definition = with_changes(current["definition"], changes)
+    family = _family(root.rel)
+    _replace_triggers(_triggers_of(root, family), definition)
+    sql = """UPDATE pgvec._indexes SET definition = $2, name = CASE WHEN id = root THEN $3 END,
+        version = gen_random_uuid() WHERE root = $1"""
+    spi.write(sql, "int8 text text", root.id, definition, name)
     old_snapshots.require_current(family)
+    return name
+
+
+def _triggers_of(root: IndexRecord, family: list[int]) -> list[triggers.Trigger]:
+    """Returns an index's triggers on its table and on all the partitions."""
+    groups = triggers.read(family).values()
+    return [trigger for group in groups for trigger in group if trigger.tag == root.definition.tag]
+
+
+def _replace_triggers(found: list[triggers.Trigger], definition: str) -> None:
+    """Gives triggers another definition. That resets when they and their clones fire, so each is then set as it was."""
+    with reconcile.own_ddl():
+        for trigger in found:
+            if not trigger.cloned:
+                trigger.redefine(definition)
+        for trigger in found:
+            if trigger.disabled:
+                trigger.alter("ALTER TABLE ONLY {table} DISABLE TRIGGER {trigger}")
+            elif trigger.fires_always:
+                trigger.alter("ALTER TABLE ONLY {table} ENABLE ALWAYS TRIGGER {trigger}")
 
 
 def drop_index(name: str | None, if_exists: bool | None) -> None:
@@ -218,12 +281,10 @@ def drop_index(name: str | None, if_exists: bool | None) -> None:
         return
     registry.require_owner(record.table.owner, record.table.name)
     family = _family(record.rel)
-    tag = record.definition.tag
     with reconcile.own_ddl():
-        for group in triggers.read(family).values():
-            for trigger in group:
-                if trigger.tag == tag and not trigger.cloned:
-                    trigger.drop()
+        for trigger in _triggers_of(record, family):
+            if not trigger.cloned:
+                trigger.drop()
     reconcile.reconcile(family, dropping=True)
     old_snapshots.require_current(family)
     garbage.collect()
