@@ -1,6 +1,6 @@
 """Alembic support. Import this in env.py, and autogenerate follows `VectorIndex` and `TextIndex`.
 
-It adds `op.create_pgvec_index` and `op.drop_pgvec_index`, each the reverse of the other.
+It adds `op.create_pgvec_index`, `op.alter_pgvec_index` and `op.drop_pgvec_index`.
 """
 
 import logging
@@ -14,7 +14,8 @@ from alembic.util import DispatchPriority
 from sqlalchemy import Column, Connection, MetaData, RowMapping, Table, exc, text
 
 from pgvec_py.sqlalchemy import Vector, VectorIndex
-from pgvec_py.sqlalchemy.indexes import CreateSearchIndex, DropSearchIndex, SearchIndex, indexes_of
+from pgvec_py.sqlalchemy.ddl import AlterSearchIndex, CreateSearchIndex, DropSearchIndex, create_concurrently
+from pgvec_py.sqlalchemy.indexes import SearchIndex, indexes_of
 
 log = logging.getLogger("alembic.autogenerate.pgvec")
 
@@ -33,12 +34,25 @@ ORDER BY i.schema, i.name
 class CreateIndexOp(MigrateOperation):
     """The migration step that creates a pgvec index."""
 
-    def __init__(self, name: str, table: str, column: str, schema: str | None, settings: Mapping[str, object]) -> None:
+    def __init__(
+        self,
+        name: str,
+        table: str,
+        column: str,
+        schema: str | None,
+        settings: Mapping[str, object],
+        concurrently: bool = False,
+    ) -> None:
         self.name = name
         self.table = table
         self.column = column
         self.schema = schema
         self.settings = settings
+        self.concurrently = concurrently
+
+    @property
+    def recall(self) -> object:
+        return self.settings.get("recall", DEFAULTS["recall"])
 
     @classmethod
     def create_pgvec_index(
@@ -49,16 +63,56 @@ class CreateIndexOp(MigrateOperation):
         column: str,
         *,
         schema: str | None = None,
+        postgresql_concurrently: bool = False,
         **settings: object,
     ) -> None:
-        """Create an index. `settings` are the named arguments of `pgvec.create_index`."""
-        operations.invoke(cls(name, table, column, schema, settings))
+        """Create an index. `settings` are the named arguments of `pgvec.create_index`.
+
+        With `postgresql_concurrently`, which needs an `autocommit_block`, the table's writers go on during the build.
+        """
+        operations.invoke(cls(name, table, column, schema, settings, postgresql_concurrently))
 
     def reverse(self) -> "DropIndexOp":
         return DropIndexOp(self.name, self.schema, created=self)
 
     def to_diff_tuple(self) -> tuple[str, str | None, str]:
         return "add_pgvec_index", self.schema, self.name
+
+
+@Operations.register_operation("alter_pgvec_index")
+class AlterIndexOp(MigrateOperation):
+    """The migration step that changes a pgvec index's recall or name. None leaves either as it is."""
+
+    def __init__(
+        self, name: str, schema: str | None, recall: object, new_name: str | None, existing_recall: object = None
+    ) -> None:
+        self.name = name
+        self.schema = schema
+        self.recall = recall
+        self.new_name = new_name
+        self.existing_recall = existing_recall
+
+    @classmethod
+    def alter_pgvec_index(
+        cls,
+        operations: Operations,
+        name: str,
+        *,
+        schema: str | None = None,
+        recall: float | None = None,
+        new_name: str | None = None,
+    ) -> None:
+        """Change an index's default recall, its name or both, with no build."""
+        operations.invoke(cls(name, schema, recall, new_name))
+
+    def reverse(self) -> "AlterIndexOp":
+        if self.recall is not None and self.existing_recall is None:
+            raise ValueError(f"altering {self.name!r} cannot be reversed without the recall that it had")
+        old_name = self.name if self.new_name else None
+        return AlterIndexOp(self.new_name or self.name, self.schema, self.existing_recall, old_name, self.recall)
+
+    def to_diff_tuple(self) -> tuple[str, str | None, str]:
+        return "modify_pgvec_index", self.schema, self.name
 
 
 @Operations.register_operation("drop_pgvec_index")
@@ -104,7 +158,17 @@ class CreateExtensionOp(ops.ExecuteSQLOp):
 def _create(operations: Operations, op: CreateIndexOp) -> None:
     table = Table(op.table, MetaData(), schema=op.schema)
     settings = {key: value for key, value in op.settings.items() if value is not None}
-    operations.execute(CreateSearchIndex(op.name, table, op.column, settings))
+    statement = CreateSearchIndex(op.name, table, op.column, settings)
+    if op.concurrently:
+        create_concurrently(statement, operations.execute)
+    else:
+        operations.execute(statement)
+
+
+@Operations.implementation_for(AlterIndexOp)
+def _alter(operations: Operations, op: AlterIndexOp) -> None:
+    changes = {key: value for key, value in {"recall": op.recall, "name": op.new_name}.items() if value is not None}
+    operations.execute(AlterSearchIndex(op.name, Table(op.name, MetaData(), schema=op.schema), changes))
 
 
 @Operations.implementation_for(DropIndexOp)
@@ -116,13 +180,23 @@ def _render_call(context: AutogenContext, function: str, *arguments: str, **name
     """Write a call of `op.<function>` for a script, without the named arguments that are empty."""
     context.imports.add("import pgvec_py.alembic  # noqa: F401")
     parts = [repr(str(argument)) for argument in arguments]
-    parts += [f"{key}={value!r}" for key, value in named.items() if value]
+    parts += [f"{key}={value!r}" for key, value in named.items() if value is not False and value not in (None, {})]
     return f"{context.opts['alembic_module_prefix'] or ''}{function}({', '.join(parts)})"
 
 
 @renderers.dispatch_for(CreateIndexOp)
-def _render_create(context: AutogenContext, op: CreateIndexOp) -> str:
-    return _render_call(context, "create_pgvec_index", op.name, op.table, op.column, schema=op.schema, **op.settings)
+def _render_create(context: AutogenContext, op: CreateIndexOp) -> list[str]:
+    named = {"schema": op.schema, **op.settings, "postgresql_concurrently": op.concurrently}
+    call = _render_call(context, "create_pgvec_index", op.name, op.table, op.column, **named)
+    if not op.concurrently:
+        return [call]
+    # Alembic indents the lines of a block, and ends it at an empty one.
+    return [f"with {_render_call(context, 'get_context')}.autocommit_block():", call, ""]
+
+
+@renderers.dispatch_for(AlterIndexOp)
+def _render_alter(context: AutogenContext, op: AlterIndexOp) -> str:
+    return _render_call(context, "alter_pgvec_index", op.name, schema=op.schema, recall=op.recall, new_name=op.new_name)
 
 
 @renderers.dispatch_for(DropIndexOp)
@@ -158,11 +232,13 @@ def _flatten(container: ops.OpContainer) -> Iterator[MigrateOperation]:
             yield op
 
 
-def _differ(wanted: CreateIndexOp, found: CreateIndexOp) -> bool:
+def _needs_build(wanted: CreateIndexOp, found: CreateIndexOp) -> bool:
+    """Tell whether two indexes differ in more than their names and their recalls."""
     # Without `dims` the first vector fixes the length, so any length is right.
-    expected = {**DEFAULTS, "dims": found.settings.get("dims"), **wanted.settings}
-    actual = {**DEFAULTS, "dims": None, **found.settings}
-    return (wanted.table, wanted.column, expected) != (found.table, found.column, actual)
+    expected = {**DEFAULTS, "dims": found.settings.get("dims"), **wanted.settings, "recall": None}
+    actual = {**DEFAULTS, "dims": None, **found.settings, "recall": None}
+    same_column = (wanted.schema, wanted.table, wanted.column) == (found.schema, found.table, found.column)
+    return not same_column or expected != actual
 
 
 def _settings_of(row: RowMapping) -> dict[str, object]:
@@ -172,22 +248,27 @@ def _settings_of(row: RowMapping) -> dict[str, object]:
 
 
 class _Comparison:
-    """Works out which indexes a migration must drop and create, given the other changes that it makes."""
+    """Works out which indexes a migration must drop, alter and create, given the other changes that it makes."""
 
     def __init__(self, context: AutogenContext, connection: Connection, upgrade: ops.UpgradeOps) -> None:
         self._context = context
         self._default_schema = connection.dialect.default_schema_name
         self._tables = {self._place(table.schema, table.name): table for table in context.sorted_tables}
+        self._new_tables: set[Place] = set()
         self._dropped_tables: set[Place] = set()
         self._retyped_columns: set[tuple[Place, str]] = set()
         for op in _flatten(upgrade):
-            if isinstance(op, ops.DropTableOp):
+            if isinstance(op, ops.CreateTableOp):
+                self._new_tables.add(self._place(op.schema, op.table_name))
+            elif isinstance(op, ops.DropTableOp):
                 self._dropped_tables.add(self._place(op.schema, op.table_name))
             elif isinstance(op, ops.AlterColumnOp) and op.modify_type is not None:
                 self._retyped_columns.add((self._place(op.schema, op.table_name), op.column_name))
 
         self.creates: dict[Place, CreateIndexOp] = {}
+        self.alters: list[AlterIndexOp] = []
         self.drops: list[DropIndexOp] = []
+        self._undeclared: list[CreateIndexOp] = []
         self._declared: set[Place] = set()
         self._rebuilt: set[Place] = set()
         for (schema, _), table in self._tables.items():
@@ -195,25 +276,50 @@ class _Comparison:
                 self._add_declared(schema, table, index)
 
     def add_existing(self, row: RowMapping) -> None:
-        """Take account of an index in the database: it stays, is dropped, or is dropped and made again."""
+        """Take account of an index in the database: it stays, is altered, is made again, or is not declared."""
         place = self._place(row["schema"], row["name"])
         schema, name = place
         found = CreateIndexOp(name, row["table_name"], row["column_name"], schema, _settings_of(row))
         if (schema, found.table) not in self._tables and (schema, found.table) not in self._dropped_tables:
             return  # the table is not this project's, and neither is its index, whatever the name
         if place in self.creates:
-            if place in self._rebuilt or _differ(self.creates[place], found):
-                self.drops.append(found.reverse())
+            if self._can_become(found, place):
+                self._keep(found, place)
             else:
-                del self.creates[place]
+                found.concurrently = self.creates[place].concurrently  # for the downgrade
+                self.drops.append(found.reverse())
         elif place not in self._declared:
             reflected = Table(found.table, MetaData(), Column(found.column), schema=schema)
             if self._is_included(found, VectorIndex(name, reflected.c[found.column]), reflected=True):
+                self._undeclared.append(found)
+
+    def settle_undeclared(self) -> None:
+        """Rename each index that is declared under another name, and drop the rest. Call it after `add_existing`."""
+        for found in self._undeclared:
+            place = next((place for place in self.creates if self._can_become(found, place)), None)
+            if place:
+                self._keep(found, place)
+            else:
                 self.drops.append(found.reverse())
+
+    def _can_become(self, found: CreateIndexOp, place: Place) -> bool:
+        """Tell whether an index in the database can serve, with no build, as the one declared at `place`."""
+        return place not in self._rebuilt and not _needs_build(self.creates[place], found)
+
+    def _keep(self, found: CreateIndexOp, place: Place) -> None:
+        """Let an index in the database be the one declared at `place`, and alter what differs."""
+        wanted = self.creates.pop(place)
+        new_name = None if wanted.name == found.name else wanted.name
+        if wanted.recall != found.recall:
+            self.alters.append(AlterIndexOp(found.name, found.schema, wanted.recall, new_name, found.recall))
+        elif new_name:
+            self.alters.append(AlterIndexOp(found.name, found.schema, None, new_name))
 
     def _add_declared(self, schema: str | None, table: Table, index: SearchIndex) -> None:
         """Plan to create a declared index, until `add_existing` finds that the database has it."""
         op = CreateIndexOp(index.name, table.name, index.column_of(table).name, schema, index.settings_for(table))
+        # A new table has no writers, so its migration can stay one transaction.
+        op.concurrently = index.concurrently and (schema, table.name) not in self._new_tables
         place = (schema, op.name)
         if place in self._declared:
             raise exc.ArgumentError(f"two pgvec indexes of one schema are named {op.name!r}: rename one")
@@ -252,12 +358,15 @@ def _compare(context: AutogenContext, upgrade: ops.UpgradeOps, schemas: set[str 
     if installed:
         for row in connection.execute(INDEXES).mappings().all():
             comparison.add_existing(row)
+    comparison.settle_undeclared()
 
     creates = list(comparison.creates.values())
     for drop in comparison.drops:
         log.info("Detected removed pgvec index %r", drop.name)
+    for alter in comparison.alters:
+        log.info("Detected changed pgvec index %r", alter.name)
     for create in creates:
         log.info("Detected added pgvec index %r", create.name)
-    # An index goes before its column does, and comes after it.
+    # An index goes before its column does, and comes after it. A name is given up before another index takes it.
     extension = [CreateExtensionOp()] if creates and not installed else []
-    upgrade.ops[:] = [*extension, *comparison.drops, *upgrade.ops, *creates]
+    upgrade.ops[:] = [*extension, *comparison.drops, *comparison.alters, *upgrade.ops, *creates]

@@ -1,16 +1,13 @@
 """Makes pgvec's indexes part of a table's definition, as `VectorIndex` and `TextIndex`."""
 
-import json
 from collections.abc import Mapping
 
 from sqlalchemy import Connection, SQLColumnExpression, Table, event, exc
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.schema import ExecutableDDLElement
-from sqlalchemy.sql.compiler import DDLCompiler
 
 from pgvec_py.sqlalchemy import internals
 from pgvec_py.sqlalchemy.aliases import TableColumn
-from pgvec_py.sqlalchemy.quoting import IndexReference, index_literal, literal, text_literal
+from pgvec_py.sqlalchemy.ddl import CreateSearchIndex, DropSearchIndex, create_concurrently
+from pgvec_py.sqlalchemy.quoting import IndexReference
 
 
 class SearchIndex(internals.TableItem):
@@ -18,8 +15,11 @@ class SearchIndex(internals.TableItem):
 
     table: Table
 
-    def __init__(self, name: str, column: str | SQLColumnExpression[object], settings: Mapping[str, object]) -> None:
+    def __init__(
+        self, name: str, column: str | SQLColumnExpression[object], settings: Mapping[str, object], concurrently: bool
+    ) -> None:
         self.name = name
+        self.concurrently = concurrently  # whether a table that exists is indexed without blocking its writers
         self._settings = {key: value for key, value in settings.items() if value is not None}
         # Declarative gives a mapped_column() its name and key later, so the column itself is held.
         self._column: str | TableColumn = (
@@ -59,13 +59,17 @@ class SearchIndex(internals.TableItem):
             settings.setdefault("dims", dims)
         return settings
 
-    def _create_statement(self, table: Table, checkfirst: bool) -> "CreateSearchIndex":
+    def _create_statement(self, table: Table, checkfirst: bool) -> CreateSearchIndex:
         settings = self.settings_for(table) | ({"if_not_exists": True} if checkfirst else {})
         return CreateSearchIndex(self.name, table, self.column_of(table).name, settings)
 
     def create(self, connection: Connection, checkfirst: bool = False) -> None:
         """Create the index on a table that exists already. `create_all` does it for a new one."""
-        connection.execute(self._create_statement(self.table, checkfirst))
+        statement = self._create_statement(self.table, checkfirst)
+        if self.concurrently:
+            create_concurrently(statement, connection.execute)
+        else:
+            connection.execute(statement)
 
     def drop(self, connection: Connection, checkfirst: bool = False) -> None:
         """Drop the index from its table. One of the same name on another table is left alone."""
@@ -85,18 +89,24 @@ class VectorIndex(SearchIndex):
         dims: int | None = None,
         recall: float | None = None,
         options: Mapping[str, object] | None = None,
+        postgresql_concurrently: bool = False,
     ) -> None:
         settings = {"method": method, "metric": metric, "dims": dims, "recall": recall, "options": options}
-        super().__init__(name, column, settings)
+        super().__init__(name, column, settings, postgresql_concurrently)
 
 
 class TextIndex(SearchIndex):
     """A BM25 index on a text column, for `search_text` and `hybrid`."""
 
     def __init__(
-        self, name: str, column: str | SQLColumnExpression[object], *, options: Mapping[str, object] | None = None
+        self,
+        name: str,
+        column: str | SQLColumnExpression[object],
+        *,
+        options: Mapping[str, object] | None = None,
+        postgresql_concurrently: bool = False,
     ) -> None:
-        super().__init__(name, column, {"method": "bm25", "options": options})
+        super().__init__(name, column, {"method": "bm25", "options": options}, postgresql_concurrently)
 
 
 def indexes_of(table: Table) -> list[SearchIndex]:
@@ -112,49 +122,3 @@ def index_on(column: TableColumn, name: str | None) -> IndexReference:
     if len(names) > 1:
         raise exc.ArgumentError(f"{column} has the indexes {', '.join(names)}: choose one with index=")
     return IndexReference(column.name, names[0] if names else None)
-
-
-class CreateSearchIndex(ExecutableDDLElement):
-    """Creates the index `name` on `column` of `table`, with the named arguments in `settings`."""
-
-    def __init__(self, name: str, table: Table, column: str, settings: Mapping[str, object]) -> None:
-        self.name = name
-        self.table = table
-        self.column = column
-        self.settings = settings
-
-
-class DropSearchIndex(ExecutableDDLElement):
-    """Drops the index `name` that is on `column` of `table`, or with no column, that is in the schema of `table`."""
-
-    def __init__(self, name: str, table: Table, if_exists: bool, column: str | None = None) -> None:
-        self.name = name
-        self.table = table
-        self.if_exists = if_exists
-        self.column = column
-
-
-@compiles(CreateSearchIndex)
-def _render_create(element: CreateSearchIndex, compiler: DDLCompiler, **kw: object) -> str:
-    def constant(value: object) -> str:
-        if isinstance(value, int | float):
-            return json.dumps(value)
-        return text_literal(compiler.preparer, value if isinstance(value, str) else json.dumps(value))
-
-    named = [f"{key} => {constant(value)}" for key, value in {"name": element.name, **element.settings}.items()]
-    table = literal(compiler.preparer.format_table(element.table))
-    return f"SELECT pgvec.create_index({table}, {constant(element.column)}, {', '.join(named)})"
-
-
-@compiles(DropSearchIndex)
-def _render_drop(element: DropSearchIndex, compiler: DDLCompiler, **kw: object) -> str:
-    preparer = compiler.preparer
-    if element.column is None:
-        name = index_literal(preparer, element.table, element.name)
-        return f"SELECT pgvec.drop_index({name}{', if_exists => true' if element.if_exists else ''})"
-    drop = f"SELECT pgvec.drop_index({IndexReference(element.column, element.name).render(preparer, element.table)})"
-    if not element.if_exists:
-        return drop
-    table = literal(preparer.format_table(element.table))
-    name = text_literal(preparer, element.name)
-    return f"{drop} FROM pgvec.indexes WHERE table_name = to_regclass({table}) AND name = {name}"
