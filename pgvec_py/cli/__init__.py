@@ -40,6 +40,7 @@ for command in (
     load.load,
     indexes.search,
     indexes.status,
+    indexes.optimize,
     indexes.tune,
     doctor.doctor,
     demo.demo,

@@ -52,6 +52,12 @@ class IndexRecord(TypedDict):
 MODEL_COMMENT = "Embedded by pgvec with "
 QUOTED_NAMES = ("index", "shown", "table")  # what `indexes` adds to the view's columns
 
+KEY = """
+SELECT attname AS name, format_type(atttypid, atttypmod) AS type
+FROM pg_index, unnest((indkey::int2[])[:indnkeyatts - 1]) WITH ORDINALITY AS part (number, place), pg_attribute
+WHERE indrelid = %s::regclass AND indisprimary AND attrelid = indrelid AND attnum = number ORDER BY place
+"""
+
 url_option = click.option(
     "--url",
     envvar="PGVEC_URL",
@@ -136,8 +142,17 @@ def find_index(connection: Connection, name: str) -> IndexRecord:
     """Returns the one index that `name` means, or asks the user to choose."""
     found = find_indexes(connection, name)
     if len(found) > 1:
-        raise click.ClickException(f"{name} could mean {' or '.join(row['index'] for row in found)}: name one")
+        raise ambiguous(name, found)
     return found[0]
+
+
+def ambiguous(name: str, found: Iterable[IndexRecord]) -> click.ClickException:
+    return click.ClickException(f"{name} could mean {' or '.join(row['index'] for row in found)}: name one")
+
+
+def primary_key(connection: Connection, table: str) -> list[DictRow]:
+    """Returns the name and the type of each column of a table's primary key."""
+    return records(connection, KEY, [table])
 
 
 def recorded_model(connection: Connection, table: str, column: str) -> str | None:

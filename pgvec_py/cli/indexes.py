@@ -1,4 +1,4 @@
-"""`pgvec search`, `pgvec status` and `pgvec tune`."""
+"""`pgvec search`, `pgvec status`, `pgvec optimize` and `pgvec tune`."""
 
 from pathlib import Path
 
@@ -18,12 +18,6 @@ from pgvec_py.cli.files.values import parse_vector, shorten
 
 BAR_WIDTH = 30
 MAX_QUERIES = 2000
-
-KEY = """
-SELECT attname AS name, format_type(atttypid, atttypmod) AS type
-FROM pg_index, unnest((indkey::int2[])[:indnkeyatts - 1]) WITH ORDINALITY AS part (number, place), pg_attribute
-WHERE indrelid = %s::regclass AND indisprimary AND attrelid = indrelid AND attnum = number ORDER BY place
-"""
 
 
 @click.command()
@@ -106,7 +100,7 @@ def _search_vectors(connection: Connection, index: IndexRecord, values: dict[str
 
 
 def _search_text(connection: Connection, index: IndexRecord, values: dict[str, object]) -> list[DictRow]:
-    keys = common.records(connection, KEY, [index["table"]])
+    keys = common.primary_key(connection, index["table"])
     statement = """
         SELECT hit.score, to_json(item.*) AS row
         FROM pgvec.search_text(%(index)s::text, %(query)s::text, key_type => NULL::text, k => %(k)s::int,
@@ -136,9 +130,7 @@ def status(index: str | None, url: str | None, as_json: bool) -> None:
         rows = common.find_indexes(connection, index) if index else common.indexes(connection)
         building = common.records(connection, "SELECT * FROM pgvec.progress")
     if as_json:
-        common.print_json(
-            [{name: value for name, value in row.items() if name not in common.QUOTED_NAMES} for row in rows]
-        )
+        _print_as_json(rows)
         return
     if rows:
         common.print_table([_summary(row) for row in rows])
@@ -146,6 +138,10 @@ def status(index: str | None, url: str | None, as_json: bool) -> None:
         common.say("There is no pgvec index here. `pgvec load` or pgvec.create_index makes one.")
     for build in building:
         click.echo(f"Building {build['index']}: {build['phase']}, {build['done']} of {build['total']}")
+
+
+def _print_as_json(rows: list[IndexRecord]) -> None:
+    common.print_json([{name: value for name, value in row.items() if name not in common.QUOTED_NAMES} for row in rows])
 
 
 def _summary(row: IndexRecord) -> dict[str, object]:
@@ -160,6 +156,30 @@ def _summary(row: IndexRecord) -> dict[str, object]:
         "pending": row["pending"],
         "size": None if row["bytes"] is None else decimal(row["bytes"]),
     }
+
+
+@click.command(short_help="Build an index, or merge it whole, while its table stays in use.")
+@click.argument("index")
+@click.option("--rebuild", is_flag=True, help="Build it anew even if it has nothing to gain.")
+@common.url_option
+@common.json_option
+def optimize(index: str, rebuild: bool, url: str | None, as_json: bool) -> None:
+    """Build INDEX anew from its table, if it is unbuilt, or has pending or dead rows or more segments than it needs.
+
+    INDEX may be a table, which means each of its indexes. Neither readers nor writers are blocked.
+    """
+    with common.connect(url) as connection:
+        found = common.find_indexes(connection, index)
+        if len({row["table"] for row in found}) > 1:
+            raise common.ambiguous(index, found)
+        for row in found:
+            with common.server_progress(connection, "Optimizing"):
+                client.optimize(connection, row["index"], rebuild=rebuild)
+        rows = common.find_indexes(connection, index)
+    if as_json:
+        _print_as_json(rows)
+    else:
+        common.print_table([_summary(row) for row in rows])
 
 
 @click.command(short_help="Plot recall against speed, and store the curve.")

@@ -3,8 +3,9 @@
 import codecs
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 import click
 import numpy as np
@@ -14,15 +15,16 @@ from psycopg import sql
 
 from pgvec_py import psycopg as client
 from pgvec_py.cli import common, remedies
+from pgvec_py.cli.blame import write_or_blame
 from pgvec_py.cli.common import Connection
 from pgvec_py.cli.files import FORMATS, open_source
 from pgvec_py.cli.files.source import VECTOR_NAMES, BadFile, Batch, Options, Source, Vectors, column_name
+from pgvec_py.cli.upsert import PLACE, STAGE, Upsert
 
 if TYPE_CHECKING:
     from pgvec_py.embedding import Embedder
 
 VECTOR_TYPES = ("real[]", "double precision[]", "vector", "halfvec")
-ROW_FAULTS = (psycopg.DataError, psycopg.IntegrityError, psycopg.errors.RaiseException, ValueError)
 
 COLUMNS = """
 SELECT attname AS name, CASE WHEN typname IN ('vector', 'halfvec') THEN typname::text
@@ -42,6 +44,10 @@ class Result(TypedDict):
     rows: int
     index: str | None
     notes: list[str]
+    # Only with --upsert:
+    inserted: NotRequired[int]
+    updated: NotRequired[int]
+    unchanged: NotRequired[int]
 
 
 def _encoding(context: click.Context, parameter: click.Parameter, name: str) -> str:
@@ -60,6 +66,7 @@ def _encoding(context: click.Context, parameter: click.Parameter, name: str) -> 
 @click.option("--embed", metavar="NAME", help="Make the vectors by embedding this text column.")
 @click.option("--model", metavar="NAME", help="The ONNX model for --embed: a Hugging Face name or a folder.")
 @click.option("--key", metavar="NAME", help="A new table's primary key. By default id, counted from 0 if absent.")
+@click.option("--upsert", is_flag=True, help="Update rows that exist, found by the primary key or a unique --key.")
 @click.option("--metric", type=click.Choice(["cosine", "l2", "ip", "l1"]), help="For a new index. By default cosine.")
 @click.option("--method", metavar="NAME", help="For a new index: auto (the default), flat, hnsw, ivf and others.")
 @click.option("--index-name", metavar="NAME", help="For a new index, such as a column's second.")
@@ -74,6 +81,7 @@ def load(
     table: str,
     model: str | None,
     key: str | None,
+    upsert: bool,
     metric: str | None,
     method: str | None,
     index_name: str | None,
@@ -94,12 +102,13 @@ def load(
         pgvec load vectors.npy items
         pgvec load products.parquet products --key sku --metric l2
         pgvec load articles.csv articles --embed body
+        pgvec load changes.jsonl products --upsert
     """
     options = Options(column=column, embed=embed, encoding=encoding, decimal_comma=decimal_comma)
     with common.connect(url) as connection, connection.transaction(), ExitStack() as stack:
         with common.progress_bar("Reading", None):
             source = stack.enter_context(open_source(file, options, format))
-        result = _load(connection, source, table, key, model)
+        result = _load(connection, source, table, key, model, upsert)
         if not no_index:
             _index(connection, result, metric=metric, method=method, name=index_name)
     if as_json:
@@ -111,10 +120,13 @@ def load(
         columns = ", ".join(f"{name} {kind}" for name, kind in result["columns"].items())
         click.echo(f"Created {result['table']} ({columns})")
     indexed = f", indexed as {result['index']}" if result["index"] else ""
-    click.echo(f"Loaded {result['rows']:,} rows into {result['table']}{indexed}")
+    counts = " ({inserted:,} inserted, {updated:,} updated, {unchanged:,} unchanged)".format(**result) if upsert else ""
+    click.echo(f"Loaded {result['rows']:,} rows{counts} into {result['table']}{indexed}")
 
 
-def _load(connection: Connection, source: Source, name: str, key: str | None, model: str | None) -> Result:
+def _load(
+    connection: Connection, source: Source, name: str, key: str | None, model: str | None, upserts: bool
+) -> Result:
     """Copies the file into the table `name`, which is created first if it does not exist."""
     (found,) = common.records(connection, "SELECT to_regclass(%s)::text AS table, parse_ident(%s)", [name, name])
     table = found["table"] or sql.Identifier(*found["parse_ident"]).as_string(connection)
@@ -129,15 +141,22 @@ def _load(connection: Connection, source: Source, name: str, key: str | None, mo
     notes += _skip_row_labels(source, table, types)
     names = _match(source, table, types, column)
     column = names.pop(column)
+    upsert = Upsert(connection, source, table, [column, *names.values()], key) if upserts else None
+    if upsert:
+        _store_uncompressed(connection, STAGE, column)
     embedder = _embedder(connection, table, column, model, not found["table"]) if source.options.embed else None
-    missing = _copy_rows(connection, source, table, column, names, types, embedder)
+    missing = _copy_rows(connection, source, STAGE if upsert else table, column, names, types, embedder)
+    if upsert:
+        upsert.apply()
+    if upsert and upsert.repeated:
+        notes.append(f"{upsert.repeated:,} of the rows were skipped, because a later one has the same key.")
     if missing:
         notes.append(f"{missing:,} of the rows have no vector, so no search will find them.")
     # Statistics on a vector's elements help no plan, and take as long as the load.
     others = [sql.Identifier(name) for name in types if name != column] or [sql.Identifier(column)]
     connection.execute(sql.SQL("ANALYZE {} ({})").format(sql.SQL(table), sql.SQL(", ").join(others)))
     (shown,) = common.records(connection, "SELECT %s::regclass::text AS table", [table])
-    return Result(
+    result = Result(
         table=shown["table"],
         created=not found["table"],
         columns=types,
@@ -146,6 +165,9 @@ def _load(connection: Connection, source: Source, name: str, key: str | None, mo
         index=None,
         notes=notes,
     )
+    if upsert:
+        result.update({"inserted": upsert.inserted, "updated": upsert.updated, "unchanged": upsert.unchanged})
+    return result
 
 
 def _copy_rows(
@@ -159,8 +181,11 @@ def _copy_rows(
 ) -> int:
     """Copies the file's rows, and returns how many have no vector. `names` maps the file's columns to the table's."""
 
-    def copy(batch: Batch) -> None:
+    def copy(whole: Batch, rows: slice) -> None:
+        batch = whole[rows]
         columns = {names[name]: values for name, values in batch.columns.items()}
+        if table == STAGE:
+            columns[PLACE] = batch.places
         with connection.transaction():
             client.copy_vectors(connection, table, column, batch.vectors, columns)
 
@@ -169,7 +194,7 @@ def _copy_rows(
         for batch in source.batches({name: types[target] for name, target in names.items()}):
             if embedder:
                 batch.vectors = _embed(embedder, batch.columns[source.wanted_names()[0]], advance)
-            _copy_or_blame(source, batch, copy)
+            write_or_blame(source, batch.places, partial(copy, batch))
             if isinstance(batch.vectors, list):
                 missing += len([vector for vector in batch.vectors if vector is None])
             if not embedder:  # which advances the bar itself
@@ -191,8 +216,13 @@ def _create(connection: Connection, table: str, source: Source, column: str, key
     columns = sql.SQL(", ").join(sql.Identifier(name) + sql.SQL(f" {kind}") for name, kind in types.items())
     target = sql.SQL(table)
     connection.execute(sql.SQL("CREATE TABLE {} ({}, PRIMARY KEY ({}))").format(target, columns, sql.Identifier(key)))
-    # Vectors do not compress, and the attempt is slow.
-    connection.execute(sql.SQL("ALTER TABLE {} ALTER {} SET STORAGE EXTERNAL").format(target, sql.Identifier(column)))
+    _store_uncompressed(connection, table, column)
+
+
+def _store_uncompressed(connection: Connection, table: str, column: str) -> None:
+    """Keeps PostgreSQL from trying to compress the vectors, which is slow and gains nothing."""
+    statement = sql.SQL("ALTER TABLE {} ALTER {} SET STORAGE EXTERNAL")
+    connection.execute(statement.format(sql.SQL(table), sql.Identifier(column)))
 
 
 def _skip_row_labels(source: Source, table: str, types: Mapping[str, str]) -> list[str]:
@@ -236,18 +266,6 @@ def _embed(embedder: "Embedder", values: Sequence[object], advance: Callable[[in
     vectors: Iterator[NDArray[np.float32]] = iter(embedder(present, advance) if present else [])
     advance(len(texts) - len(present))
     return [next(vectors) if text else None for text in texts]
-
-
-def _copy_or_blame(source: Source, batch: Batch, copy: Callable[[Batch], None]) -> None:
-    """Where a batch is refused, halves it until the first row at fault stands alone."""
-    try:
-        copy(batch)
-    except ROW_FAULTS as error:
-        if len(batch.places) == 1:
-            raise source.fault(batch.places[0], common.describe(error)) from error
-        half = len(batch.places) // 2
-        _copy_or_blame(source, batch[:half], copy)
-        _copy_or_blame(source, batch[half:], copy)
 
 
 def _index(connection: Connection, result: Result, **settings: str | None) -> None:

@@ -1,4 +1,4 @@
-"""`pgvec search`, `status`, `tune`, `doctor` and `demo`."""
+"""`pgvec search`, `status`, `optimize`, `tune`, `doctor` and `demo`."""
 
 import json
 
@@ -80,6 +80,25 @@ def test_status(pgvec, items):
     assert (row["name"], row["rows"], row["state"]) == (items, 3000, "ready")
     assert pgvec("status", "items", "--json") == [row]
     assert "items(v)" in pgvec("status")
+
+
+def test_optimize(pgvec, db, items):
+    def segments():
+        return set(db.execute("SELECT id FROM pgvec._segments"))
+
+    client.create_index(db, "items", "v", name="later", method="flat", build=False)
+    db.execute("DELETE FROM items WHERE id < 10")
+    rows = pgvec("optimize", "items", "--json")
+    assert [(row["state"], row["rows"], row["pending"]) for row in rows] == [("ready", 2990, 0)] * 2
+    before = segments()
+    assert "ready" in pgvec("optimize", "later")
+    assert segments() == before
+    pgvec("optimize", "later", "--rebuild")
+    assert len(segments() - before) == 1
+
+    db.execute("ALTER TABLE items DISABLE TRIGGER USER")
+    assert "is stale" in pgvec("optimize", "later", status=1)
+    assert "no pgvec index" in pgvec("optimize", "other", status=1)
 
 
 def test_tune(pgvec, items, tmp_path):
@@ -172,6 +191,7 @@ def test_an_index_named_like_a_table_can_be_named(pgvec, db, items):
     db.execute("CREATE TABLE other (id int PRIMARY KEY, v real[]); INSERT INTO other VALUES (-1, '{1}')")
     client.create_index(db, "other", "v", name="items")
     assert "public.items or " in pgvec("search", "items", "[1]", status=1)
+    assert "public.items or " in pgvec("optimize", "items", status=1)
     assert pgvec("search", "public.items", "[1]", "--json")[0]["row"] == {"id": -1}
 
 
