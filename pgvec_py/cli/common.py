@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import TYPE_CHECKING, TypedDict, cast
 
 import click
@@ -44,6 +45,10 @@ class IndexRecord(TypedDict):
     rows: int | None
     pending: int | None
     bytes: int | None
+    searches: int | None
+    table_scans: int | None
+    last_upkeep: datetime | None
+    upkeep_error: str | None
     index: str
     shown: str
     table: str
@@ -255,5 +260,9 @@ def _cell(value: object) -> Text:
         value = json.dumps(value, ensure_ascii=False)
     elif isinstance(value, float):
         value = f"{value:.6g}"
-    text = "" if value is None else str(value)
-    return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text))
+    return Text(printable("" if value is None else str(value)))
+
+
+def printable(text: str) -> str:
+    """Returns text from the database on one line, with nothing in it that a terminal would act on."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)

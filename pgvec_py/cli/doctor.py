@@ -1,6 +1,5 @@
 """`pgvec doctor` checks an installation step by step, and says how to mend what is wrong."""
 
-import json
 import shlex
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -11,21 +10,17 @@ import psycopg
 from pgvec_py import __version__
 from pgvec_py import psycopg as client
 from pgvec_py.cli import common, remedies
-from pgvec_py.cli.common import Connection
+from pgvec_py.cli.common import Connection, IndexRecord
 from pgvec_py.deploy import DeployError
 from pgvec_py.deploy.installation import VERSIONS, Installation
 
 REINSTALL = "On the server's machine, run: pgvec install --pg-config PATH"
 
-# Finds the interpreter that the server starts merges with. It repeats the server's rule, and imports nothing of pgvec,
-# because it must work where the package is missing or broken.
-INTERPRETER = """
-DO LANGUAGE plpython3u $$
-import json, os, sysconfig
-path = os.path.join(sysconfig.get_config_var("BINDIR"), "python" + sysconfig.get_python_version())
-plpy.info(json.dumps([path, os.access(path, os.X_OK)]))
-$$
-"""
+# The settings that turn upkeep in the background off when they are 0, with what turns it on again.
+WORKER_SETTINGS = {
+    "max_worker_processes": "Set max_worker_processes to 8, its default, and restart the server",
+    "pgvec.max_workers": "Remove pgvec.max_workers from the configuration, or set it above 0, and reload that",
+}
 
 TRIAL = """
 CREATE SCHEMA pgvec_doctor;
@@ -79,12 +74,11 @@ def examine_files(pg_config: str) -> Iterator[Finding]:
         yield Finding(False, str(error))
         return
     yield Finding(True, f"PostgreSQL {installation.version} has PL/Python, with Python {python}")
-    yield _interpreter(f"python{python}", bool(installation.python()))
     home = installation.home
     parts = {
         "the extension's script": (installation.extension_dir / f"pgvec--{__version__}.sql").exists(),
         "the package": (home / "pgvec_py" / "__init__.py").exists(),
-        "the compiled kernels": any(home.glob("pgvec_py/compiled/*.*o")),
+        "the compiled kernels": any(home.glob("pgvec_py/compiled/*.so")),
         "NumPy": installation.has_own("numpy") or any(home.glob(f"numpy/_core/*-{python.replace('.', '')}-*.so")),
     }
     missing = ", ".join(name for name, present in parts.items() if not present)
@@ -106,6 +100,7 @@ def examine_database(url: str | None) -> Iterator[Finding]:
                 return
         if connection.info.parameter_status("is_superuser") == "on":
             yield _server_python(connection)
+        yield from _workers(connection)
         trial = _trial(connection)
         yield trial
         if trial.ok:
@@ -134,20 +129,22 @@ def _prerequisites(connection: Connection) -> Iterator[Finding]:
     )
 
 
-def _interpreter(name: str, present: bool) -> Finding:
-    remedy = "Install that Python on the server's machine: large merges run in it"
-    return check(present, f"The server's interpreter is {name}", f"The server cannot run {name}", remedy)
-
-
 def _server_python(connection: Connection) -> Finding:
-    """Checks that PL/Python runs, and that the server can start an interpreter of its own version."""
-    messages: list[str] = []
-    connection.add_notice_handler(lambda notice: messages.append(notice.message_primary or ""))
+    """Checks that PL/Python runs. It imports nothing of pgvec, whose faults have another remedy."""
     try:
-        connection.execute(INTERPRETER)
+        connection.execute("DO LANGUAGE plpython3u 'pass'")
     except psycopg.Error as error:
         return Finding(False, f"PL/Python does not run: {common.describe(error)}", "Reinstall the server's PL/Python")
-    return _interpreter(*json.loads(messages[-1]))
+    return Finding(True, "PL/Python runs")
+
+
+def _workers(connection: Connection) -> Iterator[Finding]:
+    """Checks that the server may start the background workers that look after indexes."""
+    for name, remedy in WORKER_SETTINGS.items():
+        (setting,) = common.records(connection, "SELECT current_setting(%s, true) AS value", [name])
+        value = setting["value"] or "at its default"
+        is_off = value.isdecimal() and int(value) == 0
+        yield check(not is_off, f"{name} is {value}", f"{name} is 0, so no worker looks after the indexes", remedy)
 
 
 def _trial(connection: Connection) -> Finding:
@@ -167,6 +164,15 @@ def _trial(connection: Connection) -> Finding:
 def _indexes(connection: Connection) -> Iterator[Finding]:
     for index in common.indexes(connection):
         if index["state"] == "ready":
-            yield Finding(True, f"{index['index']} is ready")
+            yield Finding(True, f"{index['index']} is ready{_usage(index)}")
         else:
             yield Finding(False, remedies.fault(index), remedies.remedy(connection, index))
+        if index["upkeep_error"]:
+            yield Finding(False, remedies.upkeep_fault(index), remedies.upkeep_remedy(connection, index))
+
+
+def _usage(index: IndexRecord) -> str:
+    """Tells of an index's searches, if the role sees them. Table scans may be long past, so they are no fault."""
+    if not index["searches"]:
+        return ""
+    return f"; since the server started, searches: {index['searches']:,}, table scans: {index['table_scans']:,}"

@@ -10,7 +10,7 @@ from psycopg.rows import DictRow
 from rich.filesize import decimal
 
 from pgvec_py import psycopg as client
-from pgvec_py.cli import common
+from pgvec_py.cli import common, remedies
 from pgvec_py.cli.common import Connection, IndexRecord
 from pgvec_py.cli.files import open_source
 from pgvec_py.cli.files.source import Options
@@ -125,7 +125,7 @@ def _table(index: IndexRecord) -> sql.SQL:
 @common.url_option
 @common.json_option
 def status(index: str | None, url: str | None, as_json: bool) -> None:
-    """List the indexes, or those of one INDEX or table, with their size and state."""
+    """List the indexes, or those of one INDEX or table, with their size, state, searches and upkeep."""
     with common.connect(url) as connection:
         rows = common.find_indexes(connection, index) if index else common.indexes(connection)
         building = common.records(connection, "SELECT * FROM pgvec.progress")
@@ -136,6 +136,9 @@ def status(index: str | None, url: str | None, as_json: bool) -> None:
         common.print_table([_summary(row) for row in rows])
     else:
         common.say("There is no pgvec index here. `pgvec load` or pgvec.create_index makes one.")
+    for row in rows:
+        if row["upkeep_error"]:
+            click.echo(remedies.upkeep_fault(row))
     for build in building:
         click.echo(f"Building {build['index']}: {build['phase']}, {build['done']} of {build['total']}")
 
@@ -155,6 +158,9 @@ def _summary(row: IndexRecord) -> dict[str, object]:
         "rows": row["rows"],
         "pending": row["pending"],
         "size": None if row["bytes"] is None else decimal(row["bytes"]),
+        "searches": row["searches"],
+        "table scans": row["table_scans"],
+        "last upkeep": row["last_upkeep"] and row["last_upkeep"].astimezone().strftime("%Y-%m-%d %H:%M:%S"),
     }
 
 

@@ -1,4 +1,4 @@
-"""Writes the SQL that brings an index that is not ready back into use."""
+"""Writes the SQL that brings an index back into use, or into upkeep."""
 
 import json
 
@@ -11,10 +11,13 @@ from pgvec_py.cli.common import Connection, IndexRecord
 EVENTS = 4  # an index has a trigger for each of INSERT, UPDATE, DELETE and TRUNCATE
 
 # The index's triggers on its table and each local partition. Those of one index share the tag in their argument.
+# The table is not found by a cast, since a role that only monitors may have no right to its schema.
 TRIGGERS = """
-WITH family AS (
+WITH named AS (
+    SELECT oid FROM pg_class WHERE relkind IN ('r', 'p') AND oid::regclass::text = %(table)s
+), family AS (
     SELECT oid FROM pg_class WHERE relkind <> 'f' AND oid IN (
-        SELECT %(table)s::regclass UNION SELECT relid FROM pg_partition_tree(%(table)s::regclass))
+        TABLE named UNION SELECT relid FROM named, pg_partition_tree(named.oid))
 ), triggers AS (
     SELECT *, convert_from(rtrim(tgargs, decode('00', 'hex')), getdatabaseencoding())::json AS definition
     FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
@@ -23,7 +26,7 @@ WITH family AS (
 SELECT family.oid::regclass::text AS table, count(DISTINCT tgtype) AS events,
     array_agg(quote_ident(tgname) ORDER BY tgname) FILTER (WHERE tgenabled = 'D') AS disabled
 FROM family LEFT JOIN triggers ON tgrelid = family.oid AND definition->>'tag' IN (
-    SELECT definition->>'tag' FROM triggers WHERE tgrelid = %(table)s::regclass AND definition->>'name' = %(name)s)
+    SELECT definition->>'tag' FROM triggers WHERE tgrelid IN (TABLE named) AND definition->>'name' = %(name)s)
 GROUP BY family.oid ORDER BY family.oid
 """
 
@@ -36,7 +39,7 @@ def fault(index: IndexRecord) -> str:
 def remedy(connection: Connection, index: IndexRecord) -> str:
     """Gives the statements that make the index ready, when its table's owner runs them."""
     if index["state"] != "stale":
-        return f"Run: SELECT pgvec.optimize({sql.quote(index['index'], connection)})"
+        return f"Run: {_optimize(connection, index)}"
     tables = common.records(connection, TRIGGERS, {"table": index["table"], "name": index["name"]})
     statements = [_enable(table) for table in tables if table["disabled"]]
     if not statements or any(table["events"] < EVENTS for table in tables):
@@ -44,6 +47,19 @@ def remedy(connection: Connection, index: IndexRecord) -> str:
     if len(statements) > 1:
         statements = ["BEGIN", *statements, "COMMIT"]
     return "Run: " + "; ".join(statements)
+
+
+def upkeep_fault(index: IndexRecord) -> str:
+    """Says why the last upkeep of an index failed."""
+    return common.printable(f"The upkeep of {index['index']} failed: {index['upkeep_error']}")
+
+
+def upkeep_remedy(connection: Connection, index: IndexRecord) -> str:
+    return f"Remove the cause, and then run: {_optimize(connection, index, ', rebuild => true')}"
+
+
+def _optimize(connection: Connection, index: IndexRecord, arguments: str = "") -> str:
+    return f"SELECT pgvec.optimize({sql.quote(index['index'], connection)}{arguments})"
 
 
 def _enable(table: DictRow) -> str:

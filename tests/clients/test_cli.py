@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from psycopg.conninfo import make_conninfo
 
 from pgvec_py import psycopg as client
-from pgvec_py.cli import main
+from pgvec_py.cli import common, main
 from pgvec_py.embedding import Embedder
 
 pytestmark = pytest.mark.container
@@ -119,6 +119,38 @@ def test_doctor(pgvec, db, items):
     db.execute("DROP EXTENSION pgvec CASCADE")
     assert "CREATE EXTENSION pgvec CASCADE" in pgvec("doctor", status=1)
     assert "CREATE EXTENSION pgvec CASCADE" in pgvec("status", status=1)
+
+
+def test_status_and_doctor_tell_of_searches_and_upkeep(pgvec, db, items, monkeypatch):
+    (row,) = pgvec("status", "--json")
+    assert (row["searches"], row["table_scans"], row["upkeep_error"]) == (0, 0, None)
+    assert f"{db.execute('SELECT last_upkeep FROM pgvec.indexes').fetchone()[0].astimezone():%F %T}" in pgvec("status")
+
+    db.execute("UPDATE pgvec._indexes SET upkeep_error = E'no\\nroom'")
+    assert f"The upkeep of public.{items} failed: no room" in pgvec("status")
+    (fault,) = [finding for finding in pgvec("doctor", "--json", status=1) if not finding["ok"]]
+    assert "no room" in fault["message"]
+    db.execute(fault["remedy"].partition("run: ")[2])
+
+    listed = common.indexes
+    counts = {"searches": 4321, "table_scans": 87, "upkeep_error": None}
+    monkeypatch.setattr(common, "indexes", lambda connection: [row | counts for row in listed(connection)])
+    assert "searches: 4,321, table scans: 87" in pgvec("doctor")
+    assert {"4321", "87"} <= set(pgvec("status").split())
+
+
+def test_a_monitor_can_run_doctor(url, db, items):
+    db.execute("CREATE ROLE cli_monitor IN ROLE pg_monitor; CREATE SCHEMA closed")
+    db.execute("ALTER TABLE items DISABLE TRIGGER USER; ALTER TABLE items SET SCHEMA closed")
+    result = CliRunner().invoke(main, ["doctor", "--url", make_conninfo(url, options="-c role=cli_monitor")])
+    assert "ALTER TABLE ONLY closed.items ENABLE ALWAYS" in result.output
+
+
+def test_doctor_finds_workers_turned_off(new_site):
+    site = new_site(**{"max_worker_processes": 0, "pgvec.max_workers": 0})
+    result = CliRunner().invoke(main, ["doctor", "--json", "--url", site.cluster.url()])
+    faults = [finding["message"].split(",")[0] for finding in json.loads(result.stdout) if not finding["ok"]]
+    assert faults == ["max_worker_processes is 0", "pgvec.max_workers is 0"]
 
 
 def follow_advice(pgvec, db):
