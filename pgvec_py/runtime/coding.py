@@ -8,7 +8,10 @@ from pgvec_py.runtime.search import Searcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pgvec_py.runtime.signatures import QueryStruct
     from pgvec_py.runtime.types import Field
+
+_scratches: dict[int, QueryStruct] = {}  # for the last length that was coded
 
 
 def stride_of(metric: str, dims: int) -> int:
@@ -24,13 +27,20 @@ def in_range(longest: float) -> bool:
     return 1e-9 < longest < 1e15
 
 
+def _scratch(dims: int) -> QueryStruct:
+    """Returns space in which to code vectors of this length, which all tables' pending rows share."""
+    if dims not in _scratches:
+        _scratches.clear()
+        _scratches[dims] = Searcher("l2", dims).query
+    return _scratches[dims]
+
+
 class GrowingCodes:
     """The codes of vectors that are only ever appended to. The first is their centre."""
 
     def __init__(self, stride: int, dims: int) -> None:
         self._stride = stride
         self._dims = dims
-        self._scratch = Searcher("l2", dims).query
         self._count = 0
         self._squared = 0.0
         self._error = 0.0
@@ -59,7 +69,8 @@ class GrowingCodes:
 
     def _grow(self, room: int) -> None:
         codes = allocate(room * self._stride)
-        codes[: len(self._codes)] = self._codes
+        used = self._count * self._stride
+        codes[:used] = self._codes[:used]
         self._codes = codes
         factors = allocate(2 * room, "f")
         factors[: len(self._factors)] = self._factors
@@ -75,7 +86,7 @@ class GrowingCodes:
         factors = self._factors[2 * first : 2 * count]
         errors = self._errors[first:count]
         new = vectors[first * size : count * size]
-        library("arrange").encode(self._scratch, new, vectors[:size], self._stride, codes, factors, errors)
+        library("arrange").encode(_scratch(self._dims), new, vectors[:size], self._stride, codes, factors, errors)
         self._squared = max(self._squared, *factors[1::2]) if sum(errors) < float("inf") else float("inf")
         self._error = max(self._error, *errors)
         self._count = count

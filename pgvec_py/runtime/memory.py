@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import sys
 from struct import pack
 
 TYPE_CHECKING = False
@@ -87,6 +88,14 @@ def memory_file() -> int:
     return descriptor
 
 
+class _Memory(ctypes.Array):  # type: ignore[type-arg]  # it takes no subscript at run time in every Python
+    """Bytes from some address on. One class serves every size, since ctypes would keep each `c_char * size`."""
+
+    _type_ = ctypes.c_ubyte
+    _length_ = sys.maxsize
+    mapping: _Mapping
+
+
 class _Mapping:
     """Unmaps a file when the last view of it is dropped."""
 
@@ -105,7 +114,6 @@ def map_file(descriptor: int, size: int) -> memoryview:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     if size >= HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         libc.madvise(address, size, mmap.MADV_HUGEPAGE)
-    # A fresh class for each mapping, since ctypes would keep `c_char * size` for ever.
-    data = type("Mapped", (ctypes.Array,), {"_type_": ctypes.c_ubyte, "_length_": size}).from_address(address)  # type: ignore[attr-defined]
+    data = _Memory.from_address(address)
     data.mapping = _Mapping(address, size)
-    return memoryview(data).cast("B").toreadonly()
+    return memoryview(data).cast("B")[:size].toreadonly()

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pgvec_py.runtime.types import Buffer, Field, Key
 
 LEAST_CODED = 32  # fewer rows are scanned too quickly for codes to pay
+ROW_OVERHEAD = 50  # bytes for a row's key, its places in the key tables, and the factors of its code
 
 
 def decode(spec: Spec, datums: Sequence[bytes], out: Buffer) -> bytearray:
@@ -48,12 +49,24 @@ class Pending:
         self.spec = spec
         self.key_kind = key_kind
         self.row_bytes = 4 * spec.width
+        self.usual_row_size = self.row_bytes + spec.width + ROW_OVERHEAD  # in memory, with its code
         self.struct = library("layout").Segment(dims=spec.dims)
         self.arrays: dict[str, memoryview] = dict.fromkeys(("vectors", "keys", "key_text"), allocate(0))
         self._room = self._text_size = 0
         self.kept = False  # whether these rows outlive the search that read them
         self._codes: GrowingCodes | None = None
         self._dead = 0  # a bit for each row
+
+    def size(self) -> int:
+        """Returns the bytes that the rows take, dead ones too, once they can be searched."""
+        return self._values_size() + ROW_OVERHEAD * self.struct.rows + self._text_size
+
+    def _values_size(self) -> int:
+        return (self.usual_row_size - ROW_OVERHEAD) * self.struct.rows
+
+    def row_size(self) -> int:
+        """Returns the bytes that a row has taken on average."""
+        return self.size() // max(1, self.struct.rows)
 
     def _coded(self) -> dict[str, Field]:
         """Returns the fields of the rows' codes, if they have any.
@@ -89,39 +102,46 @@ class Pending:
         if library("rows").mark(self.struct, handles, bits, 1):
             self._dead |= int.from_bytes(bits, "little")
 
+    def reserve(self, count: int) -> None:
+        """Makes room for this many more rows, so that adding them in batches copies nothing."""
+        struct = self.struct
+        if struct.rows + count > self._room:
+            self._room = 2 * struct.rows + count
+            self._grow("keys", self._room * 8, struct.rows * 8)
+            struct.set(key_slots=allocate(2 * self._room, "i"))
+            library("rows").index_keys(struct, 0)
+
     def add(self, keys: Sequence[Key], datums: Sequence[bytes]) -> None:
         """Appends rows whose keys are not here. A faulty vector, which only a disabled trigger lets in, is left out."""
         struct = self.struct
-        first = indexed = struct.rows
+        first = struct.rows
         if not keys or not self.row_bytes:
             return
-        if first + len(keys) > self._room:
-            self._room = 2 * first + len(keys)
-            self._grow("keys", self._room * 8)
-            struct.set(key_slots=allocate(2 * self._room, "i"))
-            indexed = 0
+        self.reserve(len(keys))
         kept = self._store(keys, datums)
         block = self.key_kind.to_block(kept)
         if self.key_kind.is_text:
             end = self._text_size + len(block)
             if end > len(self.arrays["key_text"]):
-                self._grow("key_text", 2 * end)
+                self._grow("key_text", 2 * end, self._text_size)
             self.arrays["key_text"][self._text_size : end] = block
             block = text_starts(block, self._text_size).tobytes()
             self._text_size = end
         self.arrays["keys"][8 * first : 8 * first + len(block)] = block
         struct.rows = struct.nodes = first + len(kept)
-        library("rows").index_keys(struct, indexed)
+        library("rows").index_keys(struct, first)
 
     def _store(self, keys: Sequence[Key], datums: Sequence[bytes]) -> Sequence[Key]:
         """Appends the values, and returns the keys of those that it kept."""
+        used = self.struct.rows * self.row_bytes
         if len(self.arrays["vectors"]) < self._room * self.row_bytes:
-            self._grow("vectors", self._room * self.row_bytes)
-        status = decode(self.spec, datums, self.arrays["vectors"][self.struct.rows * self.row_bytes :])
+            self._grow("vectors", self._room * self.row_bytes, used)
+        status = decode(self.spec, datums, self.arrays["vectors"][used:])
         return [key for key, fault in zip(keys, status, strict=True) if not fault]
 
-    def _grow(self, name: str, size: int) -> None:
+    def _grow(self, name: str, size: int, used: int) -> None:
+        """Moves an array to a larger place, whose unused part takes no memory."""
         larger = allocate(size)
-        larger[: len(self.arrays[name])] = self.arrays[name]
+        larger[:used] = self.arrays[name][:used]
         self.arrays[name] = larger
         self.struct.set_fields({name: larger})

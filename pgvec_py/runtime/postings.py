@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 WINDOW = 4096  # rows whose sums fit the first-level cache
 MAX_QUERY_WORDS = 2_000_000
+TERM_BYTES = 72  # of a pending term, in all the arrays that have an item for each, with their room to grow
 BY_TERM: dict[str, IntegerCode] = {"terms": "q", "most": "i", "shortest": "i"}
 
 
@@ -85,6 +86,10 @@ class PendingTexts(Pending):
         super().__init__(spec, key_kind)
         self._terms = Terms()
         self._triples = bytearray()
+
+    def _values_size(self) -> int:
+        """Counts the triples, the postings that are two thirds as large, and the terms."""
+        return len(self._triples) * 5 // 3 + TERM_BYTES * self._terms.struct.term_count
 
     def _store(self, keys: Sequence[Key], datums: Sequence[bytes]) -> Sequence[Key]:
         self._triples += self._terms.add(datums)

@@ -2,7 +2,8 @@
 
 Each cache says what it is keyed by and what empties it. One that is called bounded is filled by `remember`. The caches
 of one index have three lifetimes: `IndexCache` outlasts snapshots, `PartitionCache` lasts while the catalogs and the
-index stay the same, and `SnapshotCache` belongs to one snapshot. The types are those of the modules that fill them.
+index stay the same, and `SnapshotCache` belongs to one snapshot. `query.ledger` keeps them within a budget of
+bytes. The types are those of the modules that fill them.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Hashable
     from pathlib import Path
     from typing import TypeVar
+    from weakref import ReferenceType
 
     from pgvec_py.runtime.search import Plan, Searcher
     from pgvec_py.runtime.segment import Selection
@@ -29,39 +31,66 @@ if TYPE_CHECKING:
     V = TypeVar("V")
 
 MAX_REMEMBERED = 256  # items of a bounded cache: trades memory against preparing an evicted item again
-IDLE_SECONDS = 600  # after which an index or partition that was not searched is let go, since it may have been dropped
+MAX_INDEXES = 1024  # the same, for a cache with a small item for each index
+MAX_TABLE_STATEMENTS = 64  # the same, for plans, of which each takes about 30 kB
+INDEX_BYTES = 4 << 10  # of the objects that describe an open index, as measured
+CONDITION_BYTES = 64 << 10  # of a filter with its plans
 
 
-def remember(cache: dict[K, V], key: K, value: V) -> V:
+def remember(cache: dict[K, V], key: K, value: V, limit: int = MAX_REMEMBERED) -> V:
     """Adds to a bounded cache, which forgets its oldest item when full, and returns the value."""
-    if len(cache) >= MAX_REMEMBERED and key not in cache:
+    if len(cache) >= limit and key not in cache:
         del cache[next(iter(cache))]
     cache[key] = value
     return value
 
 
+class Scratch:
+    """Holds the scratch space that all indexes of one shape share: for one search, and for each thread of a batch."""
+
+    def __init__(self, searcher: Searcher) -> None:
+        self.searcher = searcher
+        self.batch_searchers: list[Searcher] = []
+
+
 class IndexCache:
-    """Holds what a connection keeps of one index from snapshot to snapshot."""
+    """Holds what a connection keeps of one index from snapshot to snapshot. The ledger releases it, and each view."""
 
     def __init__(self) -> None:
-        # By table oid. A view brings itself up to date; that of a partition goes after IDLE_SECONDS unopened.
+        # By table oid. A view brings itself up to date.
         self.views: dict[int, View] = {}
-        self.opened_at: dict[int, float] = {}
-        # Scratch space for one search, and for each thread of a batch. Replaced when the vectors' length changes.
-        self.searcher: Searcher | None = None
-        self.batch_searchers: list[Searcher] = []
+        # Replaced when the vectors' length changes.
+        self.scratch: Scratch | None = None
         # By the filters' text and `backend.settings`. Bounded; an item is replaced unless `Condition.is_current`.
         # Each holds its own statements, and the timings of its searches.
         self.conditions: dict[Hashable, Condition] = {}
-        self.used_at = 0.0
 
-    def note_opened(self, partitions: frozenset[int], now: float) -> None:
-        """Marks these partitions as in use, and lets go of the views of idle ones."""
-        self.opened_at.update(dict.fromkeys(partitions, now))
-        for rel, opened_at in list(self.opened_at.items()):
-            if opened_at < now - IDLE_SECONDS:
-                del self.opened_at[rel]
-                self.views.pop(rel, None)
+    def size(self) -> int:
+        return INDEX_BYTES + CONDITION_BYTES * len(self.conditions)
+
+    def release(self) -> None:
+        for name in self._names():
+            del last_opened[name]
+        for index_id in [index_id for index_id, cache in index_caches.items() if cache is self]:
+            del index_caches[index_id]
+        self.conditions.clear()
+
+    def forget_opened(self, rel: int) -> None:
+        """Drops every opened form of the index that has rows of this table, since it keeps them in memory."""
+        for name in self._names():
+            root = last_opened[name].index
+            if rel in root.by_table:
+                del last_opened[name]
+            _forget_with(root.snapshot_cache.narrowed, rel)
+            _forget_with(root.partition_cache.latest, rel)
+
+    def _names(self) -> list[str]:
+        return [name for name, last in last_opened.items() if last.index.cache is self]
+
+
+def _forget_with(opened: dict[K, Index], rel: int) -> None:
+    for key in [key for key, index in opened.items() if rel in index.by_table]:
+        del opened[key]
 
 
 class PartitionCache:
@@ -103,12 +132,16 @@ statements: dict[str, Statement] = {}
 log_statements: dict[tuple[str, int], tuple[str, str]] = {}
 # By a name as it was given: its schema, if any, and its bare name. Bounded.
 split_names: dict[str, tuple[str | None, str]] = {}
-# By index id: a table, which holds its own statements. Bounded; replaced when `IndexRecord.shape`, beside it, changes.
+# By index id: a table. Bounded; replaced when `IndexRecord.shape`, beside it, changes.
 tables: dict[int, tuple[str, Table]] = {}
-# By index id. Emptied by `forget_idle_indexes`.
+# By a table and SQL text: the statements that read it. Bounded.
+table_statements: dict[tuple[Table, str], Statement] = {}
+# By the shape of an index: scratch space, which lasts while an index of that shape is held. Bounded.
+scratches: dict[Hashable, ReferenceType[Scratch]] = {}
+# By index id. An item goes when it is released.
 index_caches: dict[int, IndexCache] = {}
 # By an index's name as it was given. Bounded; replaced when the snapshot's fingerprint or a cache file changes, and
-# emptied by `forget_idle_indexes`.
+# dropped when what it refers to is released.
 last_opened: dict[str, LastOpened] = {}
 # By role and foreign table: the stamp of its server, and a dblink connection. Closed when it breaks or that changes.
 idle_links: dict[tuple[int, int], tuple[str, str]] = {}
@@ -124,18 +157,3 @@ new_segments: list[list[Path]] = []  # for each `discarded_on_failure` that is r
 guarded_subtransaction = 0  # the id of the innermost one that `guard.subtransaction` began
 in_own_ddl = False  # whether the DDL now running is pgvec's
 copy_file = 0  # the descriptor of the file in memory from which COPY reads chunks; 0 until one is needed
-_next_idle_check = 0.0
-
-
-def forget_idle_indexes(now: float) -> None:
-    """Unmaps the files of indexes that may have been dropped. It looks only a few times in IDLE_SECONDS."""
-    global _next_idle_check
-    if now <= _next_idle_check:
-        return
-    _next_idle_check = now + IDLE_SECONDS / 4
-    for name, last in list(last_opened.items()):
-        if last.index.cache.used_at < now - IDLE_SECONDS:
-            del last_opened[name]
-    for index_id, cache in list(index_caches.items()):
-        if cache.used_at < now - IDLE_SECONDS:
-            del index_caches[index_id]

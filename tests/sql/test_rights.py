@@ -149,7 +149,9 @@ def test_the_owners_code_runs_as_the_owner(site, owner):
         CREATE FUNCTION tell() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
             RAISE NOTICE 'as %', current_user; PERFORM set_config('search_path', 'spoilt', false); RETURN 1; END $$;
         CREATE INDEX ON public.items ((tag + public.tell())); RESET search_path""")
-    for statement in ("SELECT pgvec.optimize('idx', true)", OWNERS[0], OWNERS[3], OWNERS[5]):
+    # prewarm reads the table only for a dirty key.
+    dirty = "INSERT INTO pgvec._changes SELECT id, pg_current_xact_id(), 'F/0', '1' FROM pgvec._indexes"
+    for statement in ("SELECT pgvec.optimize('idx', true)", OWNERS[0], f"{dirty}; {OWNERS[3]}", OWNERS[5]):
         admin, notices = site.connect(), []
         admin.add_notice_handler(lambda notice, notices=notices: notices.append(notice.message_primary))
         admin.execute(statement)

@@ -10,7 +10,7 @@ from pgvec_py.server import session
 from pgvec_py.server.catalog import definition
 from pgvec_py.server.catalog.column_kinds import kind_of
 from pgvec_py.server.catalog.table import Table
-from pgvec_py.server.pg import spi
+from pgvec_py.server.pg import descriptors, spi
 from pgvec_py.server.pg.backend import DATABASE, user
 from pgvec_py.server.pg.failures import sqlstate
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Base backups skip a folder with this prefix. So does pg_rewind, but only below the top of the data folder.
 UNCOPIED = "pgsql_tmp_"
 CACHE = f"{UNCOPIED}pgvec"  # in the data folder, where backends run; a restart keeps it
+descriptors.reserve()  # for the files in it, before any is opened
 
 _RECORDS = """
     SELECT i.id, i.root, i.rel::oid::int8, i.name, i.definition, i.columns, i.state, i.version::text, i.unread,
@@ -66,7 +67,7 @@ class IndexRecord:
         shape, table = session.tables.get(self.id) or ("", None)
         if table is None or shape != self.shape:
             table = Table(self.rel, self.columns, kind_of(self.rel, self.definition))
-            session.remember(session.tables, self.id, (self.shape, table))
+            session.remember(session.tables, self.id, (self.shape, table), session.MAX_INDEXES)
         return table
 
     @property
@@ -131,7 +132,8 @@ def search_path() -> list[str]:
 
 def look_up(name: str) -> IndexRecord | None:
     """Finds an index by its name as SQL would spell it, or else by the name exactly as create_index was given it."""
-    schema, bare = session.split_names.get(name) or session.remember(session.split_names, name, split_name(name))
+    names = session.split_names
+    schema, bare = names.get(name) or session.remember(names, name, split_name(name), session.MAX_INDEXES)
     return _first_named(bare, schema) or _first_named(name, None)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import plpy
 
+from pgvec_py.server import session
 from pgvec_py.server.catalog.columns import primary_key, read_columns
 from pgvec_py.server.pg import spi
 from pgvec_py.server.pg.backend import as_owner
@@ -71,24 +72,22 @@ class Table:
         self.partitioned = self.column.partitioned
         self.key = primary_key(key_columns, self.column)
         self.key_kind = self.key.kind
-        self._statements: dict[str, spi.Statement] = {}  # by SQL text
-        self._privilege_check: spi.Statement | None = None
+        # PostgreSQL locks the table and checks the privileges of a subquery that it drops, but opens none of its files.
+        names = ", ".join(column.quoted for column in (self.column, *self.key.columns))
+        self._privilege_check = (
+            f"SELECT pg_catalog.row_security_active({oid}::pg_catalog.oid) AS guarded"
+            f" WHERE NOT EXISTS (SELECT FROM (SELECT {names} FROM {self.name} OFFSET 0) t WHERE false)"
+        )
 
-    def _statement(self, sql: str, types: str) -> spi.Statement:
-        """Returns a prepared statement that lives as long as this description of the table."""
-        if sql not in self._statements:
-            self._statements[sql] = spi.prepare(sql, types)
-        return self._statements[sql]
+    def _statement(self, sql: str, types: str = "") -> spi.Statement:
+        """Returns a prepared statement that serves only this description of the table."""
+        statements = session.table_statements
+        statement = statements.pop((self, sql), None) or spi.prepare(sql, types)  # and so it becomes the newest
+        return session.remember(statements, (self, sql), statement, session.MAX_TABLE_STATEMENTS)
 
     def lock_and_check_privileges(self) -> bool:
         """Does both as a SELECT of the key and the column does. Returns whether row-level security applies."""
-        if self._privilege_check is None:
-            names = ", ".join(column.quoted for column in (self.column, *self.key.columns))
-            self._privilege_check = spi.prepare(
-                f"SELECT pg_catalog.row_security_active({self.oid}::pg_catalog.oid) AS guarded"
-                f" WHERE NOT EXISTS (SELECT FROM (SELECT {names} FROM {self.name} WHERE false OFFSET 0) t)"
-            )
-        return bool(self._privilege_check.execute()[0]["guarded"])
+        return bool(self._statement(self._privilege_check).execute()[0]["guarded"])
 
     def lock_in_mode(self, mode: str) -> None:
         """Runs LOCK TABLE as the owner. `mode` is all that follows IN."""

@@ -64,12 +64,8 @@ class BatchRunner:
         self.workers = Workers(spi.allow_cancel)
         spec = self.index.spec
         self.key_kind = self.index.table.key_kind
-        self.searchers = self.index.cache.batch_searchers
-        if (
-            not self.searchers
-            or len(self.searchers[0].vector) != spec.dims
-            or len(self.searchers) < self.workers.threads
-        ):
+        self.searchers = self.index.scratch.batch_searchers
+        if len(self.searchers) < self.workers.threads:
             self.searchers[:] = (Searcher(spec.metric, spec.dims, self.key_kind) for _ in range(self.workers.threads))
         self._k = FIRST_IN_RADIUS if request.unbounded else request.k
         self._restricted: tuple[bytes | None, list[Selection]] = None, self.index.selections

@@ -2,24 +2,42 @@
 
 from __future__ import annotations
 
+from _weakref import ref  # weakref itself would slow every connection's first search
+from time import monotonic
+
+from pgvec_py.server import session
 from pgvec_py.server.catalog.columns import column_numbers
 from pgvec_py.server.catalog.table import Table
 from pgvec_py.server.pg import backend, spi
+from pgvec_py.server.query.ledger import ledger
 from pgvec_py.server.query.view import View, stream
-from pgvec_py.server.session import IndexCache, PartitionCache, SnapshotCache
+from pgvec_py.server.session import IndexCache, PartitionCache, Scratch, SnapshotCache
 from pgvec_py.server.storage import changelog, log_position
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
+    from pgvec_py.core.options import Spec
     from pgvec_py.runtime.files import CacheFile
     from pgvec_py.runtime.segment import Selection
     from pgvec_py.server.catalog.registry import IndexRecord
+    from pgvec_py.server.query.ledger import Holder
     from pgvec_py.server.shards.routes import Route
 
 # TRUNCATE and rewrites are not MVCC: a snapshot that still sees the old file finds the new one's rows, or none.
 _NOW = f"SELECT {changelog.SNAPSHOT}, pg_relation_filenode($1)::int8 AS file"
+
+
+def _scratch_for(table: Table, spec: Spec) -> Scratch:
+    """Returns the scratch space for indexes of this shape. A search loads its query into it after any SQL has run."""
+    shape = spec.metric, spec.dims, table.key_kind.is_text, spec.of_text and repr(spec.options)
+    known = session.scratches.get(shape)
+    scratch = known() if known else None
+    if scratch is None:
+        scratch = Scratch(table.kind.searcher(spec, table.key_kind))
+        session.remember(session.scratches, shape, ref(scratch))
+    return scratch
 
 
 class Contents:
@@ -46,15 +64,16 @@ class Contents:
             files = {record.rel: now["file"]}
             opened = {record.rel: record}
         self.records = list(opened.values()) or [record]
+        cache.views.update({rel: View(cache, rel) for rel in opened if rel not in cache.views})
+        self.holders: list[Holder] = [*(cache.views[rel] for rel in opened), cache]
+        ledger.use(self.holders, monotonic())
         for rel, file in files.items():
             self._add_table(rel, file, opened.get(rel), snapshot)
         self.selections = [selection for selections in self.by_table.values() for selection in selections]
 
         if not self.spec.dims:  # rows that no trigger saw have not fixed the length
             self.spec.dims = next(filter(None, (table.kind.first_length(table) for table in self.unindexed)), 0)
-        if cache.searcher is None or len(cache.searcher.vector) != self.spec.dims:
-            cache.searcher = self.table.kind.searcher(self.spec, self.table.key_kind)
-        self.searcher = cache.searcher
+        self.scratch = cache.scratch = _scratch_for(self.table, self.spec)
 
     def _add_table(self, rel: int, file: int, record: IndexRecord | None, snapshot: log_position.Snapshot) -> None:
         """Brings a table's view up to the snapshot, or else lists the table as one to scan."""
@@ -62,8 +81,8 @@ class Contents:
             numbers = column_numbers(rel, [self.table.column.name, *self.table.key.names()])
             self.unindexed.append(Table(rel, numbers, self.table.kind))
             return
-        view = self.cache.views.get(rel) or self.cache.views.setdefault(rel, View())
-        if record.state == "ready" and record.file == file and view.update(record, snapshot):
+        view = self.cache.views.get(rel)
+        if view and record.state == "ready" and record.file == file and view.update(record, snapshot):
             self.by_table[rel] = view.selections
             self.watched += view.watched
         else:
@@ -90,7 +109,8 @@ class Index:
         self.partition_cache = contents.partition_cache
         self.table = contents.table
         self.spec = contents.spec
-        self.searcher = contents.searcher
+        self.scratch = contents.scratch
+        self.searcher = contents.scratch.searcher
         self.guarded = contents.guarded  # by row-level security
         self.by_table = contents.by_table  # the selections of each open table, by its oid
         self.selections = contents.selections  # all of those
@@ -112,6 +132,7 @@ class Index:
         with backend.as_extension():
             quiet = [changelog.is_quiet(record.id, record.version, contents.position) for record in contents.records]
         if all(quiet):
+            ledger.use(contents.holders, monotonic())
             return Index(contents, self.snapshot_cache.carried_over(self.selections))
         if None in quiet or self.table.partitioned:
             return None

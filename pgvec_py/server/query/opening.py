@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from time import monotonic
-
 import plpy
 
 from pgvec_py.server import session
@@ -65,9 +63,7 @@ def open_root(name: str) -> Index:
             session.index_caches[record.id] = session.IndexCache()
         index = load(record, session.index_caches[record.id])
     if fingerprint is not None:
-        session.remember(session.last_opened, name, LastOpened(index, fingerprint, is_later))
-    index.cache.used_at = monotonic()
-    session.forget_idle_indexes(index.cache.used_at)
+        session.remember(session.last_opened, name, LastOpened(index, fingerprint, is_later), session.MAX_INDEXES)
     return index
 
 

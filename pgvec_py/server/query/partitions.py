@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from time import monotonic
 
 from pgvec_py.core.errors import NOT_SUPPORTED, PgvecError
 from pgvec_py.server.filters.condition import condition_for, scope_key
@@ -91,7 +90,6 @@ def open_local(root: Index, files: dict[int, int | None]) -> Index:
         index = renewed or load(root.record, root.cache, local)
         remember(root.snapshot_cache.narrowed, key, index)
         remember(root.partition_cache.latest, key, index)
-        root.cache.note_opened(key, monotonic())
     return index
 
 
