@@ -96,6 +96,11 @@ class _Memory(ctypes.Array):  # type: ignore[type-arg]  # it takes no subscript 
     mapping: _Mapping
 
 
+def words_at(address: int, count: int) -> memoryview:
+    """Returns a view of 64-bit integers in memory that is never freed."""
+    return memoryview(_Memory.from_address(address)).cast("B")[: 8 * count].cast("q")
+
+
 class _Mapping:
     """Unmaps a file when the last view of it is dropped."""
 

@@ -59,6 +59,8 @@ class IndexCache:
     def __init__(self) -> None:
         # By table oid. A view brings itself up to date.
         self.views: dict[int, View] = {}
+        # Where this backend counts the index's searches, from the first of them.
+        self.counts: memoryview | None = None
         # Replaced when the vectors' length changes.
         self.scratch: Scratch | None = None
         # By the filters' text and `backend.settings`. Bounded; an item is replaced unless `Condition.is_current`.

@@ -6,7 +6,7 @@ import json
 import mmap
 
 from pgvec_py.server.catalog import lookup, registry
-from pgvec_py.server.pg import backend, spi
+from pgvec_py.server.pg import backend, counters, spi
 from pgvec_py.server.query.opening import open_index
 from pgvec_py.server.storage import changelog, store
 
@@ -26,13 +26,15 @@ def describe() -> list[dict[str, object]]:
     readable = "(SELECT bool_and(has_column_privilege($1, c.oid, n, 'SELECT')) FROM unnest(i.columns) n)"
     condition = f"i.id = i.root AND ($2 OR pg_has_role($1, c.relowner, 'USAGE') OR {readable}) ORDER BY i.name"
     monitors = registry.monitors()
+    totals = counters.totals()
     return [
-        _describe(record) | ({} if monitors or registry.owns(record.table.owner) else dict.fromkeys(OWNERS_ONLY))
+        _describe(record, totals.get(record.id, [0, 0]))
+        | ({} if monitors or registry.owns(record.table.owner) else dict.fromkeys(OWNERS_ONLY))
         for record in registry.records(condition, "oid bool", backend.user(), monitors)
     ]
 
 
-def _describe(record: registry.IndexRecord) -> dict[str, object]:
+def _describe(record: registry.IndexRecord, counts: list[int]) -> dict[str, object]:
     """Returns one index's row of pgvec.indexes, as its owner sees it."""
     partitions = record.partitions()
     spec = record.spec
@@ -58,8 +60,8 @@ def _describe(record: registry.IndexRecord) -> dict[str, object]:
         "segments": len(headers),
         "bytes": sum(header["size"] for header in headers),
         "finger": bool(headers) and store.has_finger(headers[0]),
-        "searches": 0,
-        "table_scans": 0,
+        "searches": counts[counters.SEARCHES],
+        "table_scans": counts[counters.TABLE_SCANS],
         **spi.read(_UPKEEP, "int8", record.id)[0],
     }
 

@@ -73,6 +73,7 @@ def numbered_hits(index: Index, datum: bytes | None, arguments: SearchArguments)
     request = Request(index, arguments)
     condition = condition_for(index, index.local_filter if index.shards else arguments.filter)
     queries, numbers = decode_queries(index.spec, datum) if datum is not None else (allocate(0, "f"), [])
+    index.count(len(numbers))
 
     def own_hits() -> Iterator[NumberedHits]:
         only_shards = index.shards and not (index.selections or index.unindexed)
@@ -138,6 +139,7 @@ def neighbors(
     for targets, sources in groups:
         for selection in chain.from_iterable(batch.layers(sources)):
             for own_keys, nodes in selection.blocks(SOURCE_ROWS):
+                index.count(len(nodes))
                 for start, found in batch.search(targets, selection.segment.arrays["vectors"], nodes, own_keys):
                     repeated, ranks = found.spread(own_keys[start:])
                     own = results.keys_as_asked(table, key_type, table.key_kind.from_handles(memoryview(repeated)))

@@ -146,11 +146,14 @@ def search_hybrid(
         arguments = SearchArguments(
             depth, filter=filter, params=params, max_distance=max_distance, recall=recall, first_block=SUMMED_RANKS
         )
-        return search.nearest(name, datum, arguments)
+        return search.nearest(name, datum, arguments, searches=0)
 
     by_vector = Side(2 * weight, nearest)
     by_text = Side(2 - 2 * weight, lambda depth: query.best(depth, filter, params)[0])
     keys, scores = _page((by_vector, by_text), k, after_score, after_key)
+    if datum is not None:
+        index.count(1)
+    query.count()
 
     distances = by_vector.distances | _distances_of(index, datum, [key for key in keys if key not in by_vector.ranks])
     negated = by_text.distances

@@ -8,7 +8,7 @@ from time import monotonic
 from pgvec_py.server import session
 from pgvec_py.server.catalog.columns import column_numbers
 from pgvec_py.server.catalog.table import Table
-from pgvec_py.server.pg import backend, spi
+from pgvec_py.server.pg import backend, counters, spi
 from pgvec_py.server.query.ledger import ledger
 from pgvec_py.server.query.view import View, stream
 from pgvec_py.server.session import IndexCache, PartitionCache, Scratch, SnapshotCache
@@ -137,6 +137,19 @@ class Index:
         if None in quiet or self.table.partitioned:
             return None
         return load(self.record, self.cache)
+
+    def counts(self) -> memoryview:
+        """Returns the counts of `pgvec.indexes` to which this backend adds."""
+        if self.cache.counts is None:
+            self.cache.counts = counters.of_index(self.record.id)
+        return self.cache.counts
+
+    def count(self, searches: int) -> None:
+        """Adds some searches of these rows to the index's counts."""
+        counts = self.counts()
+        counts[counters.SEARCHES] += searches
+        if self.unindexed:
+            counts[counters.TABLE_SCANS] += searches
 
     def with_shards(self, shards: Sequence[Route], local_filter: str | None) -> Index:
         """Returns these rows together with some shards. A prepared search would not ask those, so none is carried."""

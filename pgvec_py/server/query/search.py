@@ -11,6 +11,7 @@ from pgvec_py.runtime.library import library
 from pgvec_py.server import session
 from pgvec_py.server.catalog import lookup
 from pgvec_py.server.filters.condition import condition_for, scope_key
+from pgvec_py.server.pg.counters import SEARCHES
 from pgvec_py.server.query import paging, results
 from pgvec_py.server.query.opening import open_index, open_root
 from pgvec_py.server.query.request import Request, SearchArguments, check_key_type, check_params, page_start
@@ -47,6 +48,7 @@ class PreparedSearch:
         )
         self._address = self._struct.address
         self.plan = plan
+        self.counts = index.counts()
 
     def run(self, datum: bytes) -> results.PackedHits | None:
         """Returns the hits, or None if the query is one that the full path has to refuse or skip."""
@@ -74,16 +76,19 @@ def search(
     recall: float | None,
     options: str | None,
     first_block: int = 0,
+    searches: int = 1,
 ) -> results.PackedHits:
     """Does the work of pgvec.search. The next search may overwrite the result.
 
     The arguments come one by one, so that a repeated search allocates nothing for them. Other code calls `nearest`.
+    `searches` is what this adds to the index's count.
     """
     index = open_index(name, (filter, params))
     plain = max_distance is None and after_distance is None and after_id is None
     key = key_type, k, recall, options, first_block, scope_key(filter, params)
     prepared = index.snapshot_cache.prepared.get(key) if plain else None
     if prepared and datum and (result := prepared.run(datum)):
+        prepared.counts[SEARCHES] += searches
         return result
 
     check_key_type(index.table, key_type)
@@ -100,6 +105,8 @@ def search(
     )
     request = Request(index, arguments, has_pages=True)
     (keys, distances), how = _answer(request, datum)
+    if datum is not None:
+        index.count(searches)
     if plain and _can_prepare(request, how):
         session.remember(
             index.snapshot_cache.prepared, key, PreparedSearch(index, request.plans[0], key_type, request.k)
@@ -107,11 +114,12 @@ def search(
     return results.hits(index.table, key_type, keys, distances)
 
 
-def nearest(name: str, datum: bytes | None, given: SearchArguments) -> Hits:
+def nearest(name: str, datum: bytes | None, given: SearchArguments, searches: int = 1) -> Hits:
     """Runs `search`, and returns its hits as lists."""
     which = given.k, given.filter, given.params, given.max_distance
     page = given.after_distance, given.after_id
-    return results.read(search(name, datum, "any", *which, *page, given.recall, given.options, given.first_block))
+    hits = search(name, datum, "any", *which, *page, given.recall, given.options, given.first_block, searches)
+    return results.read(hits)
 
 
 def _can_prepare(request: Request, how: str) -> bool:
@@ -171,6 +179,8 @@ def explain(
         has_pages=True,
     )
     (keys, _), how = _answer(request, datum)
+    if datum is not None:
+        index.count(1)
     plan = request.plans[-1] if request.plans else None
     searched = [s for s, part in zip(plan.selections, plan.parts, strict=True) if part.search] if plan else []
     walked = store.segment_of(searched[0]) if len(searched) > request.scans else None

@@ -37,6 +37,7 @@ class TextQuery:
         self.ranker = index.searcher
         self.layer: list[Selection] = []  # the last that was gathered
         self._can_match = False
+        self._is_null = text is None
         if text is not None:
             self.datum = words_of(index.table.kind.config, text)
             self._visible = prepare_condition(index, None).bind(None).matches() if index.guarded else None
@@ -74,6 +75,11 @@ class TextQuery:
             return self.run(self.layer, k), "none"
         return strategy.nearest(self.index, condition, params, k, self.run)
 
+    def count(self) -> None:
+        """Counts this as one search of the index, however many times it was run."""
+        if not self._is_null:
+            self.index.count(1)
+
     def measure(self, keys: list[Key]) -> dict[Key, float]:
         """Returns the negated score of each of these rows that has a word of the query."""
         return strategy.measure(self.index, keys, self.run) if keys and self._can_match else {}
@@ -98,7 +104,9 @@ def explain(
     if has_vector_arguments:
         raise PgvecError(BAD_PARAMETER, f"{name} is a text index; expected only the arguments k, filter and params")
     index = open_text_index(name)
-    (keys, _), how = TextQuery(index, text).best(check_k(k), filter, params)
+    query = TextQuery(index, text)
+    (keys, _), how = query.best(check_k(k), filter, params)
+    query.count()
     return explanation(index, start, len(keys), {"strategy": index.spec.method, "filter": how, "exact": True})
 
 
@@ -108,5 +116,7 @@ def search_text(
     """Does the work of pgvec.search_text. The hits' distances are their scores, negated."""
     index = open_text_index(name)
     check_key_type(index.table, key_type)
-    hits, _ = TextQuery(index, text).best(check_k(k), filter, params)
+    query = TextQuery(index, text)
+    hits, _ = query.best(check_k(k), filter, params)
+    query.count()
     return results.hits(index.table, key_type, *hits)
