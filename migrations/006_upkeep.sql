@@ -9,3 +9,12 @@ CREATE OR REPLACE VIEW pgvec.indexes AS SELECT * FROM jsonb_to_recordset('[]') A
     segments integer, bytes bigint, finger boolean
 );
 DROP FUNCTION IF EXISTS pgvec._describe();
+
+ALTER TABLE pgvec._segments
+    ADD COLUMN erase_by timestamptz,    -- when it is rewritten for its dead rows, however few; NULL if it has none
+    ADD COLUMN tidy_after timestamptz;  -- until when it is not rewritten merely to have fewer segments
+SELECT set_config('pgvec.own_write', 'on', true);
+UPDATE pgvec._segments SET erase_by = now() + interval '1 day' WHERE live IS NOT NULL;
+
+-- A serializable search reads dead rows of the log too, whose TOAST could be gone.
+ALTER TABLE pgvec._changes ALTER key SET STORAGE MAIN;

@@ -38,7 +38,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgvec._refuse_key(rel oid, tag integer, key bytea) RETURNS void
 STRICT LANGUAGE plpython3u AS $python$ catalog.key_rules.refuse_written(rel, tag, key) $python$;
 
--- Logs a key. Now and then it returns true, which queues `_upkeep` for the end of the statement.
+-- Logs a key. Where a worker may be of no help, it now and then returns true, which queues `_upkeep`.
 -- It names every schema, because a SET clause would cost each write more than its checks do.
 CREATE OR REPLACE FUNCTION pgvec._note(rel oid, tag integer, key text) RETURNS boolean
 STRICT SECURITY DEFINER LANGUAGE plpgsql AS $$
@@ -62,7 +62,7 @@ BEGIN
         pg_catalog.int8or(pg_catalog.int8shl(pg_catalog.int8(rel), 31), pg_catalog.int8(tag)),
         pg_catalog.pg_current_xact_id(), here, key
     );
-    RETURN pg_catalog.int4eq(pg_catalog.int4and(pg_catalog.pg_lsn_hash(here), 127), 0);
+    RETURN pgvec._note_write(rel) AND pg_catalog.int4eq(pg_catalog.int4and(pg_catalog.pg_lsn_hash(here), 127), 0);
 END $$;
 
 -- A connection remembers an index's length in this setting, as '=epoch/length'. Reading the registry for each row would
@@ -165,9 +165,9 @@ BEGIN
 END $do$;
 
 CREATE OR REPLACE FUNCTION pgvec._maintain(rel oid, definition text, truncated boolean) RETURNS void
-STRICT LANGUAGE plpython3u AS $python$ maintenance.flush.maintain(rel, definition, truncated) $python$;
+STRICT LANGUAGE plpython3u AS $python$ maintenance.writers.maintain(rel, definition, truncated) $python$;
 
--- Flushes, or follows a TRUNCATE. Its argument is the index's definition, which is how a dump carries the index.
+-- Follows a TRUNCATE, or flushes. Its argument is the index's definition, which is how a dump carries the index.
 CREATE OR REPLACE FUNCTION pgvec._upkeep() RETURNS trigger
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp LANGUAGE plpgsql AS $$
 BEGIN

@@ -2,7 +2,7 @@
 
 Imports run one way between the folders, as `.importlinter` sets out. `session` holds all that a connection keeps. What
 a search imports must stay light, NumPy above all. No `__init__` imports anything of PostgreSQL, so the
-policies (`filters.costs`, `maintenance.budget`, `storage.log_position`) can be tested with no server.
+policies (`filters.costs`, `maintenance.schedule`, `storage.log_position`) can be tested with no server.
 """
 
 from __future__ import annotations

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pgvec_py.server.catalog.table import Table
     from pgvec_py.server.filters.condition import Condition
     from pgvec_py.server.functions.vectorizers import Vectorizer
+    from pgvec_py.server.maintenance.worker import Worker
     from pgvec_py.server.pg.spi import Statement
     from pgvec_py.server.query.index import Index
     from pgvec_py.server.query.opening import LastOpened
@@ -157,5 +158,8 @@ last_vectorizers: dict[str | None, tuple[Hashable, Vectorizer]] = {}
 # The rest is state, not caches.
 new_segments: list[list[Path]] = []  # for each `discarded_on_failure` that is running, the segments begun in it
 guarded_subtransaction = 0  # the id of the innermost one that `guard.subtransaction` began
+worker: Worker | None = None  # if this process is one
+flush_considered: dict[int, tuple[int, int]] = {}  # by index id: the transaction's start, and its rows then. Bounded
+flushes_given_up = 0  # for want of time; each halves the next
 in_own_ddl = False  # whether the DDL now running is pgvec's
 copy_file = 0  # the descriptor of the file in memory from which COPY reads chunks; 0 until one is needed

@@ -20,7 +20,7 @@ from pgvec_py.server.pg import spi
 from pgvec_py.server.query.bulk import decode_queries
 from pgvec_py.server.query.opening import open_index
 from pgvec_py.server.query.request import Request, SearchArguments
-from pgvec_py.server.storage import store
+from pgvec_py.server.storage import inventory, store
 
 with signals_blocked():
     import numpy as np
@@ -126,14 +126,14 @@ def _tune(root: IndexRecord, queries: Matrix | None) -> None:
 def calibrate_stored() -> None:
     """Gives rules to the segments of version 0.1.0, and turns the queries that its `tune` kept into a tuning."""
     for partition in registry.records("i.state = 'ready' AND c.relkind <> 'p' ORDER BY i.id"):
-        if store.lacks_rules(partition.id) and (record := versions.lock_in_turn(partition)):
+        if inventory.lacks_rules(partition.id) and (record := versions.lock_in_turn(partition)):
             for selection in store.load(record):
                 header = json.loads(store.segment_of(selection).header_text)
                 if header.pop("curve", None):
                     header["rules"] = calibrate(
                         store.segment_of(selection), record.spec.metric, Workers(spi.allow_cancel)
                     )
-                    store.save(record, header, selection.count, selection.rows)
+                    inventory.save(record.id, header, selection.count, selection.rows)
             versions.publish(record, record.log_position, record.state)
     for root in registry.records("i.samples IS NOT NULL AND i.state = 'ready' ORDER BY i.id"):
         samples = spi.value(spi.read("SELECT samples FROM pgvec._indexes WHERE id = $1", "int8", root.id))

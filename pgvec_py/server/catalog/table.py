@@ -99,8 +99,8 @@ class Table:
         with as_owner(self.owner):
             self.lock_and_check_privileges()
 
-    def _select(self) -> str:
-        return f"SELECT {self.key.value('t')} AS k, {self.kind.datum(self, 't')} AS v FROM"
+    def _select(self, value: str | None = None) -> str:
+        return f"SELECT {self.key.value('t')} AS k, {value or self.kind.datum(self, 't')} AS v FROM"
 
     def _select_all(self) -> str:
         return f"{self._select()} {self.name} t WHERE t.{self.column.quoted} IS NOT NULL"
@@ -154,11 +154,17 @@ class Table:
             datums = [row["v"] for row in rows]
             yield [row["k"] for row in rows], datums
 
-    def _look_up(self, keys: Sequence[Key]) -> spi.Rows:
+    def mean_bytes(self, keys: Sequence[Key]) -> int:
+        """Returns the mean size of the values of the rows with these keys, without reading those from TOAST."""
+        with as_owner(self.owner, by_key=True):
+            sizes = [row["v"] or 0 for row in self._look_up(keys, f"octet_length({self.kind.compared(self, 't')})")]
+        return sum(sizes) // max(1, len(sizes))
+
+    def _look_up(self, keys: Sequence[Key], value: str | None = None) -> spi.Rows:
         """Reads the rows with these keys, leaving out any text that is no key of this table."""
         # OFFSET keeps it a look-up for each key, even if the plan was made while the table was empty.
         sql = (
-            f"SELECT r.* FROM unnest($1) u (k), LATERAL ({self._select()} {self.name} t"
+            f"SELECT r.* FROM unnest($1) u (k), LATERAL ({self._select(value)} {self.name} t"
             f" WHERE {self.key.equals('t', 'u.k')} OFFSET 0) r"
         )
         try:

@@ -8,6 +8,7 @@ are needed, since they bring NumPy, which an empty table does without.
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 import plpy
 
@@ -15,10 +16,10 @@ from pgvec_py.core.errors import LOCK_NOT_AVAILABLE, NOT_READY, PgvecError
 from pgvec_py.server.catalog import lookup
 from pgvec_py.server.catalog.registry import IndexRecord
 from pgvec_py.server.catalog.table import Table
-from pgvec_py.server.maintenance import versions
+from pgvec_py.server.maintenance import schedule, versions
 from pgvec_py.server.pg import backend, spi
 from pgvec_py.server.pg.failures import sqlstate
-from pgvec_py.server.storage import changelog, new_files, store
+from pgvec_py.server.storage import changelog, inventory, new_files, store
 
 
 def fix_dims(record: IndexRecord) -> None:
@@ -56,20 +57,19 @@ def _try_to_lock_out_writers(table: Table) -> bool:
     return True
 
 
-def rebuild(record: IndexRecord, *, strict: bool) -> None:
+def rebuild(record: IndexRecord, *, strict: bool, check: Callable[[], None] = lambda: None) -> None:
     """Replaces all of a record's segments with ones built from its table. With `strict` a faulty vector is an error."""
-    from pgvec_py.server.maintenance import merge_scheduler
-
-    merge_scheduler.cancel(record)
     position = changelog.clear(record.id, record.log_position)
-    old = store.segment_ids(record.id)
+    old = inventory.segment_ids(record.id)
     if spi.value(spi.read("SELECT pg_relation_size($1)", "regclass", record.rel)):
         from pgvec_py.server.maintenance import segment_writer
 
         fix_dims(record)
-        segment_writer.build_all(record, strict=strict)
-    store.delete(old)
+        segment_writer.build_all(record, check, strict=strict)
+    inventory.delete(old)
     versions.publish(record, position, "ready")
+    if old:
+        changelog.wake_worker()  # to remove their files, once this has committed
 
 
 def can_build(record: IndexRecord) -> bool:
@@ -103,18 +103,19 @@ def optimize(name: str, force: bool | None) -> None:
             )
         if force or not _is_optimal(record):
             rebuild(record, strict=True)
+            versions.set_error(record.id, None)
+        # At once, for whoever has to erase a vector. After a rollback, a search writes them again.
+        store.remove_files(store.unused_files(record, inventory.segment_ids(record.id)))
     garbage.collect()
 
 
 def _is_optimal(record: IndexRecord) -> bool:
     """Tells whether an index is built and calibrated, in the fewest segments, with no dead or pending rows."""
-    from pgvec_py.server.maintenance import segment_writer
-
     sql = """SELECT count(*) AS segments, coalesce(sum(rows), 0) AS rows,
             count(*) FILTER (WHERE live IS NOT NULL OR rows = 0) AS with_dead_rows
         FROM pgvec._segments WHERE index_id = $1"""
     found = spi.read(sql, "int8", record.id)[0]
-    fewest = -(-found["rows"] // segment_writer.segment_rows(record.spec))
+    fewest = -(-found["rows"] // schedule.segment_rows(record.spec, backend.maintenance_memory()))
     if record.state != "ready" or found["with_dead_rows"] or found["segments"] > fewest:
         return False
-    return not store.lacks_rules(record.id) and not changelog.count(record.id, record.log_position, 1)[0]
+    return not inventory.lacks_rules(record.id) and not changelog.count(record.id, record.log_position, 1)[0]

@@ -2,50 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 import plpy
 
 from pgvec_py.core import vectors
-from pgvec_py.core.methods import method_named
-from pgvec_py.core.options import EF_CONSTRUCTION, Spec, graph_candidates
+from pgvec_py.core.options import Spec
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.types import Key
 from pgvec_py.runtime.workers import Workers, signals_blocked
 from pgvec_py.server.catalog.registry import IndexRecord
+from pgvec_py.server.maintenance import schedule
 from pgvec_py.server.pg import backend, spi
-from pgvec_py.server.storage import chunks, new_files, store
+from pgvec_py.server.storage import chunks, inventory, new_files
 from pgvec_py.server.storage.progress import Progress
 
 with signals_blocked():  # NumPy's linear algebra starts threads as it loads
     from pgvec_py.build.choose import is_small
     from pgvec_py.build.segment_builder import SegmentBuilder, new_builder
 
-LEAST_ROWS = 10_000  # however little memory is allowed, since every search visits every segment
-MOST_ROWS = 100_000_000  # the kernels number nodes in 30 bits
+__all__ = ["build_all", "new_builder", "spec_for", "writing"]
 
 
-def segment_rows(spec: Spec) -> int:
-    """Returns how many rows can be built into one segment within maintenance_work_mem."""
-    row_bytes = method_named("ivf" if spec.method == "auto" else spec.method).row_bytes
-    row_bytes += 5 * max(0, graph_candidates(spec.options) - EF_CONSTRUCTION)
-    return max(LEAST_ROWS, min(MOST_ROWS, backend.maintenance_memory() // row_bytes))
+def spec_for(spec: Spec, rows: int) -> Spec:
+    """Returns the settings for rows that join other segments: so few that a scan is as quick get no structure."""
+    return spec.replace(method="auto") if not spec.of_text and is_small(rows, spec.dims) else spec
 
 
 @contextmanager
-def writing(record: IndexRecord, *, strict: bool = False, row_count: int = 0) -> Iterator[SegmentWriter]:
+def writing(
+    record: IndexRecord, check: Callable[[], None], *, strict: bool = False, row_count: int = 0
+) -> Iterator[SegmentWriter]:
     """Yields a `SegmentWriter`, and stores the last of its rows at the end of the block.
 
-    With `strict` a faulty vector is an error, and without it is left out. Only the owner may see such errors.
-    Give `row_count` where the rows join other segments: so few that a scan is as quick then get no structure.
+    `check` is called often, and raises to give up. With `strict` a faulty vector is an error, and without it is left
+    out; only the owner may see such errors. Give `row_count` where the rows join other segments.
     """
-    spec = record.spec
-    if row_count and not spec.of_text and is_small(row_count, spec.dims):
-        spec = spec.replace(method="auto")
+    spec = spec_for(record.spec, row_count) if row_count else record.spec
     # A builder reports progress until it is closed, so the progress file must outlast it.
     with closing(Progress(record)) as progress, ExitStack() as open_draft:
-        made = SegmentWriter(record, spec, strict, progress, open_draft)
+        made = SegmentWriter(record, spec, strict, check, progress, open_draft)
         yield made
         made.finish_segment()
 
@@ -54,22 +51,33 @@ class SegmentWriter:
     """Takes rows, and stores a segment whenever it has as many as one can hold."""
 
     def __init__(
-        self, record: IndexRecord, spec: Spec, strict: bool, progress: Progress, open_draft: ExitStack
+        self,
+        record: IndexRecord,
+        spec: Spec,
+        strict: bool,
+        check: Callable[[], None],
+        progress: Progress,
+        open_draft: ExitStack,
     ) -> None:
         self.record = record
         self.spec = spec
         self.strict = strict
         self.segments = 0
+        self._check = check
         self._progress = progress
         self._open_draft = open_draft
         self._workers = Workers(self._tick)
-        self._limit = segment_rows(spec)
+        self._limit = schedule.segment_rows(spec, backend.maintenance_memory())
         self._builder: SegmentBuilder | None = None
         self._stored = 0
 
+    def _report(self) -> None:
+        self._progress.show(self._workers)
+        self._check()
+
     def _tick(self, workers: Workers) -> bool:
         """Stores a batch of finished chunks if the other threads are busy. Returns whether it did."""
-        self._progress.show(workers)
+        self._report()
         if not workers.covered or self._builder is None or self._builder.out.settled() < self._stored + chunks.BATCH:
             spi.allow_cancel()
             return False
@@ -94,7 +102,7 @@ class SegmentWriter:
             if faulty is not None and self.strict:
                 vectors.check(datums[faulty], self.spec.dims, self.record.table.describe(keys[faulty]))
             self._workers.done += len(keys)
-            self._progress.show(self._workers)
+            self._report()
 
     def add_selection(self, selection: Selection) -> None:
         self._current().add_selection(selection)
@@ -109,16 +117,16 @@ class SegmentWriter:
             self._workers.begin("storing", header["size"])
             while self._stored < header["size"]:
                 self._workers.done = self._stored = chunks.write(header["id"], builder.out.read, self._stored)
-                self._progress.show(self._workers)
-            store.save(self.record, header, builder.rows)
+                self._report()
+            inventory.save(self.record.id, header, builder.rows)
             self.segments += 1
         self._open_draft.close()
         self._builder = None
 
 
-def build_all(record: IndexRecord, *, strict: bool) -> None:
+def build_all(record: IndexRecord, check: Callable[[], None], *, strict: bool) -> None:
     """Builds segments of the whole table."""
-    with writing(record, strict=strict) as built:
+    with writing(record, check, strict=strict) as built:
         built.add_rows(record.table.scan(4 * record.spec.width))
     if strict and built.segments > 1:
         plpy.notice(

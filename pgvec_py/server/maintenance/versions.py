@@ -13,12 +13,14 @@ from pgvec_py.server.pg.failures import sqlstate
 
 def lock(index_id: int, *, wait: bool) -> IndexRecord | None:
     """Locks a record and reads it again. Returns None if it is gone, or without `wait` if another has it."""
-    sql = "SELECT FROM pgvec._indexes WHERE id = $1 FOR NO KEY UPDATE"
+    sql = "SELECT id FROM pgvec._indexes WHERE id = $1 FOR NO KEY UPDATE"
+    if wait:  # as a write, so that locking each partition's takes no transaction id of its own
+        return registry.by_id(index_id) if spi.write(sql, "int8", index_id).count else None
     try:
-        if not len(spi.read(sql if wait else f"{sql} SKIP LOCKED", "int8", index_id)):
+        if not len(spi.read(f"{sql} SKIP LOCKED", "int8", index_id)):
             return None
     except plpy.SPIError as failure:
-        if wait or sqlstate(failure) != SERIALIZATION_FAILURE:
+        if sqlstate(failure) != SERIALIZATION_FAILURE:
             raise
         return None
     return registry.by_id(index_id)
@@ -46,6 +48,12 @@ def publish(record: IndexRecord, position: str, state: str) -> None:
     sql = """UPDATE pgvec._indexes SET version = gen_random_uuid(), writer = pg_current_xact_id(),
         written = clock_timestamp(), unread = $2, state = $3 WHERE id = $1"""
     spi.write(sql, "int8 text text", record.id, position, state)
+
+
+def set_error(index_id: int, message: str | None) -> None:
+    """Sets what pgvec.indexes shows as `upkeep_error`. The record is locked."""
+    sql = "UPDATE pgvec._indexes SET upkeep_error = $2 WHERE id = $1 AND upkeep_error IS DISTINCT FROM $2"
+    spi.write(sql, "int8 text", index_id, message)
 
 
 def my_xid() -> int:

@@ -23,6 +23,7 @@ _pg.GetLatestSnapshot.restype = c_void_p
 _pg.GetConfigOption.restype = c_char_p
 _pg.GetCurrentStatementStartTimestamp.restype = ctypes.c_int64
 _pg.GetCurrentTransactionStartTimestamp.restype = ctypes.c_int64
+_pg.GetCurrentTimestamp.restype = ctypes.c_int64
 _pg.ActiveSnapshotSet.restype = c_bool
 _pg.IsTransactionBlock.restype = c_bool
 _pg.InSecurityRestrictedOperation.restype = c_bool
@@ -30,6 +31,7 @@ _isolation = c_int.in_dll(_pg, "XactIsoLevel")
 _search_path = c_char_p.in_dll(_pg, "namespace_search_path")
 _invalidations = ctypes.c_uint64.in_dll(_pg, "SharedInvalidMessageCounter")
 _maintenance_memory = c_int.in_dll(_pg, "maintenance_work_mem")
+_statement_timeout = c_int.in_dll(_pg, "StatementTimeout")
 _standard_strings = c_bool.in_dll(_pg, "standard_conforming_strings")
 # The settings that PostgreSQL reads while it parses a statement, or in a built-in function that it calls immutable.
 _SETTINGS: tuple[c_char_p | c_bool | c_void_p | c_int, ...] = (
@@ -45,8 +47,9 @@ _snapshot_head = Struct("8xI4xPIPixb").unpack  # SnapshotData's xmax, xip, xcnt,
 _SnapshotHead = ctypes.c_char * 46
 XID_BYTES = 4
 
-# PostgreSQL's own numbers, from pg_authid.dat, xact.h, miscadmin.h, guc.h and elog.h.
+# PostgreSQL's own numbers, from pg_authid.dat, snapshot.h, xact.h, miscadmin.h, guc.h and elog.h.
 BOOTSTRAP_SUPERUSER = 10
+SNAPSHOT_ANY = 2
 READ_COMMITTED = 1
 SERIALIZABLE = 3
 LOCAL_CHANGE = 1
@@ -75,6 +78,12 @@ def isolation() -> int:
 def maintenance_memory() -> int:
     """Returns maintenance_work_mem in bytes."""
     return _maintenance_memory.value * 1024
+
+
+def timeout_used() -> float:
+    """Returns the fraction of statement_timeout that has passed, which is 0 if there is none."""
+    microseconds: int = _pg.GetCurrentTimestamp() - _pg.GetCurrentStatementStartTimestamp()
+    return microseconds / 1000 / _statement_timeout.value if _statement_timeout.value else 0.0
 
 
 def standard_strings() -> bool:
@@ -148,6 +157,17 @@ class LatestSnapshot:
 
     def __enter__(self) -> None:
         _pg.PushActiveSnapshot(c_void_p(_pg.GetLatestSnapshot()))
+
+    def __exit__(self, *exception: object) -> None:
+        _pg.PopActiveSnapshot()
+
+
+class EveryVersion:
+    """Has the queries of a STABLE function see every version of every row, which takes no predicate locks."""
+
+    def __enter__(self) -> None:
+        _pg.PushCopiedSnapshot(c_void_p(_pg.GetActiveSnapshot()))
+        c_int.from_address(_pg.GetActiveSnapshot()).value = SNAPSHOT_ANY
 
     def __exit__(self, *exception: object) -> None:
         _pg.PopActiveSnapshot()

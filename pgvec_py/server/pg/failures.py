@@ -41,7 +41,7 @@ def _packed_sqlstate(code: str) -> int:
 
 def raise_on_return(failure: Exception) -> None:
     """Has the running PL/Python function end with this error, whatever it returns. It must return at once."""
-    code, detail, hint = _describe(failure)
+    code, detail, hint = describe(failure)
     message = PREFIX + (str(failure) or "out of memory").removeprefix(PREFIX)
     fields = {"errmsg_internal": message, "errdetail_internal": detail, "errhint": hint}
     encoded = {setter: _in_server_encoding(text) for setter, text in fields.items() if text}
@@ -61,7 +61,7 @@ def raise_on_return(failure: Exception) -> None:
     pg.MemoryContextRegisterResetCallback(c_void_p.in_dll(pg, "CurrentMemoryContext"), ctypes.byref(callback))
 
 
-def _describe(failure: Exception) -> tuple[str, str | None, str | None]:
+def describe(failure: Exception) -> tuple[str, str | None, str | None]:
     """Returns the SQLSTATE, the detail and the hint to report for a failure."""
     if isinstance(failure, errors.PgvecError):
         return failure.sqlstate, None, failure.hint

@@ -11,6 +11,7 @@ from pgvec_py.server.catalog import registry
 from pgvec_py.server.pg import backend, spi
 from pgvec_py.server.storage import progress
 
+MERGES = f"{registry.CACHE}/{backend.DATABASE}/{registry.UNCOPIED}merges"  # the worker's, until they are stored
 CHECK_SECONDS = 60  # between looks: trades their queries against how long dead files take up the disk
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pgvec_py.core import jsontext
 from pgvec_py.server import session
-from pgvec_py.server.pg import spi
+from pgvec_py.server.pg import backend, spi
 from pgvec_py.server.storage.log_position import Snapshot
 
 TYPE_CHECKING = False
@@ -59,8 +59,40 @@ def _over_unread(run: Callable[..., Result], sql: str, types: str, position: Log
 def read(index_id: int, position: LogPosition, limit: int) -> list[Change]:
     """Returns up to `limit` of the rows at a position."""
     sql = "SELECT c.xid, c.seq, c.key FROM {unread} LIMIT $2"
-    rows = _over_unread(spi.read, sql, "int8 int8", position, index_id, limit)
+    return _changes(_over_unread(spi.read, sql, "int8 int8", position, index_id, limit))
+
+
+def read_serializably(index_id: int, rel: int, position: LogPosition, limit: int) -> list[Change]:
+    """Is `read` for a serializable search, which must conflict with the writers of its table and with no others.
+
+    Predicate locks on the log would cover other tables' rows too. So the table is locked in its place, and the rows of
+    finished transactions are read with none. Those may include rolled-back ones, whose keys are merely fetched in vain.
+    The rest are looked up by address: PostgreSQL then notes a conflict with each writer that the snapshot does not see.
+    """
+    spi.read("SELECT pgvec._note_read($1)", "oid", rel)
+    snapshot = spi.text(spi.read("SELECT pg_current_snapshot()::text"))
+    finished = "pg_visible_in_snapshot(c.xid, $2) AND c.xid IS DISTINCT FROM pg_current_xact_id_if_assigned()"
+    seen_sql = f"SELECT c.xid, c.seq, c.key FROM {{unread}} WHERE {finished} LIMIT $3"
+    others_sql = f"SELECT array_agg(c.ctid)::text FROM {{unread}} WHERE NOT ({finished})"
+    with backend.EveryVersion():
+        seen = _over_unread(spi.read, seen_sql, "int8 pg_snapshot int8", position, index_id, snapshot, limit)
+        others = _over_unread(spi.read, others_sql, "int8 pg_snapshot", position, index_id, snapshot)
+    sql = "SELECT xid, seq, key FROM pgvec._changes WHERE ctid = ANY ($1::tid[]) AND index_id + 0 = $2 LIMIT $3"
+    own = spi.read(sql, "text int8 int8", spi.value(others), index_id, limit - len(seen))
+    return _changes(seen) + _changes(own)
+
+
+def _changes(rows: spi.Rows) -> list[Change]:
     return [{"xid": int(row["xid"]), "seq": row["seq"], "key": row["key"]} for row in rows]
+
+
+def survey(limit: int) -> spi.Rows:
+    """Returns each index record's `id`, `version`, whether it `shows_error`, and its `logged` rows up to `limit`."""
+    rows = _RANGE.replace("$1", "i.id").format("(r ->> 0)::xid8", "(r ->> 1)::pg_lsn", "(r ->> 2)::xid8")
+    sql = f"""SELECT i.id, i.version::text, i.upkeep_error IS NOT NULL AS shows_error, (
+            SELECT count(*) FROM (SELECT FROM json_array_elements(i.unread::json) r, LATERAL ({rows}) c LIMIT $1) c
+        ) AS logged FROM pgvec._indexes i"""
+    return spi.read(sql, "int8", limit)
 
 
 def is_quiet(index_id: int, version: str, position: LogPosition) -> bool | None:
@@ -102,3 +134,8 @@ def clear(index_id: int, position: str) -> str:
     while not emptied:
         _, position, emptied = take(index_id, position, CLEARED_AT_ONCE, keys=False)
     return position
+
+
+def wake_worker() -> bool:
+    """Tells whether this database has a background worker or is about to, after starting one if need be."""
+    return bool(spi.value(spi.read("SELECT pgvec._wake()")))

@@ -6,7 +6,7 @@ import shutil
 
 from pgvec_py.server.catalog import registry
 from pgvec_py.server.pg import backend, spi
-from pgvec_py.server.storage import cache_folders, changelog, log_position, store
+from pgvec_py.server.storage import cache_folders, changelog, inventory, log_position
 
 # Steps from one index's rows to the next's, so the time does not depend on how many rows they have.
 _ORPHANS = """
@@ -22,7 +22,7 @@ _ORPHANS = """
 def forget(index_id: int) -> None:
     """Deletes all that is stored for an index on one table. A rollback needs no file back."""
     position = spi.write("DELETE FROM pgvec._indexes WHERE id = $1 RETURNING unread", "int8", index_id).value
-    store.delete(store.segment_ids(index_id))
+    inventory.delete(inventory.segment_ids(index_id))
     changelog.clear(index_id, position or log_position.EVERYTHING)
     shutil.rmtree(registry.cache_folder(index_id), ignore_errors=True)
 

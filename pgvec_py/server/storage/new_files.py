@@ -1,6 +1,6 @@
 """Removes the cache files of a build whose statement fails, wherever in pgvec's code that happens.
 
-The files of a transaction that is rolled back later stay until `store.remove_old_files` finds them.
+The files of a transaction that is rolled back later stay until the worker finds them.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Loads and saves segments, which live in pgvec's tables and are searched through their copies in cache files."""
+"""Loads segments, which live in pgvec's tables and are searched through their copies in cache files."""
 
 from __future__ import annotations
 
@@ -23,21 +23,15 @@ REBUILD = "Run pgvec.optimize(index, rebuild => true)."
 
 
 class StoredSegment(Segment):
-    """A segment mapped from its cache file, which is written first if it is missing.
+    """A segment mapped from its cache file, which is written first if it is missing."""
 
-    One that is not `in_tables` is the result of a merge, and has only its file so far.
-    """
-
-    def __init__(self, folder: str, header_text: str, *, in_tables: bool = True) -> None:
+    def __init__(self, folder: str, header_text: str) -> None:
         header = jsontext.loads(header_text)
         self.id: str = header["id"]
         self.header_text = header_text
         self.file = CacheFile(folder, header)
-        self.in_tables = in_tables
-        data = self.file.open()
-        if data is None and not in_tables:
-            raise FileNotFoundError(self.file.path)
-        self.data = data or _write_file(folder, header, self.file)
+        self.data = self.file.open() or _write_file(folder, header, self.file)
+        self.is_overdue = False  # for the erasure of its dead rows, when it was last loaded
         super().__init__(header, self.data)
 
 
@@ -47,7 +41,7 @@ def stored_segments(selections: Iterable[Selection]) -> list[StoredSegment]:
 
 
 def segment_of(selection: Selection) -> StoredSegment:
-    """Returns the segment of a selection that `load` or a merge gave."""
+    """Returns the segment of a selection that `load` gave."""
     assert isinstance(selection.segment, StoredSegment)
     return selection.segment
 
@@ -92,60 +86,39 @@ def _write_file(folder: str, header: SegmentHeader, file: CacheFile) -> memoryvi
 
 def load(record: IndexRecord, known: Iterable[StoredSegment] = ()) -> list[Selection]:
     """Returns the live rows of each segment, largest first. Segments in `known` are not mapped again."""
-    mapped = {segment.header_text: segment for segment in known if segment.in_tables and segment.file.intact()}
-    sql = "SELECT header, rows, live FROM pgvec._segments WHERE index_id = $1 AND rows > 0 ORDER BY rows DESC, id"
-    return [
-        Selection(mapped.get(row["header"]) or StoredSegment(record.folder, row["header"]), row["live"], row["rows"])
-        for row in spi.read(sql, "int8", record.id)
-    ]
+    mapped = {segment.header_text: segment for segment in known if segment.file.intact()}
+    sql = """SELECT header, rows, live, erase_by < statement_timestamp() AS overdue
+        FROM pgvec._segments WHERE index_id = $1 AND rows > 0 ORDER BY rows DESC, id"""
+    selections = []
+    for row in spi.read(sql, "int8", record.id):
+        segment = mapped.get(row["header"]) or StoredSegment(record.folder, row["header"])
+        segment.is_overdue = bool(row["overdue"])
+        selections.append(Selection(segment, row["live"], row["rows"]))
+    return selections
 
 
-def save(record: IndexRecord, header: SegmentHeader, rows: int, live: bytes | bytearray | None = None) -> None:
-    """Stores a segment's header, the number of its live rows, and their bits unless all are live."""
-    sql = """INSERT INTO pgvec._segments VALUES ($1, $2, $3, $4, $5)
-        ON CONFLICT (id) DO UPDATE SET header = $3, rows = $4, live = $5"""
-    spi.write(
-        sql, "uuid int8 text int4 bytea", header["id"], record.id, jsontext.dumps(header), rows, live and bytes(live)
-    )
+def unused_files(record: IndexRecord, in_use: Iterable[str], before: float = float("inf")) -> list[str]:
+    """Lists an index's cache files that were made `before` a time, but for those of the segments with these ids."""
+    kept = (".", *in_use)  # a dot is how NFS keeps a deleted file that is still open
+    try:
+        files = [file for file in os.scandir(record.folder) if not file.name.startswith(kept)]
+        return [file.path for file in files if file.stat().st_ctime < before]
+    except FileNotFoundError:  # no files yet, or another backend is removing them
+        return []
 
 
-def delete(segment_ids: list[str]) -> None:
-    sql = """WITH gone AS (DELETE FROM pgvec._segments WHERE id = ANY ($1))
-        DELETE FROM pgvec._chunks WHERE segment = ANY ($1)"""
-    if segment_ids:
-        spi.write(sql, "uuid[]", segment_ids)
+def remove_files(paths: list[str]) -> None:
+    for path in paths:
+        try:
+            os.unlink(path)
+        except IsADirectoryError:
+            import shutil  # not at the top, where every first search would wait for it
 
-
-def retire(segment_id: str, budget: int) -> None:
-    """Takes a segment out of use, and deletes about `budget` bytes of it. A later call goes on from there."""
-    sql = """DELETE FROM pgvec._chunks WHERE segment = $1
-        AND number > (SELECT max(number) FROM pgvec._chunks WHERE segment = $1) - $2"""
-    count = budget // chunks.CHUNK + 1
-    if spi.write(sql, "uuid int8", segment_id, count).count < count:
-        delete([segment_id])
-    else:
-        spi.write("UPDATE pgvec._segments SET rows = 0, live = NULL WHERE id = $1 AND rows > 0", "uuid", segment_id)
-
-
-def lacks_rules(index_id: int) -> bool:
-    """Tells whether a segment still has the calibration of version 0.1.0, which searches cannot follow."""
-    return bool(
-        len(spi.read("SELECT FROM pgvec._segments WHERE index_id = $1 AND header::jsonb ? 'curve'", "int8", index_id))
-    )
-
-
-def segment_ids(index_id: int) -> list[str]:
-    return [row["id"] for row in spi.read("SELECT id::text FROM pgvec._segments WHERE index_id = $1", "int8", index_id)]
+            shutil.rmtree(path, ignore_errors=True)
+        except FileNotFoundError:
+            pass
 
 
 def remove_old_files(record: IndexRecord, selections: list[Selection]) -> None:
     """Removes the cache files that a committed version has left behind. A later version's files are younger than it."""
-    in_use = {segment.file.path for segment in stored_segments(selections)}
-    try:
-        for file in list(os.scandir(record.folder)):
-            if file.name.startswith("."):  # how NFS keeps a deleted file that is still open
-                continue
-            if file.path not in in_use and file.is_file() and file.stat().st_ctime < record.written:
-                os.unlink(file.path)
-    except FileNotFoundError:  # no files yet, or another backend is removing them
-        pass
+    remove_files(unused_files(record, [segment.id for segment in stored_segments(selections)], record.written))

@@ -1,0 +1,70 @@
+"""Records which segments an index has, in pgvec._segments. `store` loads them for searching.
+
+A segment with no live rows is not in use: its chunks are still being stored, or being deleted.
+"""
+
+from __future__ import annotations
+
+import math
+
+from pgvec_py.core import jsontext
+from pgvec_py.core.merging import SegmentFacts, rest_seconds
+from pgvec_py.runtime.types import SegmentHeader
+from pgvec_py.server.pg import spi
+from pgvec_py.server.storage import chunks
+
+
+def save(
+    index_id: int, header: SegmentHeader, rows: int, live: bytes | bytearray | None = None, *, tidied: bool = False
+) -> None:
+    """Stores a segment's header, the number of its live rows, and their bits unless all are live."""
+    sql = """INSERT INTO pgvec._segments AS s SELECT $1, $2, $3, $4, $5,
+            CASE WHEN $5 IS NOT NULL THEN rested END, CASE WHEN $7 THEN rested END
+        FROM (VALUES (clock_timestamp() + make_interval(secs => $6))) v (rested)
+        ON CONFLICT (id) DO UPDATE SET header = $3, rows = $4, live = $5,
+            erase_by = coalesce(s.erase_by, excluded.erase_by), tidy_after = coalesce(s.tidy_after, excluded.tidy_after)
+    """
+    values = header["id"], index_id, jsontext.dumps(header), rows, live and bytes(live), rest_seconds(header["size"])
+    spi.write(sql, "uuid int8 text int4 bytea float8 bool", *values, tidied)
+
+
+def facts(index_id: int) -> list[SegmentFacts]:
+    sql = """SELECT id::text, rows AS live, (header::json -> 'values' ->> 'rows')::int8 AS rows,
+            date_part('epoch', erase_by) AS erase_by, date_part('epoch', tidy_after) AS tidy_after
+        FROM pgvec._segments WHERE index_id = $1"""
+    return [
+        SegmentFacts(row["id"], row["live"], row["rows"], row["erase_by"] or math.inf, row["tidy_after"] or 0.0)
+        for row in spi.read(sql, "int8", index_id)
+    ]
+
+
+def segment_ids(index_id: int) -> list[str]:
+    return [segment.id for segment in facts(index_id)]
+
+
+def delete(ids: list[str]) -> None:
+    sql = """WITH gone AS (DELETE FROM pgvec._segments WHERE id = ANY ($1))
+        DELETE FROM pgvec._chunks WHERE segment = ANY ($1)"""
+    if ids:
+        spi.write(sql, "uuid[]", ids)
+
+
+def retire(ids: list[str]) -> None:
+    """Takes segments out of use, and leaves their chunks to `delete_some`."""
+    spi.write("UPDATE pgvec._segments SET rows = 0, live = NULL WHERE id = ANY ($1)", "uuid[]", ids)
+
+
+def delete_some(segment_id: str, size: int) -> None:
+    """Deletes about `size` bytes of a segment that is not in use, and its record with the last of them."""
+    sql = """DELETE FROM pgvec._chunks WHERE segment = $1
+        AND number > (SELECT max(number) FROM pgvec._chunks WHERE segment = $1) - $2"""
+    count = size // chunks.CHUNK + 1
+    if spi.write(sql, "uuid int8", segment_id, count).count < count:
+        delete([segment_id])
+
+
+def lacks_rules(index_id: int) -> bool:
+    """Tells whether a segment still has the calibration of version 0.1.0, which searches cannot follow."""
+    return bool(
+        len(spi.read("SELECT FROM pgvec._segments WHERE index_id = $1 AND header::jsonb ? 'curve'", "int8", index_id))
+    )
