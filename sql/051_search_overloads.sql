@@ -90,11 +90,11 @@ CREATE OR REPLACE FUNCTION pgvec.search_rows(
     after_id text DEFAULT NULL, recall float8 DEFAULT NULL, options jsonb DEFAULT NULL
 ) RETURNS TABLE (item anyelement, distance float8) STABLE ROWS 10 LANGUAGE plpgsql AS $$
 DECLARE
+    statement constant pg_catalog.text := pgvec._row_statement(index, pg_catalog.pg_typeof(row_type));
     h constant pgvec._hits := pgvec._search(index, pgvec._datum(query), 'any', k, filter, params, max_distance,
         after_distance, after_id, recall, options);
 BEGIN
-    RETURN QUERY EXECUTE pgvec._row_statement(index, pg_catalog.pg_typeof(row_type))
-        USING pgvec._integers(h.ids), h.keys, pgvec._floats(h.distances);
+    RETURN QUERY EXECUTE statement USING pgvec._integers(h.ids), h.keys, pgvec._floats(h.distances);
 END
 $$;
 
@@ -104,11 +104,11 @@ CREATE OR REPLACE FUNCTION pgvec.search_rows(
     after_id text DEFAULT NULL, recall float8 DEFAULT NULL, options jsonb DEFAULT NULL
 ) RETURNS TABLE (item anyelement, distance float8) STABLE ROWS 10 LANGUAGE plpgsql AS $$
 DECLARE
+    statement constant pg_catalog.text := pgvec._row_statement(index, pg_catalog.pg_typeof(row_type));
     h constant pgvec._hits := pgvec._search(index, pgvec._datum(query), 'any', k, filter, params, max_distance,
         after_distance, after_id, recall, options);
 BEGIN
-    RETURN QUERY EXECUTE pgvec._row_statement(index, pg_catalog.pg_typeof(row_type))
-        USING pgvec._integers(h.ids), h.keys, pgvec._floats(h.distances);
+    RETURN QUERY EXECUTE statement USING pgvec._integers(h.ids), h.keys, pgvec._floats(h.distances);
 END
 $$;
 

@@ -160,6 +160,7 @@ new_segments: list[list[Path]] = []  # for each `discarded_on_failure` that is r
 guarded_subtransaction = 0  # the id of the innermost one that `guard.subtransaction` began
 worker: Worker | None = None  # if this process is one
 flush_considered: dict[int, tuple[int, int]] = {}  # by index id: the transaction's start, and its rows then. Bounded
+next_wake = 0.0  # the monotonic time before which no search wakes the worker again
 flushes_given_up = 0  # for want of time; each halves the next
 in_own_ddl = False  # whether the DDL now running is pgvec's
 copy_file = 0  # the descriptor of the file in memory from which COPY reads chunks; 0 until one is needed

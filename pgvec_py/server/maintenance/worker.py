@@ -1,7 +1,7 @@
 """The background worker of one database: it flushes, merges and cleans, and leaves when there is nothing to do.
 
-`native/kernels/door.py` starts it, and calls `work` again and again, each time in a new transaction. So `Worker.live` is
-a generator: each `yield` commits, and says how many milliseconds to wait.
+`native/kernels/door.py` starts it, and calls `work` again and again, each time in a new transaction. So `Worker.live`
+is a generator: each `yield` commits, and says how many milliseconds to wait.
 """
 
 from __future__ import annotations
@@ -46,9 +46,9 @@ VACUUMED_CHUNKS = 1024
 VACUUMED_LOG_ROWS = 20_000
 MOST_VACUUMED_BYTES = 2 << 30  # a worker cannot give way during a vacuum, so larger tables are left to autovacuum
 
-_SETTINGS = """SELECT set_config(name, value, false) FROM (VALUES ('lock_timeout', '20ms'), ('transaction_timeout', '0'),
-    ('synchronous_commit', 'local'), ('zero_damaged_pages', 'off')) s (name, value)
-    WHERE current_setting(name, true) IS NOT NULL"""
+_SETTINGS = """SELECT set_config(name, value, false) FROM (
+        VALUES ('lock_timeout', '20ms'), ('transaction_timeout', '0'), ('synchronous_commit', 'local')
+    ) s (name, value) WHERE current_setting(name, true) IS NOT NULL"""
 _DELETED = """SELECT pg_stat_get_tuples_deleted(t) + pg_stat_get_xact_tuples_deleted(t) AS rows,
         pg_relation_size(t) AS bytes
     FROM unnest('{pgvec._chunks, pgvec._changes}'::regclass[]) t"""
@@ -131,7 +131,7 @@ class Worker:
         self.indexes = {}
         due = []
         for row in rows:
-            index = self.indexes[row["id"]] = before.pop(row["id"], None) or Upkeep(row["id"])
+            index = self.indexes[row["id"]] = before.pop(row["id"]) if row["id"] in before else Upkeep(row["id"])
             index.shows_error = row["shows_error"]
             if index.version != row["version"]:
                 index.version = row["version"]

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pgvec_py.server.query.ledger import Holder
     from pgvec_py.server.shards.routes import Route
 
+WAKE_SECONDS = 1.0  # between a connection's attempts to wake a worker
 # TRUNCATE and rewrites are not MVCC: a snapshot that still sees the old file finds the new one's rows, or none.
 _NOW = f"SELECT {changelog.SNAPSHOT}, pg_relation_filenode($1)::int8 AS file"
 
@@ -54,6 +55,7 @@ class Contents:
         self.by_table: dict[int, list[Selection]] = {}
         self.unindexed: list[Table] = []
         self.watched: list[CacheFile] = []
+        self.needs_upkeep = False  # and no worker is known to be at it
 
         now = spi.read(_NOW, "regclass", record.rel)[0]
         snapshot = log_position.Snapshot(now["snapshot"], now["me"])
@@ -87,6 +89,7 @@ class Contents:
             self.watched += view.watched
         else:
             self.unindexed.append(record.table)
+        self.needs_upkeep |= bool(view and record.state == "ready" and view.needs_upkeep())
 
 
 class Index:
@@ -115,7 +118,14 @@ class Index:
         self.by_table = contents.by_table  # the selections of each open table, by its oid
         self.selections = contents.selections  # all of those
         self.unindexed = contents.unindexed  # the tables that have to be scanned
+        self.needs_upkeep = contents.needs_upkeep
         self._watched = contents.watched
+
+    def wake_worker(self) -> None:
+        """Starts a worker if there is none. The one that a write woke may have found no slot, or met a restart."""
+        if monotonic() > session.next_wake:
+            session.next_wake = monotonic() + WAKE_SECONDS
+            self.needs_upkeep = self._contents.needs_upkeep = not changelog.wake_worker()
 
     def intact(self) -> bool:
         """Tells whether its cache files are untouched."""

@@ -35,12 +35,14 @@ def open_index(name: str, scope: tuple[str | None, Params] | None = None) -> Ind
     A caller that gives a scope must also ask the index's `shards`.
     """
     index = open_root(name)
-    if not index.table.partitioned:
-        return index
-    # Not at the top, where the first search of a plain table would wait for it.
-    from pgvec_py.server.query import partitions
+    if index.table.partitioned:
+        # Not at the top, where the first search of a plain table would wait for it.
+        from pgvec_py.server.query import partitions
 
-    return partitions.narrow(index, scope)
+        index = partitions.narrow(index, scope)
+    if index.needs_upkeep:
+        index.wake_worker()
+    return index
 
 
 def open_root(name: str) -> Index:

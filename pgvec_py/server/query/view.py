@@ -6,6 +6,7 @@ A backend keeps the view between statements, and fetches only what the log says 
 from __future__ import annotations
 
 from pgvec_py.core import jsontext
+from pgvec_py.server.pg import backend
 from pgvec_py.server.query.ledger import ledger
 from pgvec_py.server.storage import changelog, log_position, store
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from pgvec_py.server.catalog.table import Table
     from pgvec_py.server.session import IndexCache
     from pgvec_py.server.storage.log_position import LogPosition
+
+TIDY_SEGMENTS = 2  # that a table has once it has been quiet for a while
 
 # The bytes of Python's objects, as measured.
 VIEW_BYTES = 2 << 10
@@ -49,6 +52,12 @@ class View:
 
     def intact(self) -> bool:
         return all(item.intact() for item in self.watched)
+
+    def needs_upkeep(self) -> bool:
+        """Tells whether a worker would find something to do, or the pending rows did not even fit."""
+        if self._version is None or self._seen or len(self.stored) > TIDY_SEGMENTS:
+            return True
+        return any(segment.is_overdue for segment in store.stored_segments(self.stored))
 
     def size(self) -> int:
         return VIEW_BYTES + SEGMENT_BYTES * len(self.stored) + (self._pending.size() if self._pending else 0)
@@ -83,11 +92,11 @@ class View:
         if not (pending and usable) or self._newest >= snapshot.xmax or not self._seen.isdisjoint(snapshot.running):
             pending = self._reset(record, snapshot)
         limit = self._most_rows(record, pending)
-        rows = changelog.read(record.id, self._position, limit)
+        rows = self._read_log(record, limit)
         if self._has_lost(rows, snapshot):
             pending = self._reset(record, snapshot)
             limit = self._most_rows(record, pending)
-            rows = changelog.read(record.id, self._position, limit)
+            rows = self._read_log(record, limit)
         if len(rows) == limit:
             return False
 
@@ -102,6 +111,11 @@ class View:
         self._advance(fresh, snapshot)
         self._version = record.version, record.dims
         return True
+
+    def _read_log(self, record: IndexRecord, limit: int) -> list[changelog.Change]:
+        if backend.isolation() == backend.SERIALIZABLE:
+            return changelog.read_serializably(record.id, record.rel, self._position, limit)
+        return changelog.read(record.id, self._position, limit)
 
     def _most_rows(self, record: IndexRecord, pending: Pending) -> int:
         """Returns the number of log rows for which there is no room. Texts that did not fit showed their size."""
