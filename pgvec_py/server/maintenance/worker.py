@@ -25,7 +25,7 @@ from pgvec_py.server.catalog.definition import TAG_BITS
 from pgvec_py.server.maintenance import schedule, versions
 from pgvec_py.server.maintenance.neighbours import Neighbours
 from pgvec_py.server.maintenance.upkeep import Busy, Upkeep
-from pgvec_py.server.pg import failures, guard, spi
+from pgvec_py.server.pg import descriptors, failures, guard, spi
 from pgvec_py.server.storage import cache_folders, changelog
 from pgvec_py.server.storage.chunks import CHUNK
 
@@ -40,7 +40,8 @@ TURN_SECONDS = 1.0  # after which it makes way for a database that waits, once i
 OPEN_WRITER_SECONDS = 10  # for which it waits for an open transaction's commit, and then between looks for that
 BUSY_SECONDS = 0.25  # before it tries again for a lock
 MOST_RETRY_SECONDS = 60  # after failures
-STORING_SECONDS = 0.2  # that it spends on storing a merge between looks at the log
+STORING_SECONDS = 2.0  # that it spends on storing a merge between looks at the log
+MERGE_DESCRIPTORS = 3 * 8  # two files and its progress, for each of the most merges that can run at once
 VACUUMED_SHARE = 0.1  # of the chunks, whose deletion calls for a vacuum; autovacuum comes too seldom under churn
 VACUUMED_CHUNKS = 1024
 VACUUMED_LOG_ROWS = 20_000
@@ -119,6 +120,7 @@ class Worker:
         os.nice(NICE)
         with suppress(OSError):  # where Linux shares the cores out by session, only this counts
             Path("/proc/self/autogroup").write_text(str(NICE))
+        descriptors.reserve(MERGE_DESCRIPTORS)
         spi.read(_SETTINGS)
         self.neighbours.leave_queue()
         shutil.rmtree(cache_folders.MERGES, ignore_errors=True)
@@ -147,14 +149,15 @@ class Worker:
 
     def _steps(self, due: list[Upkeep]) -> Iterator[tuple[Upkeep, Callable[[], None]]]:
         """Yields all that can be done now, with each step's index."""
-        for index in due:
-            if index.retry_at <= time.time():
-                yield index, partial(index.flush, self.neighbours.give_way)
         for index in self.indexes.values():
             for merge in index.merges:
                 stop = time.time() + STORING_SECONDS
                 while merge.is_built() and not merge.ended and index.retry_at <= time.time() < stop:
                     yield index, partial(index.store_merge, merge)
+        for index in due:
+            if index.retry_at <= time.time():
+                yield index, partial(index.flush, self.neighbours.give_way)
+        for index in self.indexes.values():
             if max(index.review_at, index.retry_at) <= time.time():
                 yield index, partial(index.review, self._merges())
 

@@ -6,8 +6,8 @@ import ctypes
 MOST_OPEN = 7
 
 
-def reserve() -> None:
+def reserve(count: int = MOST_OPEN) -> None:
     """Has PostgreSQL keep so many fewer of its own files open, for the life of the backend. It raises no error."""
     reserve_one = ctypes.PyDLL(None).ReserveExternalFD
-    for _ in range(MOST_OPEN):
+    for _ in range(count):
         reserve_one()
