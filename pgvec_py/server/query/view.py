@@ -114,7 +114,8 @@ class View:
 
     def _read_log(self, record: IndexRecord, limit: int) -> list[changelog.Change]:
         if backend.isolation() == backend.SERIALIZABLE:
-            return changelog.read_serializably(record.id, record.rel, self._position, limit)
+            doubted = self._own[0] if self._own else 0
+            return changelog.read_serializably(record.id, record.rel, self._position, limit, doubted)
         return changelog.read(record.id, self._position, limit)
 
     def _most_rows(self, record: IndexRecord, pending: Pending) -> int:

@@ -62,21 +62,23 @@ def read(index_id: int, position: LogPosition, limit: int) -> list[Change]:
     return _changes(_over_unread(spi.read, sql, "int8 int8", position, index_id, limit))
 
 
-def read_serializably(index_id: int, rel: int, position: LogPosition, limit: int) -> list[Change]:
+def read_serializably(index_id: int, rel: int, position: LogPosition, limit: int, doubted: int) -> list[Change]:
     """Is `read` for a serializable search, which must conflict with the writers of its table and with no others.
 
     Predicate locks on the log would cover other tables' rows too. So the table is locked in its place, and the rows of
     finished transactions are read with none. Those may include rolled-back ones, whose keys are merely fetched in vain.
     The rest are looked up by address: PostgreSQL then notes a conflict with each writer that the snapshot does not see.
+    So are those of the transaction `doubted`, of which the caller must know whether they were rolled back.
     """
     spi.read("SELECT pgvec._note_read($1)", "oid", rel)
-    snapshot = spi.text(spi.read("SELECT pg_current_snapshot()::text"))
-    finished = "pg_visible_in_snapshot(c.xid, $2) AND c.xid IS DISTINCT FROM pg_current_xact_id_if_assigned()"
-    seen_sql = f"SELECT c.xid, c.seq, c.key FROM {{unread}} WHERE {finished} LIMIT $3"
+    given = index_id, spi.text(spi.read("SELECT pg_current_snapshot()::text")), doubted
+    finished = """pg_visible_in_snapshot(c.xid, $2) AND c.xid <> $3
+        AND c.xid IS DISTINCT FROM pg_current_xact_id_if_assigned()"""
+    seen_sql = f"SELECT c.xid, c.seq, c.key FROM {{unread}} WHERE {finished} LIMIT $4"
     others_sql = f"SELECT array_agg(c.ctid)::text FROM {{unread}} WHERE NOT ({finished})"
     with backend.EveryVersion():
-        seen = _over_unread(spi.read, seen_sql, "int8 pg_snapshot int8", position, index_id, snapshot, limit)
-        others = _over_unread(spi.read, others_sql, "int8 pg_snapshot", position, index_id, snapshot)
+        seen = _over_unread(spi.read, seen_sql, "int8 pg_snapshot xid8 int8", position, *given, limit)
+        others = _over_unread(spi.read, others_sql, "int8 pg_snapshot xid8", position, *given)
     sql = "SELECT xid, seq, key FROM pgvec._changes WHERE ctid = ANY ($1::tid[]) AND index_id + 0 = $2 LIMIT $3"
     own = spi.read(sql, "text int8 int8", spi.value(others), index_id, limit - len(seen))
     return _changes(seen) + _changes(own)
