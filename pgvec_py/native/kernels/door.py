@@ -9,10 +9,13 @@ from pgvec_py.native.kernels.protocol import LEAVE, LIBRARY_PATH, NEVER, VACUUM
 
 SECONDS_AFTER_FAILURE = 10  # until a worker that was ended or failed is replaced
 LARGE_TRANSACTION = 1024  # logged rows, from which `server.maintenance.writers` decides whether the writer flushes
+LOCK_TIMEOUT = "20ms"  # far below deadlock_timeout, so that the worker is always the one to give up
 JUMP_BUFFER_BYTES = 512  # more than a sigjmp_buf
-VACUUM_STATEMENT = "VACUUM (SKIP_LOCKED) pgvec._chunks, pgvec._changes, pgvec._segments, pgvec._indexes"
+# To truncate a table that is in constant use, a vacuum would try for five seconds, and cancel searches on standbys.
+VACUUM_SMALL_TABLES = "VACUUM (SKIP_LOCKED, TRUNCATE false) pgvec._changes, pgvec._segments, pgvec._indexes"
+VACUUM_CHUNKS = "VACUUM (SKIP_LOCKED) pgvec._chunks"
 
-# PostgreSQL's own numbers, from xact.h, lockdefs.h, block.h, guc.h and bgworker.h.
+# PostgreSQL's own numbers, from xact.h, lockdefs.h, block.h, guc.h, bgworker.h and pg_authid.dat.
 SERIALIZABLE = 3
 NO_LOCK = 0
 ACCESS_SHARE = 1
@@ -20,6 +23,7 @@ NO_BLOCK = 2**32 - 1
 SUPERUSER_SETTING = 5
 OVERRIDE = 10
 EVEN_IF_CLOSED_TO_CONNECTIONS = 1
+BOOTSTRAP_SUPERUSER = 10
 
 _magic = static("magic", max(at.MAGIC_SIZE))
 _version_1 = static("version_1", 4)
@@ -106,7 +110,22 @@ def guarded(function: int, arguments: int, error: int) -> int:
 
 @jit
 def _set(name: int, value: int) -> None:
-    c.SetConfigOption(name, value, SUPERUSER_SETTING, OVERRIDE)
+    if c.GetConfigOption(name, 1, 0):  # older versions lack some
+        c.SetConfigOption(name, value, SUPERUSER_SETTING, OVERRIDE)
+
+
+@jit
+def _override_settings() -> None:
+    """Undoes what the database's owner may have set for its sessions, before the first transaction."""
+    c.SetUserIdAndSecContext(BOOTSTRAP_SUPERUSER, 0)
+    _set(text("search_path"), text("pg_catalog, pg_temp"))
+    _set(text("default_transaction_isolation"), text("read committed"))
+    _set(text("default_transaction_read_only"), text("off"))
+    _set(text("transaction_timeout"), text("0"))
+    _set(text("exit_on_error"), text("off"))
+    _set(text("vacuum_cost_delay"), text("0"))
+    _set(text("synchronous_commit"), text("local"))
+    _set(text("lock_timeout"), text(LOCK_TIMEOUT))
 
 
 @jit
@@ -125,6 +144,12 @@ def _run_round(name: int, without_extension: int) -> int:
 
 
 @jit
+def _parsed(sql: int) -> int:
+    first = load(load(c.raw_parser(sql, 0) + at.LIST_ELEMENTS, 64), 64)
+    return int(load(first + at.RAW_STATEMENT, 64))
+
+
+@jit
 def _vacuum(statement: int) -> None:
     """Runs VACUUM, which no function can, since it commits."""
     c.SetCurrentStatementStartTimestamp()
@@ -136,17 +161,18 @@ def _vacuum(statement: int) -> None:
 
 
 @jit
-def _run_rounds() -> None:
+def _run_rounds(turn: int) -> None:
     """Calls pgvec._work until it says to leave. Between calls Python's lock is free, so that merges go on."""
-    parsed = load(load(c.raw_parser(text(VACUUM_STATEMENT), 0) + at.LIST_ELEMENTS, 64), 64)
-    while True:
+    vacuums = _parsed(text(VACUUM_SMALL_TABLES)), _parsed(text(VACUUM_CHUNKS))
+    while turn < turns.turn_count():  # which a reload may lower
         next_step = _run_round(text("pgvec._work"), LEAVE)
         if next_step == LEAVE:
             return
         python = call_at(c.dlsym(0, text("PyEval_SaveThread")))
         if next_step == VACUUM:
             c.pgstat_report_stat(1)  # or the deletions would be counted after the vacuum that removed them
-            _vacuum(load(parsed + at.RAW_STATEMENT, 64))
+            for statement in vacuums:
+                _vacuum(statement)
         else:
             turns.pause(next_step)
         if load(c.InterruptPending(), 32):
@@ -161,21 +187,20 @@ def work(database: int) -> int:
     c.BackgroundWorkerInitializeConnectionByOid(database, 0, EVEN_IF_CLOSED_TO_CONNECTIONS)
     if not turns.take(turns.DATABASE, database):
         return 0
-    if not turns.take_turn():
+    turn = turns.take_turn()
+    if turn == turns.NO_TURN:
         if turns.turn_count():
             turns.defer(0)
         return 0
     c.before_shmem_exit(c.load_external_function(text(LIBRARY_PATH), text("pgvec_door_at_exit"), 1, 0), 0)
-    # The database's owner may have set these for its sessions. `server.maintenance.worker` sets the rest.
-    _set(text("search_path"), text("pg_catalog, pg_temp"))
-    _set(text("default_transaction_isolation"), text("read committed"))
-    _set(text("default_transaction_read_only"), text("off"))
-    _run_rounds()
+    _override_settings()
+    _run_rounds(turn)
     # A writer logs and then looks for this lock. So either it starts another worker, or this last look finds it.
     turns.release(turns.DATABASE, database)
     seconds = _run_round(text("pgvec._next_work"), NEVER)
     if seconds != NEVER:
         turns.defer(c.time(0) + seconds)
+    turns.ensure_launcher()  # for other databases, whose launcher found no slot or met a restart
     return 0
 
 

@@ -13,8 +13,11 @@ from pgvec_py.native.kernels.protocol import CACHE, LIBRARY_PATH, QUEUE
 
 DEFAULT_TURNS = 2
 MOST_TURNS = 1024
+NO_TURN = -1
+LAUNCHING = f"{QUEUE}/launching"  # where a file of the queue lies while its worker is registered
 RETRY_MICROSECONDS = 1_000_000  # before a backend starts another worker; every worker stays longer than this
 LAUNCH_MILLISECONDS = 100  # for a new worker to take its turn
+MOST_REFUSALS = 10  # of a slot, in a row, after which the launcher leaves: its own may be the only one
 NAME_BYTES = 96
 PATH_BYTES = 256
 WORKER_BYTES = 2048  # more than any version's BackgroundWorker
@@ -23,6 +26,7 @@ WORKER_BYTES = 2048  # more than any version's BackgroundWorker
 DATABASE = 1
 TURN = 2
 LAUNCHER = 3
+NEXT_TURN = 4  # which the launcher has while it waits, or busy databases would always be quicker to a free turn
 OURS = int.from_bytes(b"pgvc")  # tells them from other extensions' locks
 
 # PostgreSQL's own numbers, from lock.h, lockdefs.h, bgworker.h, latch.h, wait_event.h and guc.h; and those of Linux.
@@ -43,6 +47,7 @@ WRITE_OR_CREATE = 0o101
 
 _next_try = static("next_try", 8)
 _started = static("started", 8)
+_refusals = static("refusals", 8)
 
 
 @jit
@@ -57,6 +62,7 @@ def _fill_tag(tag: int, kind: int, number: int) -> int:
 
 @jit
 def is_taken(kind: int, number: int) -> bool:
+    """Tells whether another process has a lock."""
     tag = _fill_tag(zeroed(16), kind, number)
     if not c.LockAcquire(tag, SHARE, 1, 1):
         return True
@@ -90,17 +96,17 @@ def turn_count() -> int:
 @jit
 def has_free_turn() -> bool:
     for turn in range(turn_count()):
-        if not is_taken(TURN, turn):
+        if not is_taken(TURN, turn) and not c.LockHeldByMe(_fill_tag(zeroed(16), TURN, turn), EXCLUSIVE, 0):
             return True
     return False
 
 
 @jit
-def take_turn() -> bool:
+def take_turn() -> int:
     for turn in range(turn_count()):
         if take(TURN, turn):
-            return True
-    return False
+            return turn
+    return NO_TURN
 
 
 @jit
@@ -125,6 +131,12 @@ def _start_worker(database: int) -> bool:
 
 
 @jit
+def ensure_launcher() -> None:
+    if not is_taken(LAUNCHER, 0):
+        _register(text("pgvec launcher"), text("pgvec_door_launch"), SHARED_MEMORY, 0)
+
+
+@jit
 def defer(due: int) -> None:
     """Queues this database for a worker, at so many seconds since the epoch. The file names the database's folder."""
     c.mkdir(text(CACHE), 0o700)
@@ -137,8 +149,7 @@ def defer(due: int) -> None:
     folder = load(c.DatabasePath(), 64)
     c.write(file, folder, c.strlen(folder))
     c.close(file)
-    if not is_taken(LAUNCHER, 0):
-        _register(text("pgvec launcher"), text("pgvec_door_launch"), SHARED_MEMORY, 0)
+    ensure_launcher()
 
 
 @jit
@@ -151,7 +162,8 @@ def ensure_worker() -> bool:
     now = c.GetCurrentTimestamp()
     if not 0 < load(_next_try(), 64) - now <= RETRY_MICROSECONDS:  # the clock may have been set back
         store(_next_try(), 64, now + RETRY_MICROSECONDS)
-        store(_started(), 64, int(has_free_turn() and _start_worker(c.this_database())))
+        may_start = not is_taken(NEXT_TURN, 0) and has_free_turn()
+        store(_started(), 64, int(may_start and _start_worker(c.this_database())))
         if not load(_started(), 64):
             defer(0)
     return bool(load(_started(), 64))
@@ -180,7 +192,7 @@ def pause(milliseconds: int) -> None:
 
 @jit
 def _must_stop() -> bool:
-    return bool(load(c.ShutdownRequestPending(), 32)) or not turn_count()
+    return bool(load(c.ShutdownRequestPending(), 32)) or not turn_count() or load(_refusals(), 64) >= MOST_REFUSALS
 
 
 @jit
@@ -196,29 +208,46 @@ def _was_dropped(path: int) -> bool:
 
 
 @jit
+def _launch(path: int, database: int) -> None:
+    """Starts a worker. Its file leaves the queue first, since one that finds no turn after all writes it again."""
+    if c.rename(path, text(LAUNCHING)) == c.FAILED:
+        return
+    if _start_worker(database):
+        c.unlink(text(LAUNCHING))
+        store(_refusals(), 64, 0)
+    else:
+        c.rename(text(LAUNCHING), path)
+        store(_refusals(), 64, load(_refusals(), 64) + 1)
+    pause(LAUNCH_MILLISECONDS)
+
+
+@jit
 def _launch_if_due(name: int) -> bool:
-    """Starts the worker that a file in the queue asks for, once a turn is free. Returns whether the file stays."""
+    """Starts the worker that a file in the queue asks for, once a turn is free. Returns whether to look again."""
     end = zeroed(8)
     database = c.strtol(name, end, 10)
     if not database or load(load(end, 64), 8) != ord("."):
         return False
     path = zeroed(PATH_BYTES)
     c.snprintf(path, PATH_BYTES, text("%s/%s"), text(QUEUE), name)
-    if not _was_dropped(path):
-        if c.strtol(load(end, 64) + 1, 0, 10) > c.time(0) or is_taken(DATABASE, database):
-            return True
-        while not _must_stop() and not has_free_turn():
-            pause(LAUNCH_MILLISECONDS)
-        if _must_stop() or not _start_worker(database):
-            return True
-    c.unlink(path)
-    pause(LAUNCH_MILLISECONDS)
-    return False
+    if _was_dropped(path):
+        c.unlink(path)
+        return False
+    if c.strtol(load(end, 64) + 1, 0, 10) > c.time(0) or is_taken(DATABASE, database):
+        return True
+    must_wait = not has_free_turn() and take(NEXT_TURN, 0)
+    while not _must_stop() and not has_free_turn():
+        pause(LAUNCH_MILLISECONDS)
+    if not _must_stop():
+        _launch(path, database)
+    if must_wait:
+        release(NEXT_TURN, 0)
+    return True
 
 
 @jit
 def _pass_over_queue() -> bool:
-    """Gives each database that is due a worker, in turn. Returns whether any file was left."""
+    """Gives each database that is due a worker, in turn. Returns whether any file may be left."""
     folder = c.opendir(text(QUEUE))
     if not folder:
         return False

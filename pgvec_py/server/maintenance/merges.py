@@ -86,12 +86,12 @@ class Merge:
 
     def store_more(self, record: IndexRecord) -> None:
         """Stores the next portion of a built merge, and after the last one ends it. The record is locked."""
+        if record.state != "ready" or not self.is_wanted(inventory.facts(record.id)):
+            return self.end()
         if self._failure:
             raise self._failure
         assert self.result is not None
         header = self.result.header
-        if record.state != "ready" or not self.is_wanted(inventory.facts(record.id)):
-            return self.end()
         stored = chunks.stored_bytes(header["id"])
         if not stored:
             inventory.save(record.id, header, 0)

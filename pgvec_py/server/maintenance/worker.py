@@ -46,10 +46,8 @@ VACUUMED_SHARE = 0.1  # of the chunks, whose deletion calls for a vacuum; autova
 VACUUMED_CHUNKS = 1024
 VACUUMED_LOG_ROWS = 20_000
 MOST_VACUUMED_BYTES = 2 << 30  # a worker cannot give way during a vacuum, so larger tables are left to autovacuum
+INTERNAL_ERROR = "XX000"
 
-_SETTINGS = """SELECT set_config(name, value, false) FROM (
-        VALUES ('lock_timeout', '20ms'), ('transaction_timeout', '0'), ('synchronous_commit', 'local')
-    ) s (name, value) WHERE current_setting(name, true) IS NOT NULL"""
 _DELETED = """SELECT pg_stat_get_tuples_deleted(t) + pg_stat_get_xact_tuples_deleted(t) AS rows,
         pg_relation_size(t) AS bytes
     FROM unnest('{pgvec._chunks, pgvec._changes}'::regclass[]) t"""
@@ -89,7 +87,7 @@ class Worker:
         began = active_at = time.time()
         while not self.neighbours.need_the_database():
             is_last_pass = time.time() > began + TURN_SECONDS and self.neighbours.wait_for_a_turn()
-            due, needs_vacuum, pause = self._look(is_last_pass)
+            due, needs_vacuum, pause = self._look(is_last_pass and not self._merges())
             if needs_vacuum:
                 yield VACUUM
             for index, step in self._steps(due):
@@ -121,7 +119,6 @@ class Worker:
         with suppress(OSError):  # where Linux shares the cores out by session, only this counts
             Path("/proc/self/autogroup").write_text(str(NICE))
         descriptors.reserve(MERGE_DESCRIPTORS)
-        spi.read(_SETTINGS)
         self.neighbours.leave_queue()
         shutil.rmtree(cache_folders.MERGES, ignore_errors=True)
         cache_folders.remove_unused_now_and_then()
@@ -167,7 +164,7 @@ class Worker:
             with guard.subtransaction():
                 return step()
         except Exception as failure:
-            code = failures.describe(failure)[0]
+            code = failures.describe(failure)[0] if isinstance(failure, failures.EXPECTED) else INTERNAL_ERROR
             if code == CANCELED:
                 raise
             index.review_at = 0.0

@@ -36,12 +36,12 @@ def maintain(rel: str, definition: str, truncated: bool) -> None:
     index_id = registry.index_id(int(rel), tag)
     if truncated:
         return _after_truncate(int(rel), index_id)
-    logged = spi.integer(spi.read(_LOGGED))
+    logged = spi.integer(spi.read(_LOGGED))  # the counts can include those of the transactions just before
     moment = backend.transaction_start(), logged
     if session.flush_considered.get(index_id) != moment:  # a statement queues many calls
         session.remember(session.flush_considered, index_id, moment)
         with suppress(OutOfTime):
-            _flush_if_needed(index_id, logged)
+            _flush_if_needed(index_id, max(0, logged))
 
 
 @new_files.discarded_on_failure()
@@ -74,8 +74,10 @@ def _flush_if_needed(index_id: int, logged: int) -> None:
     try:
         _flush(index_id, max(small, 2 * own), small, has_worker)
     except OutOfTime:
-        session.flushes_given_up += 1
+        session.flushes_given_up += small > 1
         raise
+    if session.flushes_given_up and backend.timeout_used() < TIME_ALLOWED / 2:  # twice as many would have fitted
+        session.flushes_given_up -= 1
 
 
 def _has_time() -> bool:
