@@ -93,6 +93,7 @@ class Worker:
             for index, step in self._steps(due):
                 self._attempt(index, step)
                 pause = 0
+                active_at = time.time()
                 yield 0
                 if self.neighbours.need_the_database():
                     return
