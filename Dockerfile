@@ -9,7 +9,7 @@ RUN mkdir -p /etc/postgresql-common/createcluster.d \
     && echo 'create_main_cluster = false' > /etc/postgresql-common/createcluster.d/none.conf \
     && apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        postgresql-${PG} postgresql-plpython3-${PG} postgresql-${PG}-pgvector python3 tini \
+        postgresql-${PG} postgresql-plpython3-${PG} postgresql-${PG}-pgvector python3 \
     && rm -rf /var/lib/apt/lists/*
 ENV PATH=/usr/lib/postgresql/${PG}/bin:$PATH PGDATA=/var/lib/postgresql/data LANG=C.UTF-8
 
@@ -32,6 +32,5 @@ USER postgres
 VOLUME /var/lib/postgresql/data
 EXPOSE 5432
 STOPSIGNAL SIGINT
-# As process 1, PostgreSQL would inherit orphaned processes, and take a killed one for a crashed backend.
-ENTRYPOINT ["tini", "--", "pgvec-entrypoint"]
+ENTRYPOINT ["pgvec-entrypoint"]
 CMD ["postgres"]

@@ -45,6 +45,5 @@ def test_the_container():
         with sqlalchemy.create_engine(container.get_connection_url(), poolclass=sqlalchemy.NullPool).connect() as db:
             row = db.exec_driver_sql("SELECT current_database(), pgvec.l2_distance('[0,0]', '[3,4]')").one()
         assert row == ("shop", 5)
-        assert container.exec("cat /proc/1/comm").output == b"tini\n"
         with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
             psycopg.connect(container.get_connection_url(driver=None), password="test")
