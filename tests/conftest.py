@@ -15,7 +15,7 @@ from pgvec_py.deploy.scripts import PACKAGE
 from pgvec_py.testing.plugin import fresh_database, with_database
 from tests.helpers.clusters import running
 
-pytest_plugins = ["tests.helpers.sites"]
+pytest_plugins = ["tests.helpers.sites", "tests.helpers.flushing"]
 
 DEBIAN_PG_CONFIG = "/usr/lib/postgresql/15/bin/pg_config"
 CLIENT_TESTS = ("test_psycopg", "test_sqlalchemy", "test_langchain")

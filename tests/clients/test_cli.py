@@ -131,9 +131,10 @@ def test_status_and_doctor_tell_of_searches_and_upkeep(pgvec, db, items, monkeyp
     (fault,) = [finding for finding in pgvec("doctor", "--json", status=1) if not finding["ok"]]
     assert "no room" in fault["message"]
     db.execute(fault["remedy"].partition("run: ")[2])
+    assert all(finding["ok"] for finding in pgvec("doctor", "--json"))
 
     listed = common.indexes
-    counts = {"searches": 4321, "table_scans": 87, "upkeep_error": None}
+    counts = {"searches": 4321, "table_scans": 87}
     monkeypatch.setattr(common, "indexes", lambda connection: [row | counts for row in listed(connection)])
     assert "searches: 4,321, table scans: 87" in pgvec("doctor")
     assert {"4321", "87"} <= set(pgvec("status").split())

@@ -69,6 +69,7 @@ def test_random_files_agree_with_a_dict(load, db, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["real[]", "halfvec(2)"])
+@pytest.mark.usefixtures("no_worker")
 def test_only_what_differs_is_written_or_indexed(load, db, kind):
     db.execute("CREATE EXTENSION IF NOT EXISTS vector")
     db.execute(f"CREATE TABLE items (id int PRIMARY KEY, price numeric, extra json, embedding {kind})")

@@ -8,6 +8,7 @@ from pgvec_py.deploy.install import install
 from pgvec_py.deploy.installation import fetch
 from tests.helpers.brute_force import call, search, status
 from tests.helpers.clusters import open_folder
+from tests.helpers.flushing import turn_worker_off, turn_worker_on, wait_for_flush
 from tests.helpers.sites import QUERY, RANDOM, add_rows, assert_sound, one, partitioned
 
 
@@ -25,6 +26,7 @@ def fill(db):
     call(db, "create_index", "old", "v", name="it's\nodd", method="hnsw", metric="l2", recall=0.9, options={"m": 8})
     db.execute("ALTER TABLE old DROP gone; ALTER TABLE old RENAME TO plain")
     add_rows(db, 0, 3000, "plain")
+    wait_for_flush(db, "it's\nodd", below=3000)
     db.execute("DELETE FROM plain WHERE id % 100 = 0")
     db.execute("CREATE SCHEMA s; CREATE TABLE s.keyed (a uuid, b date, v real[], PRIMARY KEY (b, a))")
     db.execute(
@@ -150,6 +152,7 @@ def test_pg_upgrade(new_site, installation, folder):
     older = fetch(16)
     install(older)
     site = new_site(older, shared_buffers="32MB")
+    turn_worker_off(site.db)
     fill(site.db)
     before, pending = definitions(site.db), status(site.db, "it's\nodd")["pending"]
     site.cluster.stop()
@@ -163,6 +166,8 @@ def test_pg_upgrade(new_site, installation, folder):
     try:
         with cluster.connect() as db:
             assert (definitions(db), status(db, "it's\nodd")["pending"]) == (before, pending)
+            turn_worker_on(db)
             assert_restored(db)
+            wait_for_flush(db, "it's\nodd")
     finally:
         cluster.stop("immediate")

@@ -1,6 +1,7 @@
 """A cancelled statement leaves the session and the index right, and no file behind."""
 
 import os
+from concurrent.futures import wait
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 from tests.helpers.brute_force import assert_exact, call, clustered, indexed, search
 from tests.helpers.faults import blocked_at, in_background
+from tests.helpers.flushing import stray_files, turn_worker_on
 from tests.helpers.sites import QUERY, ROWS, add_rows, assert_sound, one, refused, stored, until
 
 LONG_BUILD = """SELECT pgvec.create_index('items', 'v', 'hnsw', name => 'slow',
@@ -40,6 +42,7 @@ def test_progress_and_cancel(site):
     assert_exact(builder, QUERY, where="id < 500")
 
 
+@pytest.mark.usefixtures("each_flusher")
 def test_a_cancel_at_any_moment_leaves_the_session_right(site):
     db = site.db
     indexed(db, ROWS)
@@ -63,6 +66,7 @@ def test_a_cancel_at_any_moment_leaves_the_session_right(site):
 
 @pytest.mark.parametrize("statement", ["SELECT pgvec.optimize('{}', true)", "UPDATE items SET {} WHERE id < 12000"])
 @pytest.mark.parametrize(("index", "change"), [("idx", "v[1] = v[1] + 1"), ("words", "body = body || ' more'")])
+@pytest.mark.usefixtures("no_worker")
 def test_a_cancel_leaves_no_file_or_descriptor(site, statement, index, change):
     db = site.db
     indexed(db, clustered(30_000, 256))
@@ -74,34 +78,39 @@ def test_a_cancel_leaves_no_file_or_descriptor(site, statement, index, change):
         targets = map(os.readlink, Path(f"/proc/{db.info.backend_pid}/fd").iterdir())
         return [target for target in targets if "pgsql_tmp_pgvec" in target]
 
-    files, timeout = site.cache_files(), 10
+    strays = set()
+    late_cancels = 0
+    seconds = 0.01
     while True:
         try:
             with db.transaction(force_rollback=True):
-                db.execute(f"SET LOCAL statement_timeout = {timeout}")
-                db.execute(statement)
+                future = in_background(db, statement)  # not with a timeout, ahead of which a writer would give up
+                if wait([future], seconds).not_done:
+                    db.cancel()
+                future.result()
             break
         except psycopg.errors.QueryCanceled as cancel:
-            # A cancel that lands once pgvec has returned is a rollback like any other, whose file the next sweep takes.
-            if "PL/Python" in str(cancel):
-                assert (site.cache_files(), descriptors(), one(db, "SELECT count(*) FROM pgvec.progress")) == (
-                    files,
-                    [],
-                    0,
-                )
-            files = site.cache_files()
-        timeout += 10 + timeout // 5
+            assert (descriptors(), one(db, "SELECT count(*) FROM pgvec.progress")) == ([], 0)
+            late_cancels += "PL/Python" in str(cancel) and not stray_files(site) <= strays
+            strays = stray_files(site)
+        seconds += 0.01 + seconds / 5
+    # A cancel that lands as pgvec returns, or later, is a rollback like any other, whose file the worker removes.
+    assert late_cancels <= 1
+    turn_worker_on(db)
+    db.execute("DELETE FROM items WHERE id = 0")
+    until(lambda: not stray_files(site))
     assert call(db, "check", index) == []
 
 
+@pytest.mark.usefixtures("each_flusher")
 def test_a_cancelled_optimize_keeps_the_index(site):
     indexed(site.db, ROWS)
     add_rows(site.db, 1000, 10)
-    files = site.cache_files()
-    connection, holder = blocked_at(site, "_segments", "SELECT pgvec.optimize('idx')")
+    connection, holder = blocked_at(site, "_segments", "SELECT pgvec.optimize('idx', rebuild => true)")
+    assert stray_files(site)
     add_rows(site.db, 2000, 3000)  # neither writers nor readers wait for it
     assert_exact(site.db, QUERY)
     connection.cancel()
-    until(lambda: not one(site.db, "SELECT count(*) FROM pg_locks WHERE NOT granted") and site.cache_files() == files)
+    until(lambda: not one(site.db, "SELECT count(*) FROM pg_locks WHERE NOT granted") and not stray_files(site))
     holder.execute("COMMIT")
     assert_sound(site.db)

@@ -1,26 +1,26 @@
-"""Killed backends, servers and merges: no committed row is lost, and nothing is left behind."""
+"""Killed backends, servers and workers: no committed row is lost, and nothing is left behind."""
 
 import json
 import os
 import shutil
 import signal
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psycopg
 import pytest
 
-from tests.helpers.brute_force import call, clustered, indexed, load, search, status
-from tests.helpers.faults import blocked_at
+from pgvec_py.native.kernels.protocol import QUEUE
+from tests.helpers.brute_force import call, clustered, indexed, load, search
+from tests.helpers.faults import FLUSH_END, MERGE_END, blocked_at, worker_held_at
+from tests.helpers.flushing import turn_worker_off, wait_for_flush
 from tests.helpers.sites import QUERY, ROWS, add_rows, assert_sound, one, until
 
 
-def kill(site, victim, connection):
-    """SIGKILL for the backend of `connection`, or for the postmaster and it. Returns once the server is back."""
-    backend, postmaster = (
-        connection.info.backend_pid,
-        int((site.cluster.data / "postmaster.pid").read_text().split()[0]),
-    )
+def kill(site, victim, backend):
+    """SIGKILL for the process `backend`, or for the postmaster and it. Returns once the server is back."""
+    postmaster = int((site.cluster.data / "postmaster.pid").read_text().split()[0])
     if victim == "server":
         children = Path(f"/proc/{postmaster}/task/{postmaster}/children").read_text().split()
         for pid in (postmaster, *map(int, children)):
@@ -48,14 +48,19 @@ def assert_no_litter(site):
     call(db, "optimize", "idx", rebuild=True)
     search(db, QUERY)
     headers = [json.loads(header) for (header,) in db.execute("SELECT header FROM pgvec._segments")]
-    files = [path.name[:36] for path in (site.cluster.data / "pgsql_tmp_pgvec").rglob("*") if path.is_file()]
-    assert sorted(files) == sorted(header["id"] for header in headers)
+
+    def files():
+        found = os.walk(site.cluster.data / "pgsql_tmp_pgvec")
+        return sorted(name[:36] for folder, _, names in found if not folder.endswith(QUEUE) for name in names)
+
+    until(lambda: files() == sorted(header["id"] for header in headers))
     assert one(db, "SELECT sum(length(data)) FROM pgvec._chunks") == sum(header["size"] for header in headers)
 
 
 @pytest.mark.parametrize(("victim", "which"), [("backend", "debian"), ("server", "installation")])
 def test_kill_during_build_flush_and_cache_write(new_site, request, victim, which):
     site = new_site(request.getfixturevalue(which), shared_buffers="32MB")
+    turn_worker_off(site.db)
     indexed(site.db, ROWS)
     flush = "INSERT INTO items SELECT id + 1000 * g, tag, v FROM items, generate_series(10, 19) g WHERE id < 300"
     cases = [
@@ -68,87 +73,90 @@ def test_kill_during_build_flush_and_cache_write(new_site, request, victim, whic
         add_rows(site.db, 1000 + 10 * number, 10)
         if "search" in statement:
             shutil.rmtree(site.cluster.data / "pgsql_tmp_pgvec")
-        db = kill(site, victim, blocked_at(site, table, statement, mode)[0])
+        db = kill(site, victim, blocked_at(site, table, statement, mode)[0].info.backend_pid)
         assert one(db, "SELECT count(*) FROM items") == len(ROWS) + 10 * number
         assert_sound(db)
     assert_no_litter(site)
 
 
-def merges(site):
-    return list((site.cluster.data / "pgsql_tmp_pgvec").glob("*/*/merges/*"))
+def interrupt(site, fault, worker):
+    """Does something to a held worker, or to its files."""
+    if fault in ("backend", "server"):
+        kill(site, fault, worker)
+    elif fault in ("cancel", "terminate"):
+        site.db.execute(f"SELECT pg_{fault}_backend({worker})")
+        until(lambda: not one(site.db, "SELECT count(*) FROM pg_stat_activity WHERE pid = %s", worker))
+    elif fault == "emptied":
+        shutil.rmtree(site.cluster.data / "pgsql_tmp_pgvec")
 
 
-def merger(site):
-    """The id of the process that works on one of this cluster's merges."""
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        with suppress(OSError):
-            command = path.read_bytes()
-            if not command.startswith(b"/bin/sh") and any(folder.name.encode() in command for folder in merges(site)):
-                return int(path.parent.name)
+FAULTS = ["cancel", "terminate", "backend", "server", "emptied"]
 
 
-def write_until(db, condition):
-    """In statements too small to merge a large segment themselves."""
-    for _ in range(200):
-        if condition():
-            return
-        add_rows(db, one(db, "SELECT max(id) + 1 FROM items"), 600)
-        db.execute("DELETE FROM items WHERE id IN (SELECT id FROM items ORDER BY id LIMIT 100)")
-    raise AssertionError("wrote in vain")
+def test_faults_during_the_workers_flush(new_site):
+    site = new_site(shared_buffers="32MB")
+    indexed(site.db, ROWS)
+    for number, fault in enumerate(FAULTS, 1):
+        worker, holder = worker_held_at(site, FLUSH_END, partial(add_rows, site.db, 10_000 * number, 1100))
+        interrupt(site, fault, worker)
+        holder.close()
+        db = site.connect()
+        assert one(db, "SELECT count(*) FROM items") == len(ROWS) + 1100 * number
+        assert_sound(db)
+        wait_for_flush(db)
+        assert_sound(db)
+    assert_no_litter(site)
 
 
 def largest(db):
     return one(db, "SELECT id FROM pgvec._segments ORDER BY rows DESC LIMIT 1")
 
 
-@pytest.mark.parametrize("fault", ["none", "merger", "server", "emptied", "rollback"])
-def test_a_background_merge(new_site, fault):
+def held_merge(site):
+    """Writes enough for the worker to merge a segment of 20,000 rows, and holds it just before it has done so."""
+
+    def write():
+        site.db.execute("DELETE FROM items WHERE id BETWEEN 100 AND 700")
+        add_rows(site.db, 20_000, 11_000)
+
+    return worker_held_at(site, MERGE_END, write)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_faults_during_a_merge(new_site, fault):
     site = new_site(shared_buffers="32MB")
-    db = site.db
-    indexed(db, clustered(20_000, 8), method="hnsw", options={"m": 8, "ef_construction": 16})
-    first = largest(db)
-    write_until(db, lambda: merges(site))
-    if fault == "merger":
-        with suppress(TypeError, ProcessLookupError):  # it may have finished
-            os.kill(merger(site), signal.SIGKILL)
-        until(lambda: not merger(site))
-        os.utime(merges(site)[0], (0, 0))  # as if the wait before another try were over
-    elif fault == "server":
-        db = kill(site, "server", db)
-    elif fault == "emptied":
-        shutil.rmtree(site.cluster.data / "pgsql_tmp_pgvec", ignore_errors=True)
-    elif fault == "rollback":
-        until(lambda: not merger(site))
-        with db.transaction(force_rollback=True):
-            write_until(db, lambda: largest(db) != first)
+    indexed(site.db, clustered(20_000, 8), method="hnsw", options={"m": 8, "ef_construction": 16})
+    first = largest(site.db)
+    worker, holder = held_merge(site)
+    site.db.execute("DELETE FROM items WHERE id < 5")
+    interrupt(site, fault, worker)
+    holder.close()
+    db = site.connect()
     assert_sound(db)
-    write_until(db, lambda: until(lambda: not merger(site)) and largest(db) != first)
+    until(lambda: largest(db) != first)
     assert_sound(db)
     assert_no_litter(site)
 
 
 @pytest.mark.parametrize("key", ["bigint", "numeric"])
-def test_searches_use_a_finished_merge_before_a_write_stores_it(site, key):
+def test_a_merge_changes_no_answer(site, key):
     db, reader = site.db, site.connect()
     db.execute(f"CREATE TABLE items (id {key} PRIMARY KEY, tag int, v real[])")
     load(db, clustered(20_000, 8))
     call(db, "create_index", "items", "v", "hnsw", "l2", "idx")
 
-    def nearest():
-        exact = {"recall": 1, "k": 100_000, "key_type": "text"}
-        return call(reader, "explain", "idx", QUERY)[0][0]["segments"], search(reader, QUERY, **exact)
+    def nearest(connection):
+        return search(connection, QUERY, recall=1, k=100_000, key_type="text")
 
     first = largest(db)
-    while not any(first.hex[:8] in (folder / "job.json").read_text() for folder in merges(site)):
-        add_rows(db, int(one(db, "SELECT max(id) + 1 FROM items")), 1200)
+    _, holder = held_merge(site)
     db.execute("DELETE FROM items WHERE id < 5")
-    hits = nearest()[1]
-    until(lambda: all((folder / "result.json").exists() for folder in merges(site)))
-    segments, merged_hits = nearest()
-    assert segments < status(db)["segments"] and merged_hits == hits
-    assert len(hits) == one(db, "SELECT count(*) FROM items") and call(db, "check", "idx") == []
+    hits = nearest(reader)
+    assert len(hits) == one(db, "SELECT count(*) FROM items") and largest(db) == first
+    holder.close()
+    until(lambda: largest(db) != first)
+    assert nearest(reader) == hits and call(db, "check", "idx") == []
 
-    shutil.rmtree(site.cluster.data / "pgsql_tmp_pgvec")
-    assert nearest()[1] == hits
-    reader = site.connect()
-    assert nearest() == (status(db)["segments"], hits)
+    wait_for_flush(db)
+    shutil.rmtree(site.cluster.data / "pgsql_tmp_pgvec", ignore_errors=True)
+    assert nearest(reader) == nearest(site.connect()) == hits

@@ -4,6 +4,8 @@ import os
 import random
 from pathlib import Path
 
+import pytest
+
 from tests.helpers.brute_force import assert_exact, call, clustered, load, search
 from tests.helpers.sites import QUERY, ROWS, add_rows, one, refused
 from tests.operations.test_memory import private_bytes
@@ -29,6 +31,7 @@ def open_files(db):
     return [os.readlink(path) for path in Path(f"/proc/{db.info.backend_pid}/fd").iterdir()]
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_the_pending_rows_of_many_tables_share_a_budget(db, connect):
     rows = clustered(250, 768)
     with db.transaction():
@@ -36,7 +39,7 @@ def test_the_pending_rows_of_many_tables_share_a_budget(db, connect):
             tenant(db, number, dims=768)
             load(db, rows, 1000 * number, f"t{number}")
     reader = connect()
-    reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")  # in which the rows stay pending
+    reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
     search(reader, rows[0], "i0")
     before = private_bytes(reader)
     for number in [*range(40), *range(40)]:
@@ -44,6 +47,7 @@ def test_the_pending_rows_of_many_tables_share_a_budget(db, connect):
     assert private_bytes(reader) - before < 16 << 20 < 40 * rows.nbytes
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_answers_stay_exact_while_indexes_push_each_other_out(db, connect):
     metrics = ["l2", "l2", "l2", "cosine", "cosine", "ip", "l2"]
     for number, metric in enumerate(metrics):

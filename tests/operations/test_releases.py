@@ -19,6 +19,7 @@ from tests.clients.test_examples import output_of
 from tests.helpers import released
 from tests.helpers.brute_force import assert_exact, call, ids, search, status
 from tests.helpers.clusters import open_folder, running
+from tests.helpers.flushing import turn_worker_off, wait_for_flush
 from tests.helpers.orm_schema import engine_for
 from tests.helpers.released import OWNER, QUERIES, Release
 from tests.helpers.sites import add_rows, one
@@ -82,6 +83,7 @@ def fill(release, cluster):
     with cluster.connect("app") as db:
         db.execute("CREATE EXTENSION pgvec CASCADE")
         assert extension_version(db) == release.version
+        turn_worker_off(db)  # so that what is stored stays as the release left it; a copy has its worker
         if one(db, "SELECT count(*) FROM pg_available_extensions WHERE name = 'vector'"):
             db.execute("CREATE EXTENSION vector")
     create_bare(cluster, "old")
@@ -255,7 +257,8 @@ def test_writes_flushes_and_optimize_work(upgraded):
         db.execute("TRUNCATE p1; CREATE TABLE p4 PARTITION OF items DEFAULT")
         add_rows(db, 10_000, 1600)
         indexes = [*tables.values(), "texts_words"]
-        assert [index for index in indexes if status(db, index)["pending"] >= 1600] == []
+        for index in indexes:
+            wait_for_flush(db, index)
         assert_sound(db)
 
         for index in indexes:

@@ -7,8 +7,9 @@ import psycopg
 import pytest
 
 from pgvec_py.deploy import host
-from tests.helpers.brute_force import assert_exact, call, clustered, ids, indexed, search, status
+from tests.helpers.brute_force import assert_exact, call, clustered, ids, indexed, search
 from tests.helpers.clusters import open_folder
+from tests.helpers.flushing import turn_worker_off, wait_for_flush
 from tests.helpers.sites import QUERY, ROWS, add_rows, assert_sound, one, refused, stored, until
 
 SMALL = {"shared_buffers": "32MB"}
@@ -35,6 +36,7 @@ def test_a_standby_follows_and_takes_over(primary, new_site):
         lambda: writer.execute("COMMIT"),  # which the standby's snapshots never listed as running
         lambda: db.execute("DELETE FROM items WHERE id % 4 = 0"),
         lambda: add_rows(db, 3000, 3000),
+        lambda: wait_for_flush(db),
         lambda: call(db, "optimize", "idx", rebuild=True),
         lambda: db.execute("TRUNCATE items"),
         lambda: add_rows(db, 0, 50),
@@ -42,7 +44,8 @@ def test_a_standby_follows_and_takes_over(primary, new_site):
         change()
         assert_sound(replayed(primary, standby))
         assert search(standby.db, QUERY, filter="tag > $1", params=["9"]) == search(db, QUERY, filter="tag > 9")
-    assert call(standby.db, "prewarm", "idx") == call(db, "prewarm", "idx")
+    wait_for_flush(db)
+    assert call(replayed(primary, standby), "prewarm", "idx") == call(db, "prewarm", "idx")
     for function in ("optimize", "drop_index", "tune"):
         with refused("25006"):
             call(standby.db, function, "idx")
@@ -62,6 +65,7 @@ def test_a_standby_follows_and_takes_over(primary, new_site):
 
 def test_snapshots_taken_in_recovery(primary, new_site):
     """They list no running transactions, on the standby and also once it has been promoted."""
+    turn_worker_off(primary.db)  # after a flush the standby would start afresh, and not follow the log
     db, writer = primary.db, primary.connect()
     indexed(db, ROWS[:1])
     standby = new_site(standby_of=primary.cluster, **SMALL)
@@ -133,7 +137,7 @@ def test_a_logical_subscriber(primary, new_site, published):
         change()
         until(lambda: one(db, contents) == one(subscriber, contents))
         assert_sound(subscriber)
-        assert status(subscriber)["pending"] < 3000
+        wait_for_flush(subscriber, below=3000)
         assert stored(subscriber)["indexes"] == 1
     assert one(subscriber, "SELECT apply_error_count + sync_error_count FROM pg_stat_subscription_stats") == 0
 

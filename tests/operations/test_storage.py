@@ -11,7 +11,8 @@ import pytest
 
 from pgvec_py.deploy import host
 from tests.helpers.brute_force import assert_exact, built, call, clustered, indexed, load, recall, search, status
-from tests.helpers.sites import QUERY, ROWS, add_rows, assert_nothing_stored, assert_sound, one, refused
+from tests.helpers.flushing import turn_worker_off, wait_for_flush
+from tests.helpers.sites import QUERY, ROWS, add_rows, assert_nothing_stored, assert_sound, one, refused, until
 
 
 def test_a_file_system_without_nameless_files(tmp_path, monkeypatch):
@@ -28,6 +29,7 @@ def test_a_file_system_without_nameless_files(tmp_path, monkeypatch):
     assert [path.name[:36] for path in tmp_path.iterdir()] == [segment.header["id"]]
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_building_in_parts(site):
     db, rows, notices = site.db, clustered(35_000, 8), []
     db.add_notice_handler(lambda notice: notices.append(notice.message_primary))
@@ -43,30 +45,31 @@ def test_building_in_parts(site):
     assert status(db)["segments"] == 1
 
 
+def limit_files(site, pid, size):
+    """A limit on one process's file sizes stands for a full disk."""
+    script = f"import resource; resource.prlimit({pid}, 1, ({size}, {resource.RLIM_INFINITY}))"
+    host.run(site.cluster.installation.python(), "-c", script, **host.as_server())
+
+
 def test_a_file_that_cannot_grow(site):
-    """A limit on one backend's file sizes stands for a full disk."""
     db = site.db
     indexed(db, clustered(3000, 64), method="flat")
     size = status(db)["bytes"]
     shutil.rmtree(site.cache_files()[0].parent)
     limited = site.connect()
     limited.execute("SELECT pgvec.dims('[1]')")
-
-    def limit(size):
-        script = f"import resource; resource.prlimit({limited.info.backend_pid}, 1, ({size}, {resource.RLIM_INFINITY}))"
-        host.run(site.cluster.installation.python(), "-c", script, **host.as_server())
-
-    limit(size // 2)
+    limit_files(site, limited.info.backend_pid, size // 2)
     query = clustered(1, 64, seed=3)[0]
     with refused("58030", "too large"):
         search(limited, query)
     assert site.cache_files() == []
-    limit(resource.RLIM_INFINITY)
+    limit_files(site, limited.info.backend_pid, resource.RLIM_INFINITY)
     assert_sound(limited, query=query)
 
 
 @pytest.mark.system
-def test_a_full_disk(new_cluster):
+@pytest.mark.parametrize("flusher", ["worker", "writers"])
+def test_a_full_disk(new_cluster, flusher):
     """The server runs in a mount namespace of its own, where its cache folder is a small file system."""
     cluster = new_cluster(shared_buffers="32MB")
     cluster.stop()
@@ -82,10 +85,19 @@ def test_a_full_disk(new_cluster):
         db.execute("CREATE EXTENSION pgvec CASCADE")
         rows = clustered(20_000, 64)
         indexed(db, rows[:500])
-        with refused("53100"), db.transaction():
+        if flusher == "worker":
             load(db, rows[500:], 500)
+            assert until(lambda: status(db)["upkeep_error"]).startswith("53100")
+            assert_sound(db, query=rows[0])
+            db.execute("DELETE FROM items WHERE id >= 500")
+            until(lambda: not status(db)["upkeep_error"])
+        else:
+            turn_worker_off(db)
+            with refused("53100"), db.transaction():
+                load(db, rows[500:], 500)
         assert_sound(db, query=rows[0])
         load(db, rows[500:2000], 500)
+        wait_for_flush(db, below=1500)
         assert_sound(db, query=rows[0])
 
 
@@ -160,6 +172,7 @@ def test_corrupt_chunks(site, damage):
     assert_sound(db)
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_check_finds_rows_that_differ(site):
     db = site.db
     indexed(db, ROWS)
@@ -200,19 +213,22 @@ def test_files_of_what_is_gone_are_removed(new_site):
     assert len(list(cache.glob("*/*/*"))) == 3
     os.utime(site.cache_files()[0].parent.parent, (0, 0))  # as if the last sweep were long ago
     add_rows(db, 1000, 3000)
+    wait_for_flush(db)
     assert len(list(cache.glob("[0-9]*/*"))) == 1
     call(db, "drop_index", "idx")
     assert_nothing_stored(db)
     assert list(cache.glob("[0-9]*/*")) == []
 
 
+@pytest.mark.usefixtures("each_flusher")
 def test_size_levels_off_over_reloads(site):
     db, sizes = site.db, []
     indexed(db, clustered(5000, 32))
     for cycle in range(1, 6):
         db.execute("DELETE FROM items WHERE id % 10 <> 0 OR id >= 5000")
-        assert status(db)["dead_rows"] + status(db)["pending"] < 2500
+        until(lambda: (found := status(db))["dead_rows"] + found["pending"] < 2500)
         load(db, clustered(4500, 32, seed=cycle), 5000 * cycle)
+        wait_for_flush(db, below=2500)
         db.execute("VACUUM")
         sizes.append(
             one(db, "SELECT pg_total_relation_size('pgvec._chunks') + pg_total_relation_size('pgvec._changes')")

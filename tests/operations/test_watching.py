@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.helpers.brute_force import call, indexed, search, status
 from tests.helpers.sites import QUERY, ROWS, one, partitioned, refused
 
@@ -21,6 +23,7 @@ def test_a_monitor_sees_every_column_and_a_reader_no_counts(site):
     assert {status(site.connect(reader))[column] for column in WATCHED} == {None}
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_upkeep_is_told_of_any_partition(site):
     db = site.db
     partitioned(db)

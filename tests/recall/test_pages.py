@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from pgvec_py.psycopg import copy_vectors
 from pgvec_py.sqlalchemy import Vector, hybrid, nearest
 from tests.helpers.brute_force import call, distances, ids, indexed, recall, search
+from tests.helpers.flushing import turn_worker_off
 from tests.helpers.orm_schema import engine_for
 from tests.helpers.sites import refused
 
@@ -30,6 +31,7 @@ def after_pages(find, measure, sizes):
 
 def documents(db, key="id"):
     """Makes `docs`, whose vectors and texts both tie, with dead and pending rows. Row i has ROWS[i % 5000]."""
+    turn_worker_off(db)
     db.execute(f"CREATE TABLE docs (id int, name text, tag int, body text, v real[], PRIMARY KEY ({key}))")
 
     def add(numbers):

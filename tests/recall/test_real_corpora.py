@@ -92,6 +92,7 @@ def test_a_filter_or_a_deletion_that_hides_the_querys_group(db, method):
 
 @pytest.mark.parametrize("method", ["hnsw", "ivf"])
 @pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.usefixtures("no_worker")
 def test_several_segments_and_a_radius(db, method, shuffled):
     rows = np.random.default_rng(0).permutation(ROWS) if shuffled else ROWS
     db.execute("SET maintenance_work_mem = '1MB'")

@@ -5,6 +5,9 @@ import pytest
 
 from pgvec_py.runtime.curve import effort_for
 from tests.helpers.brute_force import call, clustered, ids, indexed, load, recall, search, status
+from tests.helpers.flushing import wait_for_flush
+from tests.helpers.sites import until
+from tests.helpers.upkeep import settle
 
 pytestmark = pytest.mark.kernels
 
@@ -40,12 +43,15 @@ def test_an_index_made_early_becomes_a_good_one(db, first):
     indexed(db, rows[:first])
     for start in range(first, 20_000, 2500):
         load(db, rows[start : min(start + 2500, 20_000)], start)
+        wait_for_flush(db, below=2000)
     assert measured(db, "l2", rows[:20_000], queries[:100]) >= 0.95
     load(db, rows[20_000:], 20_000)
+    settle(db)
     assert measured(db, "l2", rows, queries[100:]) >= 0.95
     assert status(db)["chosen_method"] == "hnsw" and scored(db, queries[:10]) < 6000
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_recall_holds_across_segments(db):
     rows, queries = hard(48_000), hard(300, seed=1)
     rows = rows[np.r_[np.argsort(rows[:24_000, 0]), 24_000:48_000]]  # some parts hold a region, and some a sample
@@ -66,9 +72,10 @@ def test_churn_leaves_every_row_reachable(db):
         load(db, hard(1000, turn + 2), len(rows))
         rows, live = np.concatenate([rows, hard(1000, turn + 2)]), np.r_[live, np.ones(1000, bool)]
         live[gone] = False
+        wait_for_flush(db, below=2000)
     assert measured(db, "l2", rows, queries, among=live) >= 0.95
     assert call(db, "check", "idx") == []
-    assert status(db)["dead_rows"] < 4000
+    until(lambda: status(db)["dead_rows"] < 4000)
 
 
 @pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
@@ -100,6 +107,7 @@ def test_measure_recall_agrees_with_brute_force_and_tune_learns_unlike_queries(d
     assert len(ids(search(db, unlike[0]))) == 10
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_parts_lose_no_recall_on_queries_unlike_the_rows(db):
     rows, queries = hard(50_000), hard(400, seed=1) + 0.12 * np.random.default_rng(2).normal(size=(400, 64))
     indexed(db, rows, method="hnsw", options={"m": 6})

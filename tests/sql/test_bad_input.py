@@ -5,6 +5,7 @@ import pytest
 
 from tests.helpers.brute_force import call, clustered, indexed, search
 
+pytestmark = pytest.mark.usefixtures("no_worker")  # so that only the refused statement could change STATE
 FAULTS = [
     ("{1,2}", "22000", "has 2 dimensions; expected 3"),
     ("{1,NaN,3}", "22000", "NaN at position 2"),

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.helpers.brute_force import assert_exact, call, indexed, search, status
+from tests.helpers.flushing import wait_for_flush
 from tests.helpers.sites import QUERY, RANDOM, ROWS, add_rows, assert_nothing_stored, assert_sound, one, refused, stored
 
 VECTOR = f"'{{{', '.join(map(str, QUERY))}}}'::real[]"
@@ -257,6 +258,7 @@ def test_a_build_from_an_old_snapshot_misses_no_row(site, level):
     assert_sound(db)
 
 
+@pytest.mark.usefixtures("each_flusher")
 def test_a_transaction_older_than_the_index(site):
     db, old = site.db, site.connect()
     db.execute("CREATE TABLE items (id bigint PRIMARY KEY, tag int, v real[])")
@@ -296,17 +298,19 @@ def test_truncate_under_an_old_snapshot(site, db):
 
 
 @pytest.mark.parametrize("level", ["REPEATABLE READ", "SERIALIZABLE"])
+@pytest.mark.usefixtures("each_flusher")
 def test_anothers_flush_does_not_fail_a_writer(site, db, level):
     writer = site.connect()
     writer.execute(f"BEGIN ISOLATION LEVEL {level}")
     add_rows(writer, 1000, 1)
     add_rows(db, 10_000, 3000)
-    assert status(db)["pending"] < 3000
+    wait_for_flush(db, below=3000)
     add_rows(writer, 20_000, 3000)
     writer.execute("COMMIT")
     assert_sound(db)
 
 
+@pytest.mark.usefixtures("each_flusher")
 def test_serializable_writers_commit_together(site, db):
     writers = [site.connect(), site.connect()]
     for step in range(20):
@@ -318,6 +322,7 @@ def test_serializable_writers_commit_together(site, db):
     assert_sound(db)
 
 
+@pytest.mark.usefixtures("each_flusher")
 def test_a_search_skips_the_logs_dead_rows(site, db):
     """Even with a plan from when the log was empty, and a transaction that keeps those rows from vacuum."""
     reader, holder = site.connect(), site.connect()
@@ -326,6 +331,7 @@ def test_a_search_skips_the_logs_dead_rows(site, db):
         search(reader, QUERY)
     holder.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
     add_rows(db, 10_000, 20_000)
+    wait_for_flush(db)
     search(reader, QUERY)
     add_rows(db, 2000, 1)
     sql = """SELECT pg_stat_get_xact_blocks_fetched('pgvec._changes'::regclass)"""

@@ -141,7 +141,7 @@ def calls(draw, name, names, kinds, required, aggregate):
 
 
 @pytest.fixture
-def owner(db, connect):
+def owner(db, connect, no_worker):
     """An ordinary role, with indexes that have segments, dead rows and pending rows."""
     role = f"owner_{db.info.dbname[-12:]}"
     db.execute(f"CREATE ROLE {role} LOGIN; GRANT CREATE ON SCHEMA public TO {role}")

@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from tests.helpers.brute_force import assert_exact, call, ids, search, status
+from tests.helpers.flushing import wait_for_flush
 from tests.helpers.sites import (
     QUERY,
     RANDOM,
@@ -97,6 +98,7 @@ def test_a_faulty_partition_is_not_attached(db):
     assert_sound(db)
 
 
+@pytest.mark.usefixtures("each_flusher")
 def test_an_index_made_before_any_partition(site):
     db = site.db
     db.execute("CREATE TABLE items (id bigint PRIMARY KEY, tag int, v real[]) PARTITION BY HASH (id)")
@@ -105,8 +107,8 @@ def test_an_index_made_before_any_partition(site):
     for i in range(2):
         db.execute(f"CREATE TABLE p{i} PARTITION OF items FOR VALUES WITH (MODULUS 2, REMAINDER {i})")
     add_rows(db, 0, 6000)
+    wait_for_flush(db, below=6000)
     assert_sound(db)
-    assert status(db)["pending"] < 6000
 
 
 def test_an_old_snapshot_sees_a_partition_attached_since(site, db):
@@ -207,6 +209,7 @@ def test_a_composite_key(site):
 
 
 @pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"])
+@pytest.mark.usefixtures("each_flusher")
 def test_clients_that_write_search_and_optimize_together(site, level):
     """Each writes only its own keys, so a deadlock would be pgvec's."""
     site.db.execute("CREATE TABLE items (id bigint PRIMARY KEY, tag int, v real[]) PARTITION BY HASH (id)")
@@ -238,6 +241,7 @@ def test_clients_that_write_search_and_optimize_together(site, level):
     assert_sound(site.db)
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_optimize_after_a_flush_does_not_wait_out_of_turn(site):
     db, other, warnings = site.db, site.connect(), []
     db.execute("CREATE TABLE items (id bigint PRIMARY KEY, tag int, v real[]) PARTITION BY RANGE (id)")

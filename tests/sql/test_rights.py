@@ -3,6 +3,7 @@
 import pytest
 
 from tests.helpers.brute_force import assert_exact, call, ids, indexed, search, status
+from tests.helpers.flushing import wait_for_flush
 from tests.helpers.sites import QUERY, ROWS, add_rows, assert_sound, one, refused, stored
 
 SEARCHES = (
@@ -38,8 +39,10 @@ def other(site):
     return site.connect(site.role())
 
 
+@pytest.mark.usefixtures("each_flusher")
 def test_an_ordinary_owner_can_do_everything(owner):
     add_rows(owner, 1000, 3000)
+    wait_for_flush(owner, below=3000)
     assert_sound(owner)
     for statement in (*SEARCHES, *OWNERS[2:], *OWNERS[:2]):
         owner.execute(statement.format(q=Q))
@@ -96,6 +99,7 @@ def test_nothing_kept_outlives_a_right(site, owner, other):
 
 def test_a_tenant_with_few_rows_gets_k_of_its_own(owner, other):
     add_rows(owner, 1000, 20_000)
+    wait_for_flush(owner)
     owner.execute(f"""GRANT SELECT, UPDATE ON items TO {other.info.user}; ALTER TABLE items ENABLE ROW LEVEL SECURITY;
         CREATE POLICY own ON items FOR SELECT USING (id / 50 = current_setting('app.tenant')::int);
         CREATE POLICY anything ON items FOR UPDATE USING (true)""")
@@ -110,10 +114,11 @@ def test_a_tenant_with_few_rows_gets_k_of_its_own(owner, other):
     assert "at key" not in str(caught.value)
 
 
+@pytest.mark.usefixtures("each_flusher")
 def test_a_writer_who_cannot_read(owner, other):
     owner.execute(f"GRANT INSERT, UPDATE ON items TO {other.info.user}")
     add_rows(other, 1000, 3000)
-    assert status(owner)["pending"] < 3000
+    wait_for_flush(owner, below=3000)
     with refused("22000", "expected 8") as caught:
         other.execute("UPDATE items SET v = '{1}'")
     assert "at key" not in str(caught.value)
@@ -159,6 +164,7 @@ def test_the_owners_code_runs_as_the_owner(site, owner):
         assert "spoilt" not in one(admin, "SHOW search_path")
 
 
+@pytest.mark.usefixtures("each_flusher")
 def test_a_callers_search_path_does_not_reach_pgvecs_code(site, owner):
     owner.execute("""
         CREATE FUNCTION trap() RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN RAISE 'ran as %', current_user; END $$;

@@ -217,6 +217,7 @@ def test_neighbours_closer_than_codes_can_tell(db):
     assert_exact(db, queries[0])
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_explain_and_effort_for_each_call(db):
     rows, query = clustered(12000, 32), clustered(1, 32, seed=1)[0]
     indexed(db, rows)
@@ -281,6 +282,7 @@ def test_a_search_imports_neither_numpy_nor_numba(db, connect):
 @pytest.mark.kernels
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("scale", [1e-20, 1, 1e17])
+@pytest.mark.usefixtures("no_worker")
 def test_pending_rows_stay_exact_as_they_grow(db, metric, scale):
     rows, query = (clustered(300, 40) + 5) * np.float32(scale), (clustered(1, 40, seed=1)[0] + 5) * np.float32(scale)
     rows[250] *= 1000

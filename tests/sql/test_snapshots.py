@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 from tests.helpers.brute_force import assert_exact, call, clustered, ids, indexed, load, search, status
+from tests.helpers.flushing import turn_worker_off
 from tests.helpers.sites import one, until
 
 DIMS = 3
@@ -82,6 +83,8 @@ DIFFERENCE = """
 @pytest.mark.parametrize("seed", range(4))
 def test_model(db, connect, seed):
     rng = random.Random(seed)
+    if seed >= 2:  # then the clients flush, in transactions that they may roll back
+        turn_worker_off(db)
     indexed(db, np.random.default_rng(seed).random((4000, DIMS), np.float32), "l1", method=["hnsw", "flat"][seed % 2])
     clients, versions = [Client(connect(), number, rng) for number in range(4)], set()
     for step in range(2000):
@@ -204,6 +207,7 @@ def test_truncate(db, connect):
     assert search(db, "[0]") == search(old, "[0]") == old.execute("TABLE items").fetchall() == []
 
 
+@pytest.mark.usefixtures("each_flusher")
 def test_writes_leave_lastval_and_random_alone(db):
     db.execute("CREATE TABLE t (id serial PRIMARY KEY, v real[]); SELECT pgvec.create_index('t', 'v')")
     first = db.execute("SELECT setseed(0.5), random()").fetchone()[1]
@@ -211,6 +215,7 @@ def test_writes_leave_lastval_and_random_alone(db):
     assert db.execute("SELECT lastval(), random()").fetchone() == (3000, first)
 
 
+@pytest.mark.usefixtures("each_flusher")
 def test_single_rows_are_flushed_whichever_connection_writes_them(db, connect):
     rows = clustered(3000, 600)
     indexed(db, [])
@@ -218,5 +223,5 @@ def test_single_rows_are_flushed_whichever_connection_writes_them(db, connect):
         with connect() as writer:
             for i in range(start, start + 100):
                 load(writer, rows[i : i + 1], i)
-    assert status(db)["rows"] > 1000 and status(db)["segments"] < 5
+    until(lambda: (found := status(db))["rows"] > 1000 and found["segments"] < 5)
     assert call(db, "check", "idx") == []

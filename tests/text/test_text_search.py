@@ -1,7 +1,6 @@
 """search_text and search_hybrid, against BM25 computed in Python from what SELECT sees."""
 
 import math
-import time
 import uuid
 from collections import Counter
 
@@ -11,6 +10,8 @@ import pytest
 
 from pgvec_py import psycopg as pgvec
 from tests.helpers.brute_force import call, clustered, ids, search, status
+from tests.helpers.flushing import wait_for_flush
+from tests.helpers.sites import until
 
 pytestmark = pytest.mark.kernels
 SIMPLE = {"language": "simple"}
@@ -76,6 +77,7 @@ def test_pruning_changes_no_result(db, options):
         assert find(db, query, k=3) == db.execute(everything, [query]).fetchall()
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_scores_follow_changes_and_are_the_same_after_a_flush(db, connect):
     indexed(db, sentences(3000))
     reader = connect()
@@ -98,13 +100,8 @@ def test_flushes_and_merges_keep_every_row(db):
     for step in range(14):
         add(db, sentences(900, seed=step + 1, longest=6), 20_000 + 900 * step)
         db.execute("DELETE FROM docs WHERE id %% 211 = %s", [step])
-    for step in range(600):  # until a writer has taken in the merge that ran as a process of its own
-        if db.execute("SELECT max(rows) > 20000 FROM pgvec._segments").fetchone()[0]:
-            break
-        time.sleep(0.1)
-        db.execute("UPDATE docs SET body = body || %s WHERE id BETWEEN 1000 AND 1600", [f" w{step}"])
-    else:
-        pytest.fail("the large segment was never merged")
+        wait_for_flush(db, below=1500)
+    until(lambda: db.execute("SELECT max(rows) > 20000 FROM pgvec._segments").fetchone()[0])
     assert call(db, "check", "idx") == []
     assert_exact(db, QUERIES[:3])
 
