@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 NOTHING = memoryview(b"")
 START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
+RESERVED_AT_ONCE = 64 << 20
 
 
 class CacheFile:
@@ -73,6 +74,29 @@ def _remove(path: str) -> None:
         os.unlink(path)
     except FileNotFoundError:  # the cache may be emptied at any time
         pass
+
+
+def scratch_array(folder: str, size: int) -> memoryview:
+    """Returns zeroed, writable bytes that lie in a nameless file, and so take no private memory.
+
+    The space is reserved first: a full disk is then an error here, and not SIGBUS at a store. The file is never synced,
+    and goes with the last view of it, so the system writes it out only if it lasts long or memory runs short.
+    """
+    if not size:
+        return memoryview(bytearray())
+    os.makedirs(folder, 0o700, exist_ok=True)
+    descriptor, _ = _nameless_file(folder)
+    try:
+        _reserve(descriptor, size)
+        return map_file(descriptor, size, writable=True)
+    finally:
+        os.close(descriptor)
+
+
+def _reserve(descriptor: int, size: int) -> None:
+    """Gives a file its space in steps, since on some file systems each signal makes a step start again."""
+    for start in range(0, size, RESERVED_AT_ONCE):
+        os.posix_fallocate(descriptor, start, min(RESERVED_AT_ONCE, size - start))
 
 
 def _seal(descriptor: int, stamp: int) -> None:

@@ -1,4 +1,4 @@
-"""Buffers that kernels can use: their addresses, zeroed scratch space, and files mapped read-only."""
+"""Buffers that kernels can use: their addresses, zeroed scratch space, and mapped files."""
 
 from __future__ import annotations
 
@@ -112,13 +112,15 @@ class _Mapping:
         libc.munmap(self.address, self.size)
 
 
-def map_file(descriptor: int, size: int) -> memoryview:
+def map_file(descriptor: int, size: int, *, writable: bool = False) -> memoryview:
     """Maps a file until the last view of it goes. Unlike `mmap.mmap`, this holds no descriptor open."""
-    address = libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
+    access = mmap.PROT_READ | mmap.PROT_WRITE if writable else mmap.PROT_READ
+    address = libc.mmap(None, size, access, mmap.MAP_SHARED, descriptor, 0)
     if address == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     if size >= HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         libc.madvise(address, size, mmap.MADV_HUGEPAGE)
     data = _Memory.from_address(address)
     data.mapping = _Mapping(address, size)
-    return memoryview(data).cast("B")[:size].toreadonly()
+    view = memoryview(data).cast("B")[:size]
+    return view if writable else view.toreadonly()
