@@ -7,6 +7,7 @@ import argparse
 from contextlib import ExitStack
 
 from benchmarks import (
+    application,
     churn,
     datasets,
     filters,
@@ -31,6 +32,7 @@ PARTS = {
         recall.run,
         "chunks chunks_other_topics chunks_other_source groups groups_new items wordnet fashion sift patches",
     ),
+    "application": (application.run, "wordnet"),
     "throughput": (queries.throughput, "wordnet"),
     "small": (queries.small, "wordnet"),
     "filter": (filters.filtered, "wordnet"),
