@@ -1,19 +1,17 @@
 """Chooses the method that builds a segment, where the user has left that to pgvec."""
 
-from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import Spec
 
 SCANNED_BYTES = 1 << 20  # codes of this size are scanned about as fast as any structure is searched
 TREE_DIMS = 10  # up to here a k-d tree prunes well on any data
-LEAST_GRAPH = 16_384  # a graph this small is built whatever the memory setting
 
 
 def is_small(nodes: int, dims: int) -> bool:
     return nodes * max(dims, 256) <= SCANNED_BYTES
 
 
-def choose(spec: Spec, nodes: int, memory: int) -> tuple[str, str]:
-    """Returns the method for `nodes` distinct vectors within `memory` bytes, and the reason for it."""
+def choose(spec: Spec, nodes: int) -> tuple[str, str]:
+    """Returns the method for `nodes` distinct vectors, and the reason for it."""
     if spec.method != "auto":
         return spec.method, "named in create_index"
     data = f"{nodes} vectors of {spec.dims} dimensions"
@@ -21,6 +19,4 @@ def choose(spec: Spec, nodes: int, memory: int) -> tuple[str, str]:
         return "kdtree", f"a k-d tree searches {data} quickly and exactly"
     if is_small(nodes, spec.dims):
         return "flat", f"{data} are quickest to scan"
-    if nodes > max(LEAST_GRAPH, memory // METHODS["hnsw"].row_bytes):
-        return "ivf", f"a graph of {data} could not be built within maintenance_work_mem"
     return "hnsw", f"a graph is the quickest search of {data}"

@@ -1,12 +1,13 @@
 """A segment's file while it is being written: named arrays, and the header that describes them."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from pgvec_py.build.workspace import Item, Workspace
 from pgvec_py.runtime.files import CacheFile, FileWriter
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.segment import FORMAT, Segment
@@ -14,7 +15,6 @@ from pgvec_py.runtime.types import SegmentHeader
 from pgvec_py.runtime.workers import Workers
 
 BLOCK_BYTES = 2 << 20  # large arrays are handled in pieces of this size, which bounds private memory
-Item = TypeVar("Item", bound=np.generic)
 
 
 def in_blocks(array: NDArray[Item], order: NDArray[np.integer] | None) -> Iterator[NDArray[Item]]:
@@ -27,11 +27,14 @@ def in_blocks(array: NDArray[Item], order: NDArray[np.integer] | None) -> Iterat
 class Output(FileWriter):
     """Writes named arrays to a new file, and keeps the header that will describe them."""
 
-    def __init__(self, folder: str, workers: Workers, *, scratch: bool = False) -> None:
+    def __init__(
+        self, folder: str, workers: Workers, *, scratch: bool = False, workspace: Workspace | None = None
+    ) -> None:
         """A scratch file keeps large temporary arrays in the page cache and out of private memory."""
         super().__init__(folder, checksum=not scratch)
         self.folder = folder
         self.workers = workers
+        self.workspace = workspace or Workspace(folder, workers)
         self._held: int | None = None
         self.values: dict[str, float] = {}
         self.arrays: dict[str, tuple[int, int]] = {}
@@ -69,14 +72,14 @@ class Output(FileWriter):
         count = len(array if order is None else order)
         return self.add_blocks(name, in_blocks(array, order), array.dtype).reshape(count, *array.shape[1:])
 
-    def add_keys(self, keys: NDArray[np.int64], key_text: bytes | bytearray) -> None:
+    def add_keys(self, keys: NDArray[np.int64], key_text: NDArray[np.uint8]) -> None:
         """Stores each row's key, or where it starts in `key_text`, and the table that finds a row by its key."""
-        slots = np.zeros(len(keys) * 3 // 2 + 2, np.int32)
+        slots = self.workspace.zeros(len(keys) * 3 // 2 + 2, np.int32)
         library("rows").index_keys(
             library("layout").Segment(rows=len(keys), keys=keys, key_text=key_text, key_slots=slots), 0
         )
         self.values["rows"] = len(keys)
-        for name, array in (("keys", keys), ("key_text", np.frombuffer(key_text, np.uint8)), ("key_slots", slots)):
+        for name, array in (("keys", keys), ("key_text", key_text), ("key_slots", slots)):
             self.add(name, array)
 
     def hold(self) -> tuple[int, int]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pgvec_py.build.output import BLOCK_BYTES, Output
+from pgvec_py.build.workspace import SPAN
+from pgvec_py.build.workspace import Ids as Ids
 from pgvec_py.runtime import coding
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate
@@ -19,8 +22,8 @@ if TYPE_CHECKING:
     from pgvec_py.runtime.signatures import SegmentStruct
 
 Matrix = NDArray[np.float32]
-Ids = NDArray[np.int32]
 PIVOTS = 32  # the most groups into which `near_together` splits a group at once
+SPLITS = 6  # the most times that it splits one
 
 
 class Points:
@@ -31,12 +34,15 @@ class Points:
         self.vectors = vectors
         self.metric = metric
         self.workers = scratch.workers
+        self.workspace = scratch.workspace
         self.count, self.dims = vectors.shape
         self.arrays: dict[str, NDArray[Any]] = {"vectors": vectors}  # a row for each point
         self.values: dict[str, float] = {"dims": self.dims, "nodes": self.count, "stride": 0}
         self.centre = vectors[:: max(1, self.count // 4096)].mean(0, dtype=np.float64).astype(np.float32)
         self.searchers = [Searcher(metric, self.dims) for _ in range(self.workers.threads)]
         self.queries = [searcher.reserve(self.count, 1) for searcher in self.searchers]
+        for query in self.queries:
+            query.set(visited=self.workspace.zeros(self.count // 64 + 1, np.int64))
         if coded and (stride := coding.stride_of(metric, self.dims)):
             self._encode(scratch, stride)
 
@@ -45,8 +51,8 @@ class Points:
         return library("layout").Segment.from_fields({"centre": self.centre, **self.arrays, **self.values})
 
     def _encode(self, scratch: Output, stride: int) -> None:
-        factors = np.empty((self.count, 2), np.float32)
-        errors = np.empty(self.count, np.float32)
+        factors = self.workspace.zeros((self.count, 2), np.float32)
+        errors = self.workspace.zeros(self.count, np.float32)
 
         def encode(thread: int, start: int) -> NDArray[np.uint8]:
             rows = slice(start, min(self.count, start + step))
@@ -73,7 +79,7 @@ class Points:
         if not self.values["stride"] or self.count < 64:
             return
         flat = Scanned(self.struct())
-        flat.struct.set(rows=self.count, keys=np.zeros(self.count, np.int64))
+        flat.struct.set(rows=self.count, keys=allocate(self.count, "q"))  # never written, so they take no memory
         picks = np.linspace(0, self.count - 1, 12).astype(np.int32)
         plan = Plan([Selection(flat)], 10, 1.0, {})
         tenth = self.workers.ranges(
@@ -89,21 +95,34 @@ class Points:
         """Returns an order that mostly keeps near points near: a search touches fewer pages, and a build stays in
         cache.
         """
-        order = np.arange(self.count, dtype=np.int32)
-        struct = self.struct()
-        groups = [order]
-        for _ in range(6):
-            groups = [group for group in groups if len(group) > 2 * PIVOTS]
-            jobs = []
-            labels = [np.empty(len(group), np.int32) for group in groups]
-            for group, nearest in zip(groups, labels, strict=True):
-                pivots = group[rng.integers(len(group), size=min(PIVOTS, len(group) // 16))]
-                jobs += [(group[i : i + 8192], pivots, nearest[i : i + 8192]) for i in range(0, len(group), 8192)]
-            self.workers.each(jobs, lambda t, job: library("arrange").nearest_pivots(self.queries[t], struct, *job))
-            smaller = []
-            for group, nearest in zip(groups, labels, strict=True):
-                group[:] = group[nearest.astype(np.uint8).argsort(kind="stable")]
-                ends = np.bincount(nearest).cumsum().tolist()
-                smaller += [group[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
-            groups = smaller
+        order = self.workspace.arange(self.count)
+        self._gather([order] if self.count > 2 * PIVOTS else [], rng, SPLITS)
         return order
+
+    def _gather(self, groups: list[Ids], rng: np.random.Generator, splits: int) -> None:
+        """Reorders each group in place. It finishes a batch of them before the next, so that few are ever listed."""
+        batch: list[Ids] = []
+        members = 0
+        for group in groups if splits else []:
+            batch.append(group)
+            members += len(group)
+            if members >= SPAN or group is groups[-1]:
+                self._gather(self._split(batch, rng), rng, splits - 1)
+                batch = []
+                members = 0
+
+    def _split(self, groups: list[Ids], rng: np.random.Generator) -> list[Ids]:
+        """Sorts each group by the nearest of some pivots. Returns the parts that are large enough to split again."""
+        struct = self.struct()
+        jobs = []
+        labels = [self.workspace.zeros(len(group), np.int32) for group in groups]
+        for group, nearest in zip(groups, labels, strict=True):
+            pivots = group[rng.integers(len(group), size=min(PIVOTS, len(group) // 16))]
+            jobs += [(group[i : i + 8192], pivots, nearest[i : i + 8192]) for i in range(0, len(group), 8192)]
+        self.workers.each(jobs, lambda t, job: library("arrange").nearest_pivots(self.queries[t], struct, *job))
+        parts = []
+        for group, nearest in zip(groups, labels, strict=True):
+            group[:] = self.workspace.take(group, self.workspace.argsort(nearest))
+            ends = self.workspace.counts(nearest, PIVOTS).cumsum().tolist()
+            parts += [group[start:stop] for start, stop in pairwise([0, *ends]) if stop - start > 2 * PIVOTS]
+        return parts

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +12,22 @@ from pgvec_py.build.calibrate import calibrate
 from pgvec_py.build.choose import choose
 from pgvec_py.build.output import Output, in_blocks
 from pgvec_py.build.points import Ids, Matrix, Points
+from pgvec_py.build.workspace import Workspace, ids_of
 from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import Spec
-from pgvec_py.runtime.keys import KeyKind, text_starts
+from pgvec_py.runtime.keys import KeyKind
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.pending import FAULTY, decode
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.types import Buffer, Key, SegmentHeader
 from pgvec_py.runtime.workers import Workers
+
+HELD_KEY_BYTES = 2 << 20  # keys are moved to a file whenever there are this many
+
+
+def _renumbered(slots: Ids, numbers: Ids) -> Ids:
+    """Returns slots of a hash table with new numbers. A slot holds a number plus one, or zero if it is free."""
+    return np.where(slots, numbers.take(slots - 1) + 1, 0)
 
 
 class SegmentBuilder(ExitStack):
@@ -32,12 +41,14 @@ class SegmentBuilder(ExitStack):
         self.spec = spec
         self.key_kind = key_kind
         self.workers = workers
-        self.out = self.enter_context(Output(folder, workers))
-        self.scratch = self.enter_context(Output(folder, workers, scratch=True))
+        self.workspace = Workspace(folder, workers)
+        self.out = self.enter_context(Output(folder, workers, workspace=self.workspace))
+        self.scratch = self.enter_context(Output(folder, workers, scratch=True, workspace=self.workspace))
         self._spooling = self.enter_context(ExitStack())
         self.rng = np.random.default_rng(0)
         self.rows = 0
         self._keys = bytearray()
+        self._earlier_keys: list[NDArray[np.uint8]] = []
 
     def add_datums(self, keys: Sequence[Key], datums: Sequence[bytes]) -> int | None:
         """Adds the rows whose vectors can be results. Returns the place of the first faulty one, if any."""
@@ -57,8 +68,15 @@ class SegmentBuilder(ExitStack):
 
     def _add(self, keys: Sequence[Key], vectors: Buffer) -> None:
         self._keys += self.key_kind.to_block(keys)
+        if len(self._keys) >= HELD_KEY_BYTES:
+            self._set_keys_aside()
         self._spool(vectors)
         self.rows += len(keys)
+
+    def _set_keys_aside(self) -> None:
+        block = np.frombuffer(self._keys, np.uint8)
+        self._earlier_keys.append(self.workspace.joined([block], len(block), np.uint8))
+        self._keys = bytearray()
 
     def _spool(self, array: Buffer) -> None:
         """Appends to the scratch file, while the caller reads on."""
@@ -71,8 +89,9 @@ class SegmentBuilder(ExitStack):
 
     def finish(self, memory: int) -> SegmentHeader:
         """Builds and publishes the segment, and returns its header. There is at least one row."""
+        self.workspace.allow(memory)
         self.vectors = self._distinct(np.frombuffer(self._spooled(), np.float32).reshape(self.rows, -1))
-        method, self.out.header["reason"] = choose(self.spec, len(self.vectors), memory)
+        method, self.out.header["reason"] = choose(self.spec, len(self.vectors))
         self.options = {name: value for name, value in self.spec.options.items() if name in METHODS[method].options}
         self.out.header["method"] = method
         import_module(f"pgvec_py.methods.{method}.builder").build(self)
@@ -82,33 +101,41 @@ class SegmentBuilder(ExitStack):
 
     def _distinct(self, vectors: Matrix) -> Matrix:
         """Moves the distinct vectors to the front and returns them, noting which rows have each."""
-        twins = np.empty(self.rows, np.int32)
-        slots = np.zeros(3 * self.rows // 2 + 2, np.int32)
+        workspace = self.workspace
+        twins = workspace.zeros(self.rows, np.int32)
+        slots = workspace.zeros(3 * self.rows // 2 + 2, np.int32)
         for start in range(0, self.rows, 32768):
             library("twins").find_twins(vectors, self.spec.dims, slots, twins, start, min(self.rows, start + 32768))
             self.workers.tick()
-        first = twins == np.arange(self.rows)
-        count = int(first.sum())
-        self._extra_rows = np.flatnonzero(~first)
+        repeats = (ids_of(span)[twins[span] != ids_of(span)] for span in workspace.spans(self.rows))
+        self._extra_rows = workspace.joined(repeats, int(self.rows - np.count_nonzero(slots)), np.int32)
+        count = self.rows - len(self._extra_rows)
         # The last distinct rows move into the gaps, which spares a copy of all the others.
-        gaps = self._extra_rows[self._extra_rows < count]
-        moved = np.flatnonzero(first[count:]) + count
+        gaps = self._extra_rows[: self._extra_rows.searchsorted(np.int32(count))]
+        last = (ids_of(span)[twins[span] == ids_of(span)] for span in workspace.spans(self.rows, start=count))
+        moved = workspace.joined(last, len(gaps), np.int32)
         for done, (gap, row) in enumerate(zip(gaps, moved, strict=True)):
             self.scratch.overwrite(int(gap) * 4 * self.spec.dims, vectors[row])
             if done % 4096 == 0:
                 self.workers.tick()
-        self._first_rows = np.arange(count)
-        places = np.arange(self.rows, dtype=np.int32)
-        self._first_rows[gaps] = moved
-        places[moved] = gaps
-        self._extra_points = places[twins[self._extra_rows]]
-        self._point_slots = np.append(0, places + 1).astype(np.int32)[slots]
+        self._first_rows = workspace.arange(count)
+        workspace.put(self._first_rows, gaps, moved)
+        places = workspace.places_of(self._first_rows, self.rows)
+        self._extra_points = workspace.take(places, workspace.take(twins, self._extra_rows))
+        for span in workspace.spans(len(slots) if len(moved) else 0):
+            slots[span] = _renumbered(slots[span], places)
+        self._point_slots = slots
         return vectors[:count]
 
-    def collected_keys(self) -> tuple[NDArray[np.int64], bytes]:
+    def collected_keys(self) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
         """Returns the keys in the order in which they came, as `Output.add_keys` takes them."""
-        text = bytes(self._keys) if self.key_kind.is_text else b""
-        return np.frombuffer(text_starts(text) if self.key_kind.is_text else self._keys, np.int64), text
+        blocks = [*self._earlier_keys, np.frombuffer(self._keys, np.uint8)]
+        block = self.workspace.joined(blocks, sum(map(len, blocks)), np.uint8)
+        if not self.key_kind.is_text:
+            return block.view(np.int64), np.empty(0, np.uint8)
+        starts = self.workspace.zeros(self.rows, np.int64)
+        library("rows").split_keys(block, 0, starts)
+        return starts, block
 
     def int_option(self, name: str, default: int) -> int:
         return int(self.options.get(name, default))
@@ -137,17 +164,19 @@ class SegmentBuilder(ExitStack):
 
     def _add_keys(self, order: Ids | None) -> None:
         """Stores the rows' keys in node order, and the node of each row that repeats a vector."""
-        order = np.arange(len(self.vectors), dtype=np.int32) if order is None else order
-        node_of = np.empty_like(order)
-        node_of[order] = np.arange(len(order))
+        workspace = self.workspace
+        order = workspace.arange(len(self.vectors)) if order is None else order
+        node_of = workspace.places_of(order, len(order))
         if METHODS[self.out.header["method"]].effort:
-            self.out.add("vector_slots", np.append(0, node_of + 1).astype(np.int32)[self._point_slots])
+            slots = (_renumbered(self._point_slots[span], node_of) for span in workspace.spans(len(self._point_slots)))
+            self.out.add_blocks("vector_slots", slots, np.int32)
         del self._point_slots
-        extra_nodes = node_of[self._extra_points]
-        by_node = extra_nodes.argsort(kind="stable")
-        self.out.add("extra_nodes", extra_nodes[by_node])
+        extra_nodes = workspace.take(node_of, self._extra_points)
+        by_node = workspace.argsort(extra_nodes)
+        self.out.add("extra_nodes", extra_nodes, by_node)
         keys, text = self.collected_keys()
-        self.out.add_keys(keys[np.concatenate([self._first_rows[order], self._extra_rows[by_node]])], text)
+        rows = chain(in_blocks(self._first_rows, order), in_blocks(self._extra_rows, by_node))
+        self.out.add_keys(workspace.joined(map(keys.take, rows), self.rows, np.int64), text)
 
 
 def new_builder(spec: Spec, key_kind: KeyKind, folder: str, workers: Workers) -> SegmentBuilder:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "methods")
 MAX_EFFORT = 100_000_000
+BITMAP_BYTES = 0.5  # for each row, of a build that keeps all else in its workspace
 LEAF_SIZES = range(1, 65537)
 
 
@@ -31,7 +32,7 @@ class Method:
         *,
         metrics: tuple[str, ...],
         kernel: tuple[str, str] | None,
-        row_bytes: int,
+        row_bytes: float = BITMAP_BYTES,
         inner_structs: Mapping[str, tuple[str, str]] | None = None,
         options: Mapping[str, OptionKind] | None = None,
         effort: str | None = None,
@@ -43,7 +44,7 @@ class Method:
     ) -> None:
         self.metrics = metrics
         self.kernel = kernel  # the kernel module and its struct; None for a method that only scans
-        self.row_bytes = row_bytes  # private memory that a build needs for each row
+        self.row_bytes = row_bytes  # private memory that a build needs for each row, and cannot move to files
         self.inner_structs = inner_structs or {}  # the module and struct of each field that is itself a struct
         self.options = options or {}  # to build. Methods that have an option of one name must give it one kind
         self.effort = effort  # the search option that sets the effort; None for an exact method

@@ -61,12 +61,6 @@ else:  # the overloads are kept apart because importing `typing` would slow ever
         return memoryview(store).cast(code)
 
 
-def give_back() -> None:
-    """Returns freed memory to the system. glibc keeps it, but would not use it for one large array."""
-    if hasattr(libc, "malloc_trim"):
-        libc.malloc_trim(ctypes.c_size_t(0))
-
-
 def numbers(values: Collection[float], code: IntegerCode | FloatCode = "q") -> memoryview[Any]:
     """Packs numbers into a read-only memoryview. Importing `array` would slow every connection's first search."""
     return memoryview(pack(f"{len(values)}{code}", *values)).cast(code)

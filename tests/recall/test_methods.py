@@ -362,5 +362,5 @@ def test_auto_picks_again_as_the_table_grows(db):
         load(db, rows[start:stop], first=start)
         call(db, "optimize", "idx")
         picked.append(status(db)["chosen_method"])
-    assert picked == ["flat", "hnsw", "ivf"]
-    assert "maintenance_work_mem" in status(db)["reason"]
+    assert picked == ["flat", "hnsw", "hnsw"]
+    assert status(db)["segments"] == 1

@@ -4,32 +4,30 @@ from types import SimpleNamespace
 
 import pytest
 
-from pgvec_py.build.choose import LEAST_GRAPH, choose
+from pgvec_py.build.choose import choose
 from pgvec_py.core.constants import CALIBRATED
 from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import Spec
 from pgvec_py.runtime.search import _method_search, scan_cost
 
-GIGABYTE = 1 << 30
 NODES = 100_000
 
 
 @pytest.mark.parametrize(
-    ("asked", "dims", "nodes", "memory", "expected"),
+    ("asked", "dims", "nodes", "expected"),
     [
-        ("lsh", 128, 10, 0, "lsh"),
-        ("auto", 3, 256, GIGABYTE, "flat"),
-        ("auto", 3, 257, GIGABYTE, "kdtree"),
-        ("auto", 10, NODES, GIGABYTE, "kdtree"),
-        ("auto", 11, NODES, GIGABYTE, "hnsw"),
-        ("auto", 128, 4096, GIGABYTE, "flat"),
-        ("auto", 128, 4097, GIGABYTE, "hnsw"),
-        ("auto", 128, LEAST_GRAPH, 0, "hnsw"),
-        ("auto", 128, LEAST_GRAPH + 1, 0, "ivf"),
+        ("lsh", 128, 10, "lsh"),
+        ("auto", 3, 256, "flat"),
+        ("auto", 3, 257, "kdtree"),
+        ("auto", 10, NODES, "kdtree"),
+        ("auto", 11, NODES, "hnsw"),
+        ("auto", 128, 4096, "flat"),
+        ("auto", 128, 4097, "hnsw"),
+        ("auto", 128, 100_000_000, "hnsw"),
     ],
 )
-def test_the_method_of_a_segment(asked, dims, nodes, memory, expected):
-    assert choose(Spec(asked, "l2", dims, 0.95, {}), nodes, memory)[0] == expected
+def test_the_method_of_a_segment(asked, dims, nodes, expected):
+    assert choose(Spec(asked, "l2", dims, 0.95, {}), nodes)[0] == expected
 
 
 def segment(method, **header):

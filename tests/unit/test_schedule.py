@@ -30,6 +30,11 @@ def test_more_memory_gives_larger_segments_within_bounds(method):
     assert (rows[0], rows[-1]) == (schedule.LEAST_SEGMENT_ROWS, schedule.MOST_SEGMENT_ROWS)
 
 
+@pytest.mark.parametrize("method", ["auto", "flat", "hnsw", "ivf", "kdtree"])
+def test_the_stock_memory_setting_allows_the_largest_segment(method):
+    assert schedule.segment_rows(Spec(method, "l2", 8, 0.95, {}), 64 << 20) == schedule.MOST_SEGMENT_ROWS
+
+
 def test_a_full_backlog_is_due_at_once():
     assert Backlog(0).is_due(100, 100, 0)
     assert not Backlog(0).is_due(99, 100, 0)

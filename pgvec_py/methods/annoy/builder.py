@@ -20,7 +20,7 @@ def build(builder: SegmentBuilder) -> None:
     points, space = candidates.arrange(builder)
     trees = builder.int_option("trees", TREES)
     leaf_size = builder.int_option("leaf_size", LEAF_SIZE)
-    cells = Cells([(0, points.count, -tree) for tree in range(trees)])
+    cells = Cells([(0, points.count, -tree) for tree in range(trees)], builder.workspace)
     terms = [np.empty((0, 2))]
     members = []
 

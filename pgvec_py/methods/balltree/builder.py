@@ -68,7 +68,7 @@ def _radii(points: Points, order: Ids, ranges: Ids, centres: Matrix) -> NDArray[
 
 
 def _one_leaf(points: Points, leaf_size: int, rng: np.random.Generator) -> tuple[Cells, Ids]:
-    return Cells([0, points.count, 0]), np.arange(points.count, dtype=np.int32)
+    return Cells([0, points.count, 0], points.workspace), np.arange(points.count, dtype=np.int32)
 
 
 def _balls(points: Points, leaves: int, count: int) -> BallsStruct:
@@ -101,7 +101,7 @@ def _online(points: Points, leaf_size: int, rng: np.random.Generator) -> tuple[C
         batch = arrivals[start : start + step]
         library("balltree_build").insert(points.queries[0], points.vectors, balls, batch, capacity, DEEPEST, leaves)
         points.workers.tick()
-    return _flatten(balls, 0, leaves)
+    return _flatten(points, balls, 0, leaves)
 
 
 def _bottom_up(points: Points, leaf_size: int, rng: np.random.Generator) -> tuple[Cells, Ids]:
@@ -123,10 +123,10 @@ def _bottom_up(points: Points, leaf_size: int, rng: np.random.Generator) -> tupl
     balls.held["sizes"][:count] = 1
     while kernels.join(points.queries[0], balls, max(1, 8 * SLICE // (count * (points.dims + 32)))):
         points.workers.tick()
-    return _flatten(balls, balls.count - 1, labels)
+    return _flatten(points, balls, balls.count - 1, labels)
 
 
-def _flatten(balls: BallsStruct, root: int, leaves: Ids) -> tuple[Cells, Ids]:
+def _flatten(points: Points, balls: BallsStruct, root: int, leaves: Ids) -> tuple[Cells, Ids]:
     """Returns the cells of a tree of balls, cut off at DEEPEST, and the points in leaf order.
 
     Point i is in ball leaves[i].
@@ -148,6 +148,6 @@ def _flatten(balls: BallsStruct, root: int, leaves: Ids) -> tuple[Cells, Ids]:
             depths[first] = depths[second] = depths[ball] + 1
         if depths[ball] <= DEEPEST:
             rows.append((starts[ball], starts[ball] + sizes[ball], first >= 0 and depths[ball] < DEEPEST))
-    cells = Cells(rows)
+    cells = Cells(rows, points.workspace)
     cells.rows[:, 2] *= 2 * cells.rows[:, 2].cumsum(dtype=np.int32) - 1
     return cells, np.array(starts, np.int32)[leaves].argsort(kind="stable").astype(np.int32)

@@ -5,6 +5,5 @@ from pgvec_py.core.methods import METRICS, Method
 METHOD = Method(
     metrics=METRICS,
     kernel=None,
-    row_bytes=100,
     rank=1,
 )

@@ -10,6 +10,5 @@ METHOD = Method(
     effort="ef",
     effort_work=10,
     stand_in_misses=1.2,
-    row_bytes=350,
     rank=2,
 )

@@ -10,16 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgvec_py.build.calibrate import rules_for
+from pgvec_py.build.output import in_blocks
 from pgvec_py.build.points import Ids, Points
 from pgvec_py.build.recall_probe import RecallProbe
 from pgvec_py.build.segment_builder import SegmentBuilder
 from pgvec_py.build.stand_ins import Kind
+from pgvec_py.build.workspace import SPAN
 from pgvec_py.core.options import M, graph_candidates
 from pgvec_py.methods.hnsw import finger, nibbles
 from pgvec_py.methods.hnsw.leaves import GROUP_WIDTH, Leaves
 from pgvec_py.methods.shared.lifting import lift
 from pgvec_py.runtime.library import library
-from pgvec_py.runtime.memory import bitmap
 from pgvec_py.runtime.search import Plan
 from pgvec_py.runtime.segment import Selection
 
@@ -56,22 +57,24 @@ def build(builder: SegmentBuilder) -> None:
 def _link(builder: SegmentBuilder, points: Points) -> dict[str, NDArray[np.int32 | np.int64]]:
     """Links every level, and returns the arrays of a `Graph` struct."""
     m = builder.int_option("m", M)
+    workspace = builder.workspace
     linker = _Linker(points, builder)
     # A node's level is implied by its place in a random order: each level holds 1/m of the one below.
     sizes = [points.count // m**level for level in range(32, 0, -1) if points.count // m**level > 1]
-    upper_nodes = builder.rng.choice(points.count, max(sizes, default=1), replace=False).astype(np.int32)
+    upper_nodes = workspace.sample(points.count, max(sizes, default=1), builder.rng)
     levels = [np.empty((0, m), np.int32)]
     builder.workers.begin("linking", sum(sizes) + points.count)
     for size in sizes:
-        level = linker.link(size, m, upper_nodes, np.arange(len(levels[-1]), dtype=np.int32), levels[-1])
-        levels.append(linker.trim(level).copy())
+        level = linker.link(size, m, upper_nodes, workspace.arange(len(levels[-1])), levels[-1])
+        levels.append(builder.scratch.add("upper links", linker.trim(level)))
     upper: dict[str, NDArray[np.int32 | np.int64]] = {
         "upper_nodes": upper_nodes,
-        "upper_links": np.concatenate(levels),
+        "upper_links": workspace.joined(levels, m * sum(sizes), np.int32),
         "upper_starts": np.cumsum([len(links) for links in levels], dtype=np.int64)[:-1],
     }
 
-    above = np.where(levels[-1] < 0, -1, upper_nodes[levels[-1]])
+    named = (np.where(ids < 0, -1, upper_nodes[ids]) for ids in in_blocks(levels[-1], None))
+    above = builder.scratch.add_blocks("links above", named, np.int32).reshape(-1, m)
     level = linker.link(points.count, 2 * m, NO_IDS, upper_nodes[: len(above)], above)
     if "m" not in builder.options:
         level.degree = _usual_degree(level.held["links"])
@@ -116,7 +119,8 @@ def _growth(probe: RecallProbe) -> float:
 
 def _usual_degree(links: Ids) -> int:
     """Returns the narrowest row that holds all the links of most nodes. Every node pays for the widest in memory."""
-    return next((degree for degree in (M, M * 3 // 2) if (links[:, degree] >= 0).mean() < TRIMMED_FRACTION), 2 * M)
+    sample = links[:: 1 + len(links) // SPAN]
+    return next((degree for degree in (M, M * 3 // 2) if (sample[:, degree] >= 0).mean() < TRIMMED_FRACTION), 2 * M)
 
 
 class _Linker:
@@ -139,7 +143,7 @@ class _Linker:
         level.set(degree=degree, least=min(degree, LEAST_UPPER_LINKS if len(names) else LEAST_LINKS))
         self._over_ids(self.kernels.choose, level)
         own = self.scratch.add("own links", links[:, :degree])
-        self._link_back(level, np.arange(count, dtype=np.int32), own)
+        self._link_back(level, self.points.workspace.arange(count), own)
         self._link_back(level, above_ids, above)
         return level
 
@@ -164,8 +168,8 @@ class _Linker:
         """Adds links until every node can be reached from the entry point."""
         count = self.points.count
         entry = int(graph.held["upper_nodes"][0])
-        reached = bitmap(count)
-        stack = np.empty(count, np.int32)
+        reached = self.points.workspace.zeros(count // 64 + 1, np.int64)
+        stack = self.points.workspace.zeros(count, np.int32)
         if self.kernels.flood(level.held["links"], level.room, entry, reached, stack) < count:
             for start in range(0, count, self.slice):
                 stop = min(count, start + self.slice)

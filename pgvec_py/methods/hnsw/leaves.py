@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pgvec_py.build.points import Ids, Points
 from pgvec_py.runtime.library import library
-from pgvec_py.runtime.memory import allocate, give_back
+from pgvec_py.runtime.memory import allocate
 
 if TYPE_CHECKING:
     from pgvec_py.runtime.signatures import LeavesStruct
@@ -32,6 +32,7 @@ class Leaves:
         """`room`, a multiple of GROUP_WIDTH, is the number of candidates for each node."""
         self.points = points
         self.workers = points.workers
+        self.workspace = points.workspace
         self.room = room
         self.kernels = library("leaves")
         self.most = max(2 * LEAF, min(points.count, GROUP * 512 // max(512, points.dims)))
@@ -76,8 +77,9 @@ class Leaves:
             leaves.set(names=names, links=b"")
         fan = self.room // GROUP_WIDTH if count > LEAF else 1
         groups = self._groups(count, fan)
-        give_back()
-        links = np.full((count, self.room), -1, np.int32)
+        links = self.workspace.zeros((count, self.room), np.int32)
+        for span in self.workspace.spans(count, width=self.room):
+            links[span] = -1
         for leaves in self.scratch:
             leaves.set(links=links)
 
@@ -86,12 +88,11 @@ class Leaves:
             self.workers.done += len(group) // fan
 
         self.workers.each(sorted(groups, key=len, reverse=True), fill)
-        groups.clear()
-        give_back()
         return links
 
     def _groups(self, count: int, fan: int) -> list[Slots]:
-        everyone = np.arange(count) * self.room
+        blocks = (np.arange(span.start, span.stop) * self.room for span in self.workspace.spans(count))
+        everyone = self.workspace.joined(blocks, count, np.int64)
         if count <= LEAF:
             return [everyone]
         # Both splits then have about as many leaders for each copy that they make.
@@ -106,8 +107,9 @@ class Leaves:
         return groups
 
     def _split(self, slots: Slots, fan: int, wanted: int) -> list[Slots]:
-        nodes = np.empty(len(slots), np.int32)
-        places = np.empty((len(slots), fan), np.int32)
+        """Sends each member to its `fan` nearest leaders, and returns their groups. With a fan of 1 it is in place."""
+        nodes = self.workspace.zeros(len(slots), np.int32)
+        places = self.workspace.zeros((len(slots), fan), np.int32)
         leaders = np.empty(min(MOST_LEADERS, max(3 * fan, wanted)), np.int32)
         self.kernels.list_nodes(self.scratch[0], slots, nodes)
         self.kernels.pick_leaders(nodes, leaders)
@@ -117,7 +119,10 @@ class Leaves:
 
         step = self.most // 4
         self.workers.each([slice(i, i + step) for i in range(0, len(slots), step)], assign)
-        out = np.empty(places.size, np.int64)
+        out = self.workspace.zeros(places.size, np.int64)
         ends = np.empty(len(leaders), np.int64)
         self.kernels.scatter(slots, places, GROUP_WIDTH, out, ends)
+        if fan == 1:
+            slots[:] = out
+            out = slots
         return np.split(out, ends[:-1])

@@ -10,6 +10,5 @@ METHOD = Method(
     effort="nprobe",
     least_effort=1,
     stand_in_misses=1.9,  # with less, the chunks of `benchmarks recall` fall short of 0.99
-    row_bytes=110,
     rank=3,
 )

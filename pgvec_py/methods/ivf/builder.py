@@ -27,7 +27,7 @@ def build(builder: SegmentBuilder) -> None:
     usual = min(int(LISTS_PER_ROOT * sqrt(points.count)), points.count // LEAST_LIST, 2**20 // points.dims)
     builder.workers.begin("clustering", 0)
     centroids, labels = cluster(points, max(1, min(builder.int_option("lists", usual), points.count)), builder.rng)
-    order, ranges = group(labels, len(centroids))
+    order, ranges = group(points, labels, len(centroids))
     builder.arrange(points, order)
 
     used = ranges[:, 1] > ranges[:, 0]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pgvec_py.build.output import BLOCK_BYTES
 from pgvec_py.build.points import Ids, Matrix, Points
+from pgvec_py.build.workspace import ids_of
 from pgvec_py.methods.shared import planes
 from pgvec_py.methods.shared.cells import halve, means
 from pgvec_py.runtime.library import library
@@ -35,17 +36,17 @@ def centroid_planes(points: Points, centroids: Matrix) -> tuple[planes.PlaneArra
     return arrays, centred.clip(-3e38, 3e38, out=centred).astype(np.float32)
 
 
-def group(labels: Ids, count: int) -> tuple[Ids, Ids]:
+def group(points: Points, labels: Ids, count: int) -> tuple[Ids, Ids]:
     """Returns the places of `labels` in order of label, and each label's (start, stop) among them."""
-    ends = np.bincount(labels, minlength=count).cumsum()
-    order = labels.astype(np.uint16).argsort(kind="stable")  # a radix sort
-    return order.astype(np.int32), np.stack([np.r_[0, ends[:-1]], ends], 1).astype(np.int32)
+    ends = points.workspace.counts(labels, count).cumsum()
+    return points.workspace.argsort(labels), np.stack([np.r_[0, ends[:-1]], ends], 1).astype(np.int32)
 
 
 def cluster(points: Points, count: int, rng: np.random.Generator) -> tuple[Matrix, Ids]:
-    """Returns `count` centroids, and each point's label. `count` is at most the number of points, and below 2 ** 16."""
-    everyone = np.arange(points.count, dtype=np.int32)
-    sample = np.sort(rng.choice(everyone, min(points.count, SAMPLE * count), replace=False))
+    """Returns `count` centroids, and each point's label. `count` is at most the number of points."""
+    workspace = points.workspace
+    everyone = workspace.arange(points.count)
+    sample = np.sort(workspace.sample(points.count, min(points.count, SAMPLE * count), rng))
     coarse_count = isqrt(count)
     few = np.sort(rng.choice(sample, min(len(sample), 4 * SAMPLE * coarse_count), replace=False))
     coarse = _Lloyd(points, points.vectors[rng.choice(few, coarse_count, replace=False)])
@@ -56,7 +57,7 @@ def cluster(points: Points, count: int, rng: np.random.Generator) -> tuple[Matri
     # Equal steps through the sample, sorted by coarse cluster, give each cluster its share of the seeds.
     shuffled = rng.permutation(sample)
     regions = coarse.assign(shuffled, np.zeros_like(shuffled), any_coarse)
-    order = group(regions, coarse_count)[0]
+    order = group(points, regions, coarse_count)[0]
     sample = shuffled[order]
     regions = regions[order]
     seeds = np.arange(count) * len(sample) // count
@@ -71,7 +72,8 @@ def cluster(points: Points, count: int, rng: np.random.Generator) -> tuple[Matri
 
     if len(sample) < points.count:
         near_coarse = _choices(list(fine.nearest(coarse.centroids)))
-        labels = fine.assign(everyone, coarse.assign(everyone, np.zeros_like(everyone), any_coarse), near_coarse)
+        labels = coarse.assign(everyone, workspace.zeros(points.count, np.int32), any_coarse)
+        fine.assign(everyone, labels, near_coarse)
         fine.refine(everyone, labels, balance=True)
     else:
         labels = labels[sample.argsort()]
@@ -105,8 +107,8 @@ class _Lloyd:
         return labels
 
     def recentre(self, nodes: Ids, labels: Ids) -> None:
-        order, ranges = group(labels, len(self.centroids))
-        means(self.points, nodes[order], ranges, self.centroids)
+        order, ranges = group(self.points, labels, len(self.centroids))
+        means(self.points, self.points.workspace.take(nodes, order), ranges, self.centroids)
 
     def nearest(self, targets: Matrix) -> Ids:
         """Returns the NEIGHBOURS nearest centroids of each target, in no order."""
@@ -134,7 +136,8 @@ class _Lloyd:
 
     def _balance(self, nodes: Ids, labels: Ids, near: Ids) -> None:
         """Halves each crowded cluster, with the centroid of a sparse one, whose points go to their neighbours."""
-        order, ranges = group(labels, len(near))
+        workspace = self.points.workspace
+        order, ranges = group(self.points, labels, len(near))
         sizes = ranges[:, 1] - ranges[:, 0]
         usual = len(nodes) / len(near)
         by_size = sizes.argsort(kind="stable")
@@ -144,14 +147,15 @@ class _Lloyd:
         sparse = by_size[:count]
         crowded = by_size[::-1][:count]
         is_sparse = np.isin(np.arange(len(near)), sparse)
-        homeless = np.flatnonzero(is_sparse[labels])
+        blocks = (ids_of(span)[is_sparse[labels[span]]] for span in workspace.spans(len(labels)))
+        homeless = workspace.joined(blocks, int(sizes[sparse].sum()), np.int32)
         others = np.where(is_sparse[near], crowded[0], near).astype(np.int32)
         starts = np.arange(len(near) + 1) * near.shape[1]
-        labels[homeless] = self.assign(nodes[homeless], labels[homeless], (starts, others))
+        homes = self.assign(workspace.take(nodes, homeless), workspace.take(labels, homeless), (starts, others))
+        workspace.put(labels, homeless, homes)
 
-        members = nodes[order]
-        places = np.empty(self.points.count, np.int32)
-        places[nodes] = np.arange(len(nodes))
+        members = workspace.take(nodes, order)
+        places = workspace.places_of(nodes, self.points.count)
         halve(self.points, members, ranges[crowded])
         for label, (start, stop) in zip(sparse, ranges[crowded], strict=True):
             labels[places[members[(start + stop) // 2 : stop]]] = label

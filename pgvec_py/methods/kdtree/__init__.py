@@ -6,6 +6,5 @@ METHOD = Method(
     metrics=METRICS,
     kernel=("kdtree", "Tree"),
     options={"leaf_size": LEAF_SIZES},
-    row_bytes=120,
     rank=5,
 )

@@ -8,16 +8,14 @@ from pgvec_py.methods.shared.cells import LEAF_SIZE, SLICE, Cells, halve, measur
 
 def build(builder: SegmentBuilder) -> None:
     points = builder.points()
-    cells = Cells([0, points.count, 0])
-    order = np.arange(points.count, dtype=np.int32)
+    cells = Cells([0, points.count, 0], builder.workspace)
+    order = builder.workspace.arange(points.count)
     builder.workers.begin("splitting", 0)
-    made = [
-        (parents, halve(points, order, ranges))
-        for parents, ranges, _ in cells.grow(np.zeros(1, int), builder.int_option("leaf_size", LEAF_SIZE))
-    ]
-    splits = np.zeros((cells.count, 3), np.float32)
-    for parents, rows in made:
-        splits[parents] = rows
+    leaf_size = builder.int_option("leaf_size", LEAF_SIZE)
+    least_leaf = (leaf_size + 1) // 2
+    splits = builder.workspace.zeros((2 * points.count // least_leaf + 1, 3), np.float32)
+    for parents, ranges, _ in cells.grow(np.zeros(1, int), leaf_size):
+        splits[parents] = halve(points, order, ranges)
     builder.arrange(points, order)
 
     box = points.vectors[[0, 0]]
@@ -26,6 +24,6 @@ def build(builder: SegmentBuilder) -> None:
         block = points.vectors[start : start + step]
         box[:] = np.minimum(box[0], block.min(0)), np.maximum(box[1], block.max(0))
         builder.workers.tick()
-    for name, array in (("cells", cells.rows), ("splits", splits), ("box", box)):
+    for name, array in (("cells", cells.rows), ("splits", splits[: cells.count]), ("box", box)):
         builder.out.add(name, array)
     measure_pruning(builder, points)

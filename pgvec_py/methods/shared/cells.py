@@ -1,6 +1,6 @@
 """Grows the cells of a tree from the top down, and measures how well an exact tree prunes, for all tree builders."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pgvec_py.build.points import Ids, Matrix, Points
 from pgvec_py.build.segment_builder import SegmentBuilder
+from pgvec_py.build.workspace import SPAN, Workspace, ids_of
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.search import Plan, Searcher
 from pgvec_py.runtime.segment import Selection
@@ -24,7 +25,8 @@ SLICE = 2**22  # coordinates in a slice of work
 class Cells:
     """Rows of (start, stop, first child), as `shared.kernels.cells` describes them."""
 
-    def __init__(self, rows: ArrayLike) -> None:
+    def __init__(self, rows: ArrayLike, workspace: Workspace) -> None:
+        self._workspace = workspace
         self._room = np.array(rows, np.int32).reshape(-1, 3)
         self.count = len(self._room)
 
@@ -37,8 +39,12 @@ class Cells:
 
         Yields cells, their (start, stop) ranges and their middles, which the caller may move before it goes on.
         """
+        workspace = self._workspace
+        blocks: Iterable[Integers] = [leaves]
+        most = len(leaves)
         while True:
-            leaves = leaves[self.rows[leaves, 1] - self.rows[leaves, 0] > leaf_size]
+            large = (cells[self.rows[cells, 1] - self.rows[cells, 0] > leaf_size] for cells in blocks)
+            leaves = workspace.joined(large, most, np.int32)
             if not len(leaves):
                 return
             first = self.count
@@ -48,14 +54,17 @@ class Cells:
                 middles = ranges[:, 0] + (ranges[:, 1] - ranges[:, 0]) // 2
                 yield cells, ranges, middles
                 self._add_children(cells, middles)
-            leaves = np.arange(first, self.count)
+            blocks = map(ids_of, workspace.spans(self.count, start=first))
+            most = self.count - first
 
     def _add_children(self, cells: Integers, middles: Ids) -> None:
         children = self.rows[cells].repeat(2, 0)
         children[::2, 1] = children[1::2, 0] = middles
         self.rows[cells, 2] = self.count + 2 * np.arange(len(cells))
         if self.count + len(children) > len(self._room):
-            self._room = np.resize(self.rows, (self.count * 3 // 2 + len(children), 3))
+            room = self._workspace.zeros((self.count * 3 // 2 + len(children), 3), np.int32)
+            room[: self.count] = self.rows
+            self._room = room
         self._room[self.count : self.count + len(children)] = children
         self.count += len(children)
 
@@ -70,11 +79,16 @@ def in_parallel(points: Points, sizes: Integers, work: Callable[["QueryStruct", 
 def halve(points: Points, order: Ids, ranges: Ids) -> Matrix:
     """Splits ranges of `order` at the median of their widest axis; see `shared.kernels.cells.halve`."""
     splits = np.empty((len(ranges), 3), np.float32)
+    sizes = ranges[:, 1] - ranges[:, 0]
+    largest = int(sizes.max(initial=0))
+    beams = [query.held["beam"] for query in points.queries]
+    for query in points.queries if largest > SPAN else []:  # the kernel sorts a whole range in its query's beam
+        query.set(beam=points.workspace.zeros(largest, np.int64))
     in_parallel(
-        points,
-        ranges[:, 1] - ranges[:, 0],
-        lambda q, part: library("cells").halve_all(q, points.vectors, order, ranges[part], splits[part]),
+        points, sizes, lambda q, part: library("cells").halve_all(q, points.vectors, order, ranges[part], splits[part])
     )
+    for query, beam in zip(points.queries, beams, strict=True):
+        query.set(beam=beam)
     return splits
 
 

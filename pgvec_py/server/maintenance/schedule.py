@@ -6,7 +6,7 @@ The constants trade what searches pay for pending rows and small segments agains
 from __future__ import annotations
 
 from pgvec_py.core.methods import method_named
-from pgvec_py.core.options import EF_CONSTRUCTION, Spec, graph_candidates
+from pgvec_py.core.options import Spec
 
 PENDING_BYTES = 2 << 20  # which every connection fetches, and every search scans
 MOST_PENDING_ROWS = 1024
@@ -14,6 +14,7 @@ SMALL_BYTES = 8 << 20  # so much is built in some tenths of a second
 ROW_BYTES = 512  # what building a row costs, beside its value
 QUIET_SECONDS = 1.0  # with no write, after which the pending rows are flushed, however few
 MOST_PENDING_SECONDS = 10.0
+LEAST_BUILD_BYTES = 1 << 20  # which a build takes before its first row
 LEAST_SEGMENT_ROWS = 10_000  # however little memory is allowed, since every search visits every segment
 MOST_SEGMENT_ROWS = 100_000_000  # the kernels number nodes in 30 bits
 
@@ -30,9 +31,8 @@ def rows_within(size: int, row_bytes: int) -> int:
 
 def segment_rows(spec: Spec, memory: int) -> int:
     """Returns how many rows can be built into one segment within `memory` bytes."""
-    row_bytes = method_named("ivf" if spec.method == "auto" else spec.method).row_bytes
-    row_bytes += 5 * max(0, graph_candidates(spec.options) - EF_CONSTRUCTION)
-    return max(LEAST_SEGMENT_ROWS, min(MOST_SEGMENT_ROWS, memory // row_bytes))
+    row_bytes = method_named("hnsw" if spec.method == "auto" else spec.method).row_bytes
+    return max(LEAST_SEGMENT_ROWS, min(MOST_SEGMENT_ROWS, int((memory - LEAST_BUILD_BYTES) / row_bytes)))
 
 
 class Backlog:
