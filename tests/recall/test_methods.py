@@ -346,12 +346,12 @@ def test_refusals_name_what_would_do(db):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "dims", "megabytes", "expected"),
-    [(100, 3, 64, "flat"), (10**6, 3, 64, "kdtree"), (2000, 384, 64, "flat"), (10**5, 384, 64, "hnsw"),
-     (500_000, 384, 64, "ivf"), (500_000, 384, 1024, "hnsw")],
+    ("nodes", "dims", "expected"),
+    [(100, 3, "flat"), (10**6, 3, "kdtree"), (2000, 384, "flat"), (10**5, 384, "hnsw"),
+     (500_000, 384, "hnsw"), (10**8, 384, "hnsw")],
 )  # fmt: skip
-def test_auto_weighs_rows_dimensions_and_memory(nodes, dims, megabytes, expected):
-    assert choose(Spec("auto", "l2", dims, 0.95, {}), nodes, megabytes << 20)[0] == expected
+def test_auto_weighs_rows_and_dimensions(nodes, dims, expected):
+    assert choose(Spec("auto", "l2", dims, 0.95, {}), nodes)[0] == expected
 
 
 def test_auto_picks_again_as_the_table_grows(db):
