@@ -16,6 +16,7 @@ from benchmarks import (
     kernels,
     queries,
     recall,
+    scale,
     survey,
     tenants,
     upkeep,
@@ -47,10 +48,12 @@ PARTS = {
     "quiet": (upkeep.quiet, "wordnet"),
     "churn": (churn.run, "wordnet"),
     "tenants": (tenants.run, ""),
+    "scale": (scale.run, "sift"),
     "survey": (survey.run, "sift"),
 }
 # These get an empty server each, so that the worker and pgvec's tables have no other index.
 ALONE = {"quiet", "churn", "tenants"}
+START_THEIR_OWN = {"scale"}
 
 
 def main() -> None:
@@ -64,11 +67,13 @@ def main() -> None:
     if unknown := set(parts) - PARTS.keys():
         parser.error(f"unknown part {unknown.pop()}")
     with ExitStack() as stack:
-        url = stack.enter_context(harness.server()) if set(parts) - ALONE else ""
+        url = stack.enter_context(harness.server()) if set(parts) - ALONE - START_THEIR_OWN else ""
         for part in parts:
             run, names = PARTS[part]
             sets = map(datasets.load, arguments.data or names.split())
-            if part in ALONE:
+            if part in START_THEIR_OWN:
+                run(sets)
+            elif part in ALONE:
                 with scratch_server() as cluster:
                     run(cluster.url(), sets)
             else:
