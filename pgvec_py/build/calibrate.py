@@ -72,6 +72,7 @@ class Ladder:
                 misses[-1][asked] = 1 - probe.judge(found - leeway[asked, None], picks[asked], k)
                 lasts[-1][asked] = found[:, -1]
                 scored += segment.method.effort_work * self.efforts[-1]
+                scored += segment.method.squared_effort_work * self.efforts[-1] ** 2
                 work.append(max(scored, LEAST_RISE * work[-1] if work else 1.0))
         self._misses = np.stack(misses[1:], 1)
         self._failures = np.maximum.accumulate((self._misses > 0.5)[:, ::-1], 1)[:, ::-1].astype(float)

@@ -95,8 +95,13 @@ class Workspace:
     def argsort(self, labels: Ids) -> Ids:
         """Returns the stable order of labels, none of which is negative."""
         count = len(labels)
-        blocks = (labels[span].astype(np.int64) << 32 | ids_of(span) for span in self.spans(count))
-        pairs = self.joined(blocks, count, np.int64)
+
+        def with_places(span: slice) -> NDArray[np.int64]:
+            return labels[span].astype(np.int64) << 32 | ids_of(span)
+
+        if count <= SPAN:
+            return np.sort(with_places(slice(0, count))).astype(np.int32)
+        pairs = self.joined(map(with_places, self.spans(count)), count, np.int64)
         pairs.sort()  # in place, which no stable sort of NumPy's is
         return self.joined((pairs[span].astype(np.int32) for span in self.spans(count)), count, np.int32)
 

@@ -38,6 +38,7 @@ class Method:
         effort: str | None = None,
         least_effort: int = 0,
         effort_work: float = 0,
+        squared_effort_work: float = 0,
         stand_in_misses: float = 1.55,
         of_text: bool = False,
         rank: int = 100,
@@ -50,6 +51,7 @@ class Method:
         self.effort = effort  # the search option that sets the effort; None for an exact method
         self.least_effort = least_effort  # where calibration starts; 0 for k
         self.effort_work = effort_work  # what each unit of effort costs besides the nodes scored, in scored nodes
+        self.squared_effort_work = squared_effort_work  # and what each unit of its square costs
         self.stand_in_misses = stand_in_misses  # real queries miss up to this many times as much as calibration's
         self.of_text = of_text  # whether it indexes texts, and not vectors
         self.rank = rank  # messages list the methods in this order

@@ -34,7 +34,7 @@ def add(builder: SegmentBuilder, points: Points, links: Ids, probe: RecallProbe,
     out = builder.out
     graph = probe.segment.method_struct
     recall = TESTED_RECALL
-    if (links[:, 1] >= 0).sum() < 32:
+    if sum((links[span, 1] >= 0).sum() for span in points.workspace.spans(len(links))) < 32:
         return False
     plain = None if always else _effort(probe, recall)
     before = out.hold()

@@ -34,8 +34,8 @@ def add(out: Output, points: Points, struct: "SegmentStruct", plain: float, miss
 def _encode(out: Output, points: Points) -> tuple[NDArray[np.uint8], NDArray[np.float32], float]:
     size = int(points.values["stride"]) // 2
     struct = points.struct()
-    factors = np.empty((points.count, 2), np.float32)
-    errors = np.empty(points.count, np.float32)
+    factors = points.workspace.zeros((points.count, 2), np.float32)
+    errors = points.workspace.zeros(points.count, np.float32)
 
     def encode(thread: int, start: int) -> NDArray[np.uint8]:
         rows = slice(start, min(points.count, start + step))
@@ -45,4 +45,4 @@ def _encode(out: Output, points: Points) -> tuple[NDArray[np.uint8], NDArray[np.
 
     step = BLOCK_BYTES // 2 // size
     stored = out.add_blocks("nibbles", out.workers.stream(range(0, points.count, step), encode), np.uint8)
-    return stored, out.add("nibble_factors", factors), float(np.quantile(errors, 0.9))
+    return stored, out.add("nibble_factors", factors), float(np.quantile(errors, 0.9, overwrite_input=True))
