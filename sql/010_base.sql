@@ -108,3 +108,7 @@ BEGIN
             CASE WHEN own = 'pgvec._changes'::regclass THEN 'NEW.xid <> pg_current_xact_id()' ELSE unmarked END);
     END LOOP;
 END $$;
+
+-- Packs values of any types for kernels; see native/kernels/values.py.
+CREATE OR REPLACE FUNCTION pgvec._values(VARIADIC "any") RETURNS bytea
+IMMUTABLE PARALLEL SAFE LANGUAGE c AS '$libdir/pgvec.so', 'pgvec_door_pack';

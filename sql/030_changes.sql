@@ -39,6 +39,7 @@ CREATE OR REPLACE FUNCTION pgvec._refuse_key(rel oid, tag integer, key bytea) RE
 STRICT LANGUAGE plpython3u AS $python$ catalog.key_rules.refuse_written(rel, tag, key) $python$;
 
 -- Logs a key. Where a worker may be of no help, it now and then returns true, which queues `_upkeep`.
+-- The tag is negated where only filter columns changed.
 -- It names every schema, because a SET clause would cost each write more than its checks do.
 CREATE OR REPLACE FUNCTION pgvec._note(rel oid, tag integer, key text) RETURNS boolean
 STRICT SECURITY DEFINER LANGUAGE plpgsql AS $$
@@ -55,12 +56,12 @@ BEGIN
         PERFORM pgvec._require_writer(rel);
     END IF;
     IF pg_catalog.namene(pg_catalog.getdatabaseencoding(), 'UTF8') AND NOT pgvec._fits_utf8(key) THEN
-        PERFORM pgvec._refuse_key(rel, tag, pg_catalog.convert_to(key, pg_catalog.getdatabaseencoding()));
+        PERFORM pgvec._refuse_key(rel, pg_catalog.abs(tag), pg_catalog.convert_to(key, pg_catalog.getdatabaseencoding()));
         RETURN false;  -- no segment has such a key
     END IF;
     INSERT INTO pgvec._changes VALUES (
-        pg_catalog.int8or(pg_catalog.int8shl(pg_catalog.int8(rel), 31), pg_catalog.int8(tag)),
-        pg_catalog.pg_current_xact_id(), here, key
+        pg_catalog.int8or(pg_catalog.int8shl(pg_catalog.int8(rel), 31), pg_catalog.int8(pg_catalog.abs(tag))),
+        pg_catalog.pg_current_xact_id(), here, key, pg_catalog.int4lt(tag, 0)
     );
     RETURN pgvec._note_write(rel) AND pg_catalog.int4eq(pg_catalog.int4and(pg_catalog.pg_lsn_hash(here), 127), 0);
 END $$;

@@ -5,9 +5,10 @@ STABLE LANGUAGE plpython3u AS $python$ ddl.definitions.check_snapshot_layout() $
 CREATE OR REPLACE FUNCTION pgvec.create_index(
     table_name regclass, column_name text, method text DEFAULT 'auto', metric text DEFAULT 'cosine',
     name text DEFAULT NULL, dims integer DEFAULT NULL, recall float8 DEFAULT 0.95, options jsonb DEFAULT NULL,
-    build boolean DEFAULT true, if_not_exists boolean DEFAULT false
+    build boolean DEFAULT true, if_not_exists boolean DEFAULT false, filter_columns text[] DEFAULT NULL
 ) RETURNS text LANGUAGE plpython3u AS $python$
-    ddl.definitions.create_index(table_name, column_name, method, metric, name, dims, recall, options, build, if_not_exists)
+    ddl.definitions.create_index(
+        table_name, column_name, method, metric, name, dims, recall, options, build, if_not_exists, filter_columns)
 $python$;
 COMMENT ON FUNCTION pgvec.create_index IS 'Indexes a column, and returns the index''s name';
 

@@ -2,7 +2,7 @@ CREATE OR REPLACE FUNCTION pgvec._describe() RETURNS TABLE (
     name text, schema text, table_name regclass, column_name text, method text, chosen_method text, reason text,
     metric text, dims integer, recall float8, options jsonb, state text, rows bigint, dead_rows bigint, pending bigint,
     segments integer, bytes bigint, finger boolean, searches bigint, table_scans bigint, last_upkeep timestamptz,
-    upkeep_error text
+    upkeep_error text, filter_columns text[]
 ) STABLE ROWS 10 LANGUAGE plpython3u AS $python$ admin.inspection.describe() $python$;
 
 CREATE OR REPLACE VIEW pgvec.indexes AS SELECT * FROM pgvec._describe();

@@ -27,6 +27,8 @@ CANCELED = "57014"
 IO_ERROR = "58030"
 CORRUPTED = "XX001"
 
+REBUILD = "Run pgvec.optimize(index, rebuild => true)."  # the hint for damage
+
 
 class PgvecError(Exception):
     """An error that reaches the user as a PostgreSQL error with this SQLSTATE, message and hint."""

@@ -8,8 +8,7 @@ from pgvec_py.runtime.search import Searcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pgvec_py.runtime.signatures import QueryStruct
-    from pgvec_py.runtime.types import Field
+    from pgvec_py.runtime.signatures import QueryStruct, SegmentStruct
 
 _scratches: dict[int, QueryStruct] = {}  # for the last length that was coded
 
@@ -36,57 +35,50 @@ def _scratch(dims: int) -> QueryStruct:
 
 
 class GrowingCodes:
-    """The codes of vectors that are only ever appended to. The first is their centre."""
+    """Keeps the codes of a segment whose vectors are only ever appended to. The first is their centre."""
 
-    def __init__(self, stride: int, dims: int) -> None:
+    def __init__(self, stride: int, segment: SegmentStruct) -> None:
         self._stride = stride
-        self._dims = dims
+        self._segment = segment
         self._count = 0
         self._squared = 0.0
-        self._error = 0.0
-        self._codes = allocate(0)
-        self._factors = allocate(0, "f")
-        self._errors = allocate(0, "f")
+        segment.set(centre=bytes(segment.held["vectors"][: 4 * segment.dims]))
+        segment.set(codes=allocate(0), factors=allocate(0, "f"), errors=allocate(0, "f"))
 
-    def fields(self, vectors: memoryview, count: int) -> dict[str, Field]:
-        """Codes the first `count` of `vectors`, which are bytes. Returns the fields that give a segment those codes."""
-        if count > len(self._errors):
-            self._grow(2 * count)
-        if count > self._count:
-            self._encode(vectors, count)
-        longest = self._squared**0.5
-        if not in_range(longest):
-            return {}
-        return {
-            "centre": vectors[: 4 * self._dims],
-            "codes": self._codes,
-            "factors": self._factors,
-            "errors": self._errors,
-            "stride": self._stride,
-            "longest": longest,
-            "worst_error": self._error,
-        }
+    def catch_up(self) -> None:
+        """Codes the new rows. The segment has a stride only while float32 can hold the estimates of all."""
+        segment = self._segment
+        first = self._count
+        count = segment.rows - first
+        if not count:
+            return
+        if segment.rows > segment.errors_length:
+            self._grow(2 * segment.rows)
+        dims = segment.dims
+        stride = self._stride
+        held = segment.held
+        library("arrange").encode(
+            _scratch(dims),
+            held["vectors"][4 * dims * first : 4 * dims * segment.rows],
+            held["centre"],
+            stride,
+            held["codes"][stride * first : stride * segment.rows],
+            factors := held["factors"][2 * first : 2 * segment.rows],
+            errors := held["errors"][first : segment.rows],
+        )
+        self._count = segment.rows
+        self._squared = max(self._squared, *factors[1::2]) if sum(errors) < float("inf") else float("inf")
+        segment.worst_error = max(segment.worst_error, *errors)
+        segment.longest = self._squared**0.5
+        segment.stride = stride if in_range(segment.longest) else 0
 
     def _grow(self, room: int) -> None:
+        held = self._segment.held
         codes = allocate(room * self._stride)
         used = self._count * self._stride
-        codes[:used] = self._codes[:used]
-        self._codes = codes
+        codes[:used] = held["codes"][:used]
         factors = allocate(2 * room, "f")
-        factors[: len(self._factors)] = self._factors
-        self._factors = factors
+        factors[: len(held["factors"])] = held["factors"]
         errors = allocate(room, "f")
-        errors[: len(self._errors)] = self._errors
-        self._errors = errors
-
-    def _encode(self, vectors: memoryview, count: int) -> None:
-        first = self._count
-        size = 4 * self._dims
-        codes = self._codes[first * self._stride : count * self._stride]
-        factors = self._factors[2 * first : 2 * count]
-        errors = self._errors[first:count]
-        new = vectors[first * size : count * size]
-        library("arrange").encode(_scratch(self._dims), new, vectors[:size], self._stride, codes, factors, errors)
-        self._squared = max(self._squared, *factors[1::2]) if sum(errors) < float("inf") else float("inf")
-        self._error = max(self._error, *errors)
-        self._count = count
+        errors[: len(held["errors"])] = held["errors"]
+        self._segment.set(codes=codes, factors=factors, errors=errors)

@@ -7,14 +7,16 @@ from __future__ import annotations
 
 from math import exp, log
 
+from pgvec_py.core.constants import CALIBRATED
 from pgvec_py.runtime.curve import read_curve
+from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import numbers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from pgvec_py.runtime.types import Field, Rule
+    from pgvec_py.runtime.types import Rule
 
 
 USUAL_RECALL = 0.95
@@ -38,12 +40,13 @@ class Efforts:
         along = min(1.0, log(want / few["k"]) / log(many["k"] / few["k"]))
         contrasts = sorted({contrast for line in lines for contrast in line.contrasts})
         log_efforts = [(1 - along) * lines[0].at(contrast) + along * lines[1].at(contrast) for contrast in contrasts]
-        self.fields: dict[str, Field] = {  # of a `kernels.common.layout.Part`
-            "want": want,
-            "contrasts": numbers(contrasts, "d"),
-            "log_efforts": numbers(log_efforts, "d"),
-            "cutoff_factor": few["cutoff_factor"] ** (1 - along) * many["cutoff_factor"] ** along,
-        }
+        self.part = library("layout").Part(  # which each plan copies
+            want=want,
+            contrasts=numbers(contrasts, "d"),
+            log_efforts=numbers(log_efforts, "d"),
+            cutoff_factor=few["cutoff_factor"] ** (1 - along) * many["cutoff_factor"] ** along,
+            flags=CALIBRATED,
+        )
         self.least = exp(log_efforts[-1])
         self.most = exp(log_efforts[0])
         self.least_work = lines[0].work ** (1 - along) * lines[1].work ** along

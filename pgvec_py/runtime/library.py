@@ -54,6 +54,13 @@ class Struct(ctypes.Structure):
         """Makes a struct from fields whose names are known only at run time. An unknown name is a KeyError."""
         return cls(**fields)
 
+    def copy(self) -> Self:
+        """Returns another struct with the same values, which shares their arrays."""
+        twin = type(self).from_buffer_copy(self)
+        twin.held = self.held.copy()
+        twin.address = ctypes.addressof(twin)
+        return twin
+
     def set_fields(self, fields: Mapping[str, Field]) -> None:
         """Sets fields whose names are known only at run time."""
         self.set(**fields)

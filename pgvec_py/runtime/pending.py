@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pgvec_py.runtime.coding import GrowingCodes
     from pgvec_py.runtime.library import Struct
     from pgvec_py.runtime.signatures import SegmentStruct
-    from pgvec_py.runtime.types import Buffer, Field, Key
+    from pgvec_py.runtime.types import Buffer, Key
 
 LEAST_CODED = 32  # fewer rows are scanned too quickly for codes to pay
 ROW_OVERHEAD = 50  # bytes for a row's key, its places in the key tables, and the factors of its code
@@ -68,8 +68,8 @@ class Pending:
         """Returns the bytes that a row has taken on average."""
         return self.size() // max(1, self.struct.rows)
 
-    def _coded(self) -> dict[str, Field]:
-        """Returns the fields of the rows' codes, if they have any.
+    def _code(self) -> None:
+        """Gives the rows their codes, if they are to have any.
 
         Coding a row costs about as much as scanning it, so it pays once the same rows are searched again.
         """
@@ -78,15 +78,16 @@ class Pending:
 
             stride = coding.stride_of(self.spec.metric, self.spec.dims)
             if stride:
-                self._codes = coding.GrowingCodes(stride, self.spec.dims)
-        return self._codes.fields(self.arrays["vectors"], self.struct.rows) if self._codes else {}
+                self._codes = coding.GrowingCodes(stride, self.struct)
+        if self._codes:
+            self._codes.catch_up()
 
     def _frozen(self) -> Scanned:
         """Returns the rows as they are now: later changes only append, but for the key table, which is copied."""
-        rows = self.struct.rows
-        arrays = self.struct.held
-        arrays = arrays | {"key_slots": bytes(arrays.get("key_slots", b""))} | self._coded()
-        return Scanned(library("layout").Segment(dims=self.spec.dims, rows=rows, nodes=rows, **arrays))
+        self._code()
+        struct = self.struct.copy()
+        struct.set(key_slots=bytearray(struct.held.get("key_slots", b"")))
+        return Scanned(struct)
 
     def selection(self) -> Selection:
         """Returns the live rows as they are now, unaffected by later changes."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from pgvec_py.core.constants import CALIBRATED, NO_FINGER
+from struct import pack
+
+from pgvec_py.core.constants import NO_FINGER
 from pgvec_py.core.methods import METRICS
 from pgvec_py.runtime.curve import effort_for
 from pgvec_py.runtime.effort import TUNING_UNIT, USUAL_RECALL, Efforts
 from pgvec_py.runtime.keys import INTEGER_KEYS, KeyKind
 from pgvec_py.runtime.library import library
-from pgvec_py.runtime.memory import allocate, locate, numbers
+from pgvec_py.runtime.memory import allocate, locate
 from pgvec_py.runtime.segment import Segment, largest_first
 
 TYPE_CHECKING = False
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from pgvec_py.core.options import Tuning
     from pgvec_py.runtime.segment import Selection
     from pgvec_py.runtime.signatures import PartStruct, QueryStruct
-    from pgvec_py.runtime.types import Buffer, Field
+    from pgvec_py.runtime.types import Bits, Buffer
 
 INFINITY = float("inf")
 SCATTER_COST = 2.5  # of a node that a method scores, against one that a scan does
@@ -30,6 +32,7 @@ SLICE_HITS = 100_000  # keeps the results of one slice of a batch within a few m
 HIT_COST = 100  # of each hit that a scan keeps, most of which it replaces several times
 SHARED_EFFORT = 0.7  # finding a few of the hits takes about this much of the effort of finding them all
 SLACK = 1024  # items of scratch space beyond one for each node
+_BLANK_PART = library("layout").Part()
 
 
 def scan_cost(nodes: int, want: int) -> int:
@@ -49,21 +52,42 @@ def _efforts(segment: Segment, want: int, recall: float, tuning: Tuning | None) 
 
 def _method_search(
     segment: Segment, eligible: int, want: int, recall: float, options: Mapping[str, int], tuning: Tuning | None
-) -> tuple[float, dict[str, Field]]:
-    """Returns the typical cost of searching a segment by its method, in scanned nodes, and the fields that do so."""
+) -> tuple[float, PartStruct] | None:
+    """Returns the typical cost, in scanned nodes, and the part of a search by a segment's method; None to scan."""
     thinning = segment.struct.nodes / eligible
     node_cost = segment.header.get("node_cost", SCATTER_COST) * thinning
+    scanning = scan_cost(eligible, want)
+    effort = options.get(segment.method.effort, 0) if segment.method.effort else 0
+    template = _BLANK_PART
     if not segment.method.effort:
-        return segment.header["scored"] * node_cost, {}
-    effort = options.get(segment.method.effort)
-    if effort:
+        cost = segment.header["scored"] * node_cost
+    elif effort:
         cost = 0 if thinning < FILTERED_THINNING else SCANNED_PER_EFFORT * effort * thinning
-        return cost, {"effort": effort}
-    if recall == 1 or "rules" not in segment.header:
-        return INFINITY, {}
-    efforts = _efforts(segment, want, recall, tuning)
-    limit = max(efforts.least, min(efforts.most, efforts.within(scan_cost(eligible, want) / node_cost)))
-    return efforts.least_work * node_cost, efforts.fields | {"flags": CALIBRATED, "effort": int(limit) + 1}
+    elif recall == 1 or "rules" not in segment.header:
+        return None
+    else:
+        efforts = _efforts(segment, want, recall, tuning)
+        cost = efforts.least_work * node_cost
+        template = efforts.part
+        if cost < scanning:
+            effort = int(max(efforts.least, min(efforts.most, efforts.within(scanning / node_cost)))) + 1
+    if cost >= scanning:
+        return None
+    part = template.copy()
+    part.effort = effort
+    part.method = segment.method_struct.address
+    part.search = segment.search
+    return cost, part
+
+
+def _aim(part: PartStruct, selection: Selection, nodes: Bits | None) -> None:
+    """Points a part at a selection, which must outlive it. `Struct.set` would double the time of making a plan."""
+    part.segment = selection.segment.struct.address
+    if selection.rows is not None and nodes is not None:
+        part.rows = selection.address
+        part.rows_length = len(selection.rows) // 8
+        part.nodes = selection.address if nodes is selection.rows else locate(nodes)[0]
+        part.nodes_length = len(nodes) // 8
 
 
 class Plan:
@@ -81,43 +105,40 @@ class Plan:
         self.source = selections
         selections = largest_first(selections)
         self.want = want
-        self.rows = sum(s.count for s in selections)
-        self.hits = max(1, min(want, self.rows))
-        self.nodes = max((s.segment.struct.nodes for s in selections), default=0)
+        self.rows = self.nodes = 0
         self.selections = selections
         self.parts: list[PartStruct] = []  # one for each selection
         self.exact = True
         self.cost = 0.0  # in scanned nodes
         if options.get("finger") is False:
             flags |= NO_FINGER
-        # Misses fall as effort rises, so the least work for a total of misses goes by the root of each one's rows.
-        roots = SHARED_EFFORT * sum(s.count**0.5 for s in selections) / max(1, self.rows)
+        roots = 0.0
+        for selection in selections:
+            self.rows += selection.count
+            self.nodes = max(self.nodes, selection.segment.struct.nodes)
+            roots += selection.count**0.5
+        self.hits = max(1, min(want, self.rows))
         for selection in selections:
             segment = selection.segment
             nodes, eligible = selection.nodes()
-            least_fraction = min(1.0, selection.count**0.5 * roots)
-            part = library("layout").Part(
-                segment=segment.struct, eligible=eligible, want=want, least_fraction=least_fraction, flags=flags
-            )
-            if selection.rows is not None and nodes is not None:
-                part.set(rows=selection.rows, nodes=nodes)
-            cost: float = eligible
+            searched = None
             if segment.search and want < eligible and isinstance(segment, Segment):
-                searched, settings = _method_search(segment, eligible, want, recall, options, tuning)
-                if searched < scan_cost(eligible, want):
-                    part.method = segment.method_struct.address
-                    part.search = segment.search
-                    part.set_fields(settings)
-                    part.flags |= flags  # beside those of the settings
-                    self.exact &= not segment.method.effort
-                    cost = searched
+                searched = _method_search(segment, eligible, want, recall, options, tuning)
+                self.exact &= not (searched and segment.method.effort)
+            cost, part = searched or (eligible, _BLANK_PART.copy())
+            _aim(part, selection, nodes)
+            part.eligible = eligible
+            part.want = part.want or want
+            part.flags |= flags
+            # Misses fall as effort rises, so the least work for a total of misses goes by the root of each one's rows.
+            part.least_fraction = min(1.0, SHARED_EFFORT * selection.count**0.5 * roots / self.rows)
             self.cost += cost
             self.parts.append(part)
-        self.addresses = numbers([part.address for part in self.parts]).tobytes()
+        self.addresses = pack(f"{len(self.parts)}q", *[part.address for part in self.parts])
 
     def slice_size(self) -> int:
         """Returns how many queries take some tens of milliseconds, with results that fit a few megabytes."""
-        dims = self.parts[0].held["segment"].dims if self.parts else 1
+        dims = self.selections[0].segment.struct.dims if self.parts else 1
         return max(1, min(int(SLICE_WORK / ((self.cost + 100) * (dims + 200))), SLICE_HITS // self.want))
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from struct import Struct as Packing
+
 from pgvec_py.core.errors import NOT_READY, PgvecError
 from pgvec_py.core.methods import method_named
 from pgvec_py.runtime.library import library, library_named
-from pgvec_py.runtime.memory import allocate, bitmap
+from pgvec_py.runtime.memory import allocate, bitmap, locate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from pgvec_py.runtime.types import Bits, Buffer, Field, SearchableSegment, SegmentHeader
 
 FORMAT = 1
+_two_words = Packing("2q").pack
 
 
 class Segment:
@@ -70,11 +73,21 @@ class Selection:
 
     text_struct: SelectedPostingsStruct | None = None  # see `postings.TextSelections`
 
-    def __init__(self, segment: SearchableSegment, rows: Bits | None = None, count: int | None = None) -> None:
+    def __init__(
+        self, segment: SearchableSegment, rows: Bits | None = None, count: int | None = None, address: int = 0
+    ) -> None:
+        """`address` is that of `rows`, where the caller has it at hand."""
         self.segment = segment
         self.rows = rows
         self.count: int = segment.struct.rows if count is None else count
+        self.address = address or (0 if rows is None else locate(rows)[0])
         self._nodes: tuple[Bits, int] | None = None
+        self._part = b""
+
+    def part(self) -> bytes:
+        """Returns the selection as `kernels.common.places` takes it."""
+        self._part = self._part or _two_words(self.segment.struct.address, self.address)
+        return self._part
 
     def bits(self) -> Bits:
         """Returns a bit for each row of the segment, set if the row is selected."""

@@ -9,7 +9,10 @@ from pgvec_py.runtime.types import Buffer
 
 class ForestStruct(Struct):
     trees: int
+    cells: int  # its address; only `set` keeps it alive
     cells_length: int
+    planes: int  # its address; only `set` keeps it alive
+    candidates: int  # its address; only `set` keeps it alive
     def __init__(self, *, trees: int = ..., cells: Buffer = ..., planes: PlanesStruct = ..., candidates: CandidatesStruct = ...) -> None: ...
     def set(self, *, trees: int = ..., cells: Buffer = ..., planes: PlanesStruct = ..., candidates: CandidatesStruct = ...) -> None: ...  # type: ignore[override]
 class _annoy_search:
@@ -43,8 +46,11 @@ class ArrangeLibrary:
     nearest_pivots: _arrange_nearest_pivots
 
 class BalltreeTreeStruct(Struct):
+    cells: int  # its address; only `set` keeps it alive
     cells_length: int
+    centres: int  # its address; only `set` keeps it alive
     centres_length: int
+    radii: int  # its address; only `set` keeps it alive
     radii_length: int
     def __init__(self, *, cells: Buffer = ..., centres: Buffer = ..., radii: Buffer = ...) -> None: ...
     def set(self, *, cells: Buffer = ..., centres: Buffer = ..., radii: Buffer = ...) -> None: ...  # type: ignore[override]
@@ -58,12 +64,19 @@ class BalltreeLibrary:
 
 class BallsStruct(Struct):
     count: int
+    centres: int  # its address; only `set` keeps it alive
     centres_length: int
+    radii: int  # its address; only `set` keeps it alive
     radii_length: int
+    children: int  # its address; only `set` keeps it alive
     children_length: int
+    sizes: int  # its address; only `set` keeps it alive
     sizes_length: int
+    heads: int  # its address; only `set` keeps it alive
     heads_length: int
+    links: int  # its address; only `set` keeps it alive
     links_length: int
+    costs: int  # its address; only `set` keeps it alive
     costs_length: int
     def __init__(self, *, count: int = ..., centres: Buffer = ..., radii: Buffer = ..., children: Buffer = ..., sizes: Buffer = ..., heads: Buffer = ..., links: Buffer = ..., costs: Buffer = ...) -> None: ...
     def set(self, *, count: int = ..., centres: Buffer = ..., radii: Buffer = ..., children: Buffer = ..., sizes: Buffer = ..., heads: Buffer = ..., links: Buffer = ..., costs: Buffer = ...) -> None: ...  # type: ignore[override]
@@ -86,11 +99,17 @@ class BalltreeBuildLibrary:
     join: _balltree_build_join
 
 class BatchScanStruct(Struct):
+    queries: int  # its address; only `set` keeps it alive
     queries_length: int
+    lanes: int  # its address; only `set` keeps it alive
     lanes_length: int
+    starts: int  # its address; only `set` keeps it alive
     starts_length: int
+    scales: int  # its address; only `set` keeps it alive
     scales_length: int
+    biases: int  # its address; only `set` keeps it alive
     biases_length: int
+    limits: int  # its address; only `set` keeps it alive
     limits_length: int
     def __init__(self, *, queries: Buffer = ..., lanes: Buffer = ..., starts: Buffer = ..., scales: Buffer = ..., biases: Buffer = ..., limits: Buffer = ...) -> None: ...
     def set(self, *, queries: Buffer = ..., lanes: Buffer = ..., starts: Buffer = ..., scales: Buffer = ..., biases: Buffer = ..., limits: Buffer = ...) -> None: ...  # type: ignore[override]
@@ -103,6 +122,7 @@ class BatchScanLibrary:
     search: _batch_scan_search
 
 class CandidatesStruct(Struct):
+    members: int  # its address; only `set` keeps it alive
     members_length: int
     def __init__(self, *, members: Buffer = ...) -> None: ...
     def set(self, *, members: Buffer = ...) -> None: ...  # type: ignore[override]
@@ -133,6 +153,10 @@ class _door_wake:
     address: int
     def __call__(self, call: int, /) -> int: ...
     def raw(self, call: int, /) -> int: ...
+class _door_pack:
+    address: int
+    def __call__(self, call: int, /) -> int: ...
+    def raw(self, call: int, /) -> int: ...
 class _door_note_read:
     address: int
     def __call__(self, call: int, /) -> int: ...
@@ -143,8 +167,8 @@ class _door_note_write:
     def raw(self, call: int, /) -> int: ...
 class _door_guarded:
     address: int
-    def __call__(self, function: int, arguments: int, error: int, /) -> int: ...
-    def raw(self, function: int, arguments: int, error: int, /) -> int: ...
+    def __call__(self, error: int, function: int, a: int, b: int, d: int, e: int, f: int, g: int, h: int, /) -> int: ...
+    def raw(self, error: int, function: int, a: int, b: int, d: int, e: int, f: int, g: int, h: int, /) -> int: ...
 class _door_work:
     address: int
     def __call__(self, database: int, /) -> int: ...
@@ -165,6 +189,7 @@ class DoorLibrary:
     magic: _door_magic
     version_1: _door_version_1
     wake: _door_wake
+    pack: _door_pack
     note_read: _door_note_read
     note_write: _door_note_write
     guarded: _door_guarded
@@ -183,8 +208,11 @@ class EffortLibrary:
 class FingerStruct(Struct):
     bits: int
     blocks: int
+    basis: int  # its address; only `set` keeps it alive
     basis_length: int
+    basis_scales: int  # its address; only `set` keeps it alive
     basis_scales_length: int
+    records: int  # its address; only `set` keeps it alive
     records_length: int
     margin: float
     def __init__(self, *, bits: int = ..., blocks: int = ..., basis: Buffer = ..., basis_scales: Buffer = ..., records: Buffer = ..., margin: float = ...) -> None: ...
@@ -199,12 +227,17 @@ class FingerLibrary:
 
 class GraphStruct(Struct):
     degree: int
+    links: int  # its address; only `set` keeps it alive
     links_length: int
     upper_degree: int
+    upper_nodes: int  # its address; only `set` keeps it alive
     upper_nodes_length: int
+    upper_links: int  # its address; only `set` keeps it alive
     upper_links_length: int
+    upper_starts: int  # its address; only `set` keeps it alive
     upper_starts_length: int
     growth: float
+    finger: int  # its address; only `set` keeps it alive
     def __init__(self, *, degree: int = ..., links: Buffer = ..., upper_degree: int = ..., upper_nodes: Buffer = ..., upper_links: Buffer = ..., upper_starts: Buffer = ..., growth: float = ..., finger: FingerStruct = ...) -> None: ...
     def set(self, *, degree: int = ..., links: Buffer = ..., upper_degree: int = ..., upper_nodes: Buffer = ..., upper_links: Buffer = ..., upper_starts: Buffer = ..., growth: float = ..., finger: FingerStruct = ...) -> None: ...  # type: ignore[override]
 class _hnsw_search:
@@ -216,7 +249,10 @@ class HnswLibrary:
     search: _hnsw_search
 
 class LevelStruct(Struct):
+    part: int  # its address; only `set` keeps it alive
+    names: int  # its address; only `set` keeps it alive
     names_length: int
+    links: int  # its address; only `set` keeps it alive
     links_length: int
     room: int
     degree: int
@@ -285,7 +321,10 @@ class InvertingLibrary:
     fingerprint: _inverting_fingerprint
 
 class ListsStruct(Struct):
+    list_starts: int  # its address; only `set` keeps it alive
     list_starts_length: int
+    planes: int  # its address; only `set` keeps it alive
+    signs: int  # its address; only `set` keeps it alive
     def __init__(self, *, list_starts: Buffer = ..., planes: PlanesStruct = ..., signs: SignsStruct = ...) -> None: ...
     def set(self, *, list_starts: Buffer = ..., planes: PlanesStruct = ..., signs: SignsStruct = ...) -> None: ...  # type: ignore[override]
 class _ivf_search:
@@ -297,8 +336,11 @@ class IvfLibrary:
     search: _ivf_search
 
 class KdtreeTreeStruct(Struct):
+    cells: int  # its address; only `set` keeps it alive
     cells_length: int
+    splits: int  # its address; only `set` keeps it alive
     splits_length: int
+    box: int  # its address; only `set` keeps it alive
     box_length: int
     def __init__(self, *, cells: Buffer = ..., splits: Buffer = ..., box: Buffer = ...) -> None: ...
     def set(self, *, cells: Buffer = ..., splits: Buffer = ..., box: Buffer = ...) -> None: ...  # type: ignore[override]
@@ -310,37 +352,106 @@ class KdtreeLibrary:
     Tree: type[KdtreeTreeStruct]
     search: _kdtree_search
 
+class RunStruct(Struct):
+    entries: int  # its address; only `set` keeps it alive
+    entries_length: int
+    size: int
+    in_order: int
+    heap: int  # its address; only `set` keeps it alive
+    heap_length: int
+    heap_size: int
+    nulls: int  # its address; only `set` keeps it alive
+    nulls_length: int
+    holes: int  # its address; only `set` keeps it alive
+    holes_length: int
+    boundaries: int  # its address; only `set` keeps it alive
+    boundaries_length: int
+    prefixes: int  # its address; only `set` keeps it alive
+    prefixes_length: int
+    function: int
+    collation: int
+    def __init__(self, *, entries: Buffer = ..., size: int = ..., in_order: int = ..., heap: Buffer = ..., heap_size: int = ..., nulls: Buffer = ..., holes: Buffer = ..., boundaries: Buffer = ..., prefixes: Buffer = ..., function: int = ..., collation: int = ...) -> None: ...
+    def set(self, *, entries: Buffer = ..., size: int = ..., in_order: int = ..., heap: Buffer = ..., heap_size: int = ..., nulls: Buffer = ..., holes: Buffer = ..., boundaries: Buffer = ..., prefixes: Buffer = ..., function: int = ..., collation: int = ...) -> None: ...  # type: ignore[override]
+class LayerStruct(Struct):
+    runs: int  # its address; only `set` keeps it alive
+    runs_length: int
+    slots: int
+    places: int  # its address; only `set` keeps it alive
+    places_length: int
+    def __init__(self, *, runs: Buffer = ..., slots: int = ..., places: Buffer = ...) -> None: ...
+    def set(self, *, runs: Buffer = ..., slots: int = ..., places: Buffer = ...) -> None: ...  # type: ignore[override]
+class _layers_append:
+    address: int
+    def __call__(self, layer: LayerStruct, parts: Buffer, keys: Buffer, values: Buffer, /) -> int: ...
+    def raw(self, layer: int, parts: int | bytes, parts_length: int, keys: int | bytes, keys_length: int, values: int | bytes, values_length: int, /) -> int: ...
+class _layers_compare_entries:
+    address: int
+    def __call__(self, first: int, second: int, comparison: int, /) -> int: ...
+    def raw(self, first: int, second: int, comparison: int, /) -> int: ...
+class _layers_arrange:
+    address: int
+    def __call__(self, layer: LayerStruct, compare_address: int, /) -> int: ...
+    def raw(self, layer: int, compare_address: int, /) -> int: ...
+class _layers_first_equal:
+    address: int
+    def __call__(self, run: RunStruct, place: int, /) -> int: ...
+    def raw(self, run: int, place: int, /) -> int: ...
+class LayersLibrary:
+    Run: type[RunStruct]
+    Layer: type[LayerStruct]
+    append: _layers_append
+    compare_entries: _layers_compare_entries
+    arrange: _layers_arrange
+    first_equal: _layers_first_equal
+
 class SegmentStruct(Struct):
     dims: int
     nodes: int
     rows: int
+    vectors: int  # its address; only `set` keeps it alive
     vectors_length: int
+    extra_nodes: int  # its address; only `set` keeps it alive
     extra_nodes_length: int
+    keys: int  # its address; only `set` keeps it alive
     keys_length: int
+    key_text: int  # its address; only `set` keeps it alive
     key_text_length: int
+    key_slots: int  # its address; only `set` keeps it alive
     key_slots_length: int
+    vector_slots: int  # its address; only `set` keeps it alive
     vector_slots_length: int
     stride: int
+    codes: int  # its address; only `set` keeps it alive
     codes_length: int
+    factors: int  # its address; only `set` keeps it alive
     factors_length: int
+    errors: int  # its address; only `set` keeps it alive
     errors_length: int
+    centre: int  # its address; only `set` keeps it alive
     centre_length: int
     worst_error: float
     longest: float
+    nibbles: int  # its address; only `set` keeps it alive
     nibbles_length: int
+    nibble_factors: int  # its address; only `set` keeps it alive
     nibble_factors_length: int
     nibble_error: float
     def __init__(self, *, dims: int = ..., nodes: int = ..., rows: int = ..., vectors: Buffer = ..., extra_nodes: Buffer = ..., keys: Buffer = ..., key_text: Buffer = ..., key_slots: Buffer = ..., vector_slots: Buffer = ..., stride: int = ..., codes: Buffer = ..., factors: Buffer = ..., errors: Buffer = ..., centre: Buffer = ..., worst_error: float = ..., longest: float = ..., nibbles: Buffer = ..., nibble_factors: Buffer = ..., nibble_error: float = ...) -> None: ...
     def set(self, *, dims: int = ..., nodes: int = ..., rows: int = ..., vectors: Buffer = ..., extra_nodes: Buffer = ..., keys: Buffer = ..., key_text: Buffer = ..., key_slots: Buffer = ..., vector_slots: Buffer = ..., stride: int = ..., codes: Buffer = ..., factors: Buffer = ..., errors: Buffer = ..., centre: Buffer = ..., worst_error: float = ..., longest: float = ..., nibbles: Buffer = ..., nibble_factors: Buffer = ..., nibble_error: float = ...) -> None: ...  # type: ignore[override]
 class PartStruct(Struct):
+    segment: int  # its address; only `set` keeps it alive
     method: int
     search: int
+    rows: int  # its address; only `set` keeps it alive
     rows_length: int
+    nodes: int  # its address; only `set` keeps it alive
     nodes_length: int
     eligible: int
     want: int
     effort: int
+    contrasts: int  # its address; only `set` keeps it alive
     contrasts_length: int
+    log_efforts: int  # its address; only `set` keeps it alive
     log_efforts_length: int
     cutoff_factor: float
     least_fraction: float
@@ -349,10 +460,13 @@ class PartStruct(Struct):
     def set(self, *, segment: SegmentStruct = ..., method: int = ..., search: int = ..., rows: Buffer = ..., nodes: Buffer = ..., eligible: int = ..., want: int = ..., effort: int = ..., contrasts: Buffer = ..., log_efforts: Buffer = ..., cutoff_factor: float = ..., least_fraction: float = ..., flags: int = ...) -> None: ...  # type: ignore[override]
 class QueryStruct(Struct):
     metric: int
+    vector: int  # its address; only `set` keeps it alive
     vector_length: int
     hidden: int
     quantised: int
+    centred: int  # its address; only `set` keeps it alive
     centred_length: int
+    code: int  # its address; only `set` keeps it alive
     code_length: int
     scale: float
     offset: int
@@ -365,7 +479,9 @@ class QueryStruct(Struct):
     contrast_unit: float
     k: int
     count: int
+    distances: int  # its address; only `set` keeps it alive
     distances_length: int
+    keys: int  # its address; only `set` keeps it alive
     keys_length: int
     text_keys: int
     cutoff: float
@@ -380,10 +496,15 @@ class QueryStruct(Struct):
     last_effort: float
     effort: int
     scans: int
+    visited: int  # its address; only `set` keeps it alive
     visited_length: int
+    touched: int  # its address; only `set` keeps it alive
     touched_length: int
+    beam: int  # its address; only `set` keeps it alive
     beam_length: int
+    estimates: int  # its address; only `set` keeps it alive
     estimates_length: int
+    tables: int  # its address; only `set` keeps it alive
     tables_length: int
     def __init__(self, *, metric: int = ..., vector: Buffer = ..., hidden: int = ..., quantised: int = ..., centred: Buffer = ..., code: Buffer = ..., scale: float = ..., offset: int = ..., bias: float = ..., weight: float = ..., error: float = ..., length: float = ..., twin: int = ..., mean_score: float = ..., contrast_unit: float = ..., k: int = ..., count: int = ..., distances: Buffer = ..., keys: Buffer = ..., text_keys: int = ..., cutoff: float = ..., max_distance: float = ..., after_distance: float = ..., after_key: int = ..., has_after_key: int = ..., skipped: int = ..., own_key: int = ..., has_own_key: int = ..., scored: int = ..., last_effort: float = ..., effort: int = ..., scans: int = ..., visited: Buffer = ..., touched: Buffer = ..., beam: Buffer = ..., estimates: Buffer = ..., tables: Buffer = ...) -> None: ...
     def set(self, *, metric: int = ..., vector: Buffer = ..., hidden: int = ..., quantised: int = ..., centred: Buffer = ..., code: Buffer = ..., scale: float = ..., offset: int = ..., bias: float = ..., weight: float = ..., error: float = ..., length: float = ..., twin: int = ..., mean_score: float = ..., contrast_unit: float = ..., k: int = ..., count: int = ..., distances: Buffer = ..., keys: Buffer = ..., text_keys: int = ..., cutoff: float = ..., max_distance: float = ..., after_distance: float = ..., after_key: int = ..., has_after_key: int = ..., skipped: int = ..., own_key: int = ..., has_own_key: int = ..., scored: int = ..., last_effort: float = ..., effort: int = ..., scans: int = ..., visited: Buffer = ..., touched: Buffer = ..., beam: Buffer = ..., estimates: Buffer = ..., tables: Buffer = ...) -> None: ...  # type: ignore[override]
@@ -393,16 +514,26 @@ class LayoutLibrary:
     Query: type[QueryStruct]
 
 class LeavesStruct(Struct):
+    tiles: int  # its address; only `set` keeps it alive
+    names: int  # its address; only `set` keeps it alive
     names_length: int
+    links: int  # its address; only `set` keeps it alive
     links_length: int
     room: int
     leaf: int
+    slots: int  # its address; only `set` keeps it alive
     slots_length: int
+    spare: int  # its address; only `set` keeps it alive
     spare_length: int
+    stack: int  # its address; only `set` keeps it alive
     stack_length: int
+    nodes: int  # its address; only `set` keeps it alive
     nodes_length: int
+    leaders: int  # its address; only `set` keeps it alive
     leaders_length: int
+    places: int  # its address; only `set` keeps it alive
     places_length: int
+    ends: int  # its address; only `set` keeps it alive
     ends_length: int
     def __init__(self, *, tiles: TilesStruct = ..., names: Buffer = ..., links: Buffer = ..., room: int = ..., leaf: int = ..., slots: Buffer = ..., spare: Buffer = ..., stack: Buffer = ..., nodes: Buffer = ..., leaders: Buffer = ..., places: Buffer = ..., ends: Buffer = ...) -> None: ...
     def set(self, *, tiles: TilesStruct = ..., names: Buffer = ..., links: Buffer = ..., room: int = ..., leaf: int = ..., slots: Buffer = ..., spare: Buffer = ..., stack: Buffer = ..., nodes: Buffer = ..., leaders: Buffer = ..., places: Buffer = ..., ends: Buffer = ...) -> None: ...  # type: ignore[override]
@@ -429,11 +560,29 @@ class LeavesLibrary:
     scatter: _leaves_scatter
     fill: _leaves_fill
 
+class FoundStruct(Struct):
+    numbers: int
+    keys: int
+    keys_size: int
+    def __init__(self, *, numbers: int = ..., keys: int = ..., keys_size: int = ...) -> None: ...
+    def set(self, *, numbers: int = ..., keys: int = ..., keys_size: int = ...) -> None: ...  # type: ignore[override]
+class _log_read:
+    address: int
+    def __call__(self, found: FoundStruct, index_id: int, version: int, position: Buffer, limit: int, /) -> int: ...
+    def raw(self, found: int, index_id: int, version: int, position: int | bytes, position_length: int, limit: int, /) -> int: ...
+class LogLibrary:
+    Found: type[FoundStruct]
+    read: _log_read
+
 class TablesStruct(Struct):
     tables: int
     key_bits: int
+    planes: int  # its address; only `set` keeps it alive
+    candidates: int  # its address; only `set` keeps it alive
+    buckets: int  # its address; only `set` keeps it alive
     buckets_length: int
     shift: int
+    directory: int  # its address; only `set` keeps it alive
     directory_length: int
     def __init__(self, *, tables: int = ..., key_bits: int = ..., planes: PlanesStruct = ..., candidates: CandidatesStruct = ..., buckets: Buffer = ..., shift: int = ..., directory: Buffer = ...) -> None: ...
     def set(self, *, tables: int = ..., key_bits: int = ..., planes: PlanesStruct = ..., candidates: CandidatesStruct = ..., buckets: Buffer = ..., shift: int = ..., directory: Buffer = ...) -> None: ...  # type: ignore[override]
@@ -445,9 +594,33 @@ class LshLibrary:
     Tables: type[TablesStruct]
     search: _lsh_search
 
+class ProgramStruct(Struct):
+    steps: int  # its address; only `set` keeps it alive
+    steps_length: int
+    depth: int
+    def __init__(self, *, steps: Buffer = ..., depth: int = ...) -> None: ...
+    def set(self, *, steps: Buffer = ..., depth: int = ...) -> None: ...  # type: ignore[override]
+class _narrowing_narrow:
+    address: int
+    def __call__(self, program: ProgramStruct, values: int, parts: Buffer, layers: Buffer, zeros: int, /) -> int: ...
+    def raw(self, program: int, values: int, parts: int | bytes, parts_length: int, layers: int | bytes, layers_length: int, zeros: int, /) -> int: ...
+class NarrowingLibrary:
+    Program: type[ProgramStruct]
+    narrow: _narrowing_narrow
+
+class _places_holders:
+    address: int
+    def __call__(self, parts: Buffer, keys: Buffer, /) -> int: ...
+    def raw(self, parts: int | bytes, parts_length: int, keys: int | bytes, keys_length: int, /) -> int: ...
+class PlacesLibrary:
+    holders: _places_holders
+
 class PlanesStruct(Struct):
+    plane_codes: int  # its address; only `set` keeps it alive
     plane_codes_length: int
+    plane_normals: int  # its address; only `set` keeps it alive
     plane_normals_length: int
+    plane_terms: int  # its address; only `set` keeps it alive
     plane_terms_length: int
     def __init__(self, *, plane_codes: Buffer = ..., plane_normals: Buffer = ..., plane_terms: Buffer = ...) -> None: ...
     def set(self, *, plane_codes: Buffer = ..., plane_normals: Buffer = ..., plane_terms: Buffer = ...) -> None: ...  # type: ignore[override]
@@ -465,35 +638,55 @@ class PlanesLibrary:
     sides: _planes_sides
 
 class PostingsStruct(Struct):
+    lengths: int  # its address; only `set` keeps it alive
     lengths_length: int
     term_count: int
+    terms: int  # its address; only `set` keeps it alive
     terms_length: int
+    term_slots: int  # its address; only `set` keeps it alive
     term_slots_length: int
+    most: int  # its address; only `set` keeps it alive
     most_length: int
+    shortest: int  # its address; only `set` keeps it alive
     shortest_length: int
+    starts: int  # its address; only `set` keeps it alive
     starts_length: int
+    postings: int  # its address; only `set` keeps it alive
     postings_length: int
     def __init__(self, *, lengths: Buffer = ..., term_count: int = ..., terms: Buffer = ..., term_slots: Buffer = ..., most: Buffer = ..., shortest: Buffer = ..., starts: Buffer = ..., postings: Buffer = ...) -> None: ...
     def set(self, *, lengths: Buffer = ..., term_count: int = ..., terms: Buffer = ..., term_slots: Buffer = ..., most: Buffer = ..., shortest: Buffer = ..., starts: Buffer = ..., postings: Buffer = ...) -> None: ...  # type: ignore[override]
 class SelectedPostingsStruct(Struct):
+    segment: int  # its address; only `set` keeps it alive
+    postings: int  # its address; only `set` keeps it alive
+    rows: int  # its address; only `set` keeps it alive
     rows_length: int
     documents: int
     words: int
+    frequencies: int  # its address; only `set` keeps it alive
     frequencies_length: int
     def __init__(self, *, segment: SegmentStruct = ..., postings: PostingsStruct = ..., rows: Buffer = ..., documents: int = ..., words: int = ..., frequencies: Buffer = ...) -> None: ...
     def set(self, *, segment: SegmentStruct = ..., postings: PostingsStruct = ..., rows: Buffer = ..., documents: int = ..., words: int = ..., frequencies: Buffer = ...) -> None: ...  # type: ignore[override]
 class RankingStruct(Struct):
+    query: int  # its address; only `set` keeps it alive
     k1: float
     b: float
     documents: int
     words: int
+    frequencies: int  # its address; only `set` keeps it alive
     frequencies_length: int
+    order: int  # its address; only `set` keeps it alive
     order_length: int
+    cursors: int  # its address; only `set` keeps it alive
     cursors_length: int
+    stops: int  # its address; only `set` keeps it alive
     stops_length: int
+    weights: int  # its address; only `set` keeps it alive
     weights_length: int
+    bounds: int  # its address; only `set` keeps it alive
     bounds_length: int
+    sums: int  # its address; only `set` keeps it alive
     sums_length: int
+    found: int  # its address; only `set` keeps it alive
     found_length: int
     def __init__(self, *, query: RecordsStruct = ..., k1: float = ..., b: float = ..., documents: int = ..., words: int = ..., frequencies: Buffer = ..., order: Buffer = ..., cursors: Buffer = ..., stops: Buffer = ..., weights: Buffer = ..., bounds: Buffer = ..., sums: Buffer = ..., found: Buffer = ...) -> None: ...
     def set(self, *, query: RecordsStruct = ..., k1: float = ..., b: float = ..., documents: int = ..., words: int = ..., frequencies: Buffer = ..., order: Buffer = ..., cursors: Buffer = ..., stops: Buffer = ..., weights: Buffer = ..., bounds: Buffer = ..., sums: Buffer = ..., found: Buffer = ...) -> None: ...  # type: ignore[override]
@@ -520,12 +713,14 @@ class WeightingStruct(Struct):
     power: float
     k1: float
     b: float
+    sketch: int  # its address; only `set` keeps it alive
     documents: float
     mean_length: float
     min_df: float
     max_df: float
     min_n_features: int
     min_n_observations: float
+    listed: int  # its address; only `set` keeps it alive
     listed_length: int
     filter_out: int
     def __init__(self, *, kind: int = ..., dims: int = ..., hash_dim: int = ..., normalize: int = ..., power: float = ..., k1: float = ..., b: float = ..., sketch: SketchStruct = ..., documents: float = ..., mean_length: float = ..., min_df: float = ..., max_df: float = ..., min_n_features: int = ..., min_n_observations: float = ..., listed: Buffer = ..., filter_out: int = ...) -> None: ...
@@ -545,11 +740,17 @@ class ProjectionLibrary:
 
 class RecordsStruct(Struct):
     size: int
+    ends: int  # its address; only `set` keeps it alive
     ends_length: int
+    starts: int  # its address; only `set` keeps it alive
     starts_length: int
+    sizes: int  # its address; only `set` keeps it alive
     sizes_length: int
+    counts: int  # its address; only `set` keeps it alive
     counts_length: int
+    hashes: int  # its address; only `set` keeps it alive
     hashes_length: int
+    slots: int  # its address; only `set` keeps it alive
     slots_length: int
     def __init__(self, *, size: int = ..., ends: Buffer = ..., starts: Buffer = ..., sizes: Buffer = ..., counts: Buffer = ..., hashes: Buffer = ..., slots: Buffer = ...) -> None: ...
     def set(self, *, size: int = ..., ends: Buffer = ..., starts: Buffer = ..., sizes: Buffer = ..., counts: Buffer = ..., hashes: Buffer = ..., slots: Buffer = ...) -> None: ...  # type: ignore[override]
@@ -629,8 +830,12 @@ class RowsLibrary:
     list_rows: _rows_list_rows
 
 class RepeatStruct(Struct):
+    query: int  # its address; only `set` keeps it alive
+    plan: int  # its address; only `set` keeps it alive
     plan_length: int
+    keys: int  # its address; only `set` keeps it alive
     keys_length: int
+    distances: int  # its address; only `set` keeps it alive
     distances_length: int
     def __init__(self, *, query: QueryStruct = ..., plan: Buffer = ..., keys: Buffer = ..., distances: Buffer = ...) -> None: ...
     def set(self, *, query: QueryStruct = ..., plan: Buffer = ..., keys: Buffer = ..., distances: Buffer = ...) -> None: ...  # type: ignore[override]
@@ -663,8 +868,11 @@ class SearchLibrary:
     run_many: _search_run_many
 
 class SignsStruct(Struct):
+    shuffles: int  # its address; only `set` keeps it alive
     shuffles_length: int
+    flips: int  # its address; only `set` keeps it alive
     flips_length: int
+    blocks: int  # its address; only `set` keeps it alive
     blocks_length: int
     def __init__(self, *, shuffles: Buffer = ..., flips: Buffer = ..., blocks: Buffer = ...) -> None: ...
     def set(self, *, shuffles: Buffer = ..., flips: Buffer = ..., blocks: Buffer = ...) -> None: ...  # type: ignore[override]
@@ -679,9 +887,13 @@ class SignsLibrary:
 class SketchStruct(Struct):
     width: int
     depth: int
+    linear: int  # its address; only `set` keeps it alive
     linear_length: int
+    log16: int  # its address; only `set` keeps it alive
     log16_length: int
+    log8: int  # its address; only `set` keeps it alive
     log8_length: int
+    values: int  # its address; only `set` keeps it alive
     values_length: int
     reserved: int
     draws: int
@@ -706,15 +918,25 @@ class SketchLibrary:
     merge: _sketch_merge
 
 class TilesStruct(Struct):
+    segment: int  # its address; only `set` keeps it alive
     stride: int
+    centre: int  # its address; only `set` keeps it alive
     centre_length: int
+    row: int  # its address; only `set` keeps it alive
     row_length: int
+    codes: int  # its address; only `set` keeps it alive
     codes_length: int
+    factors: int  # its address; only `set` keeps it alive
     factors_length: int
+    sums: int  # its address; only `set` keeps it alive
     sums_length: int
+    lanes: int  # its address; only `set` keeps it alive
     lanes_length: int
+    lane_factors: int  # its address; only `set` keeps it alive
     lane_factors_length: int
+    best: int  # its address; only `set` keeps it alive
     best_length: int
+    saved: int  # its address; only `set` keeps it alive
     saved_length: int
     def __init__(self, *, segment: SegmentStruct = ..., stride: int = ..., centre: Buffer = ..., row: Buffer = ..., codes: Buffer = ..., factors: Buffer = ..., sums: Buffer = ..., lanes: Buffer = ..., lane_factors: Buffer = ..., best: Buffer = ..., saved: Buffer = ...) -> None: ...
     def set(self, *, segment: SegmentStruct = ..., stride: int = ..., centre: Buffer = ..., row: Buffer = ..., codes: Buffer = ..., factors: Buffer = ..., sums: Buffer = ..., lanes: Buffer = ..., lane_factors: Buffer = ..., best: Buffer = ..., saved: Buffer = ...) -> None: ...  # type: ignore[override]
@@ -764,11 +986,19 @@ def library(name: Literal["ivf"]) -> IvfLibrary: ...
 @overload
 def library(name: Literal["kdtree"]) -> KdtreeLibrary: ...
 @overload
+def library(name: Literal["layers"]) -> LayersLibrary: ...
+@overload
 def library(name: Literal["layout"]) -> LayoutLibrary: ...
 @overload
 def library(name: Literal["leaves"]) -> LeavesLibrary: ...
 @overload
+def library(name: Literal["log"]) -> LogLibrary: ...
+@overload
 def library(name: Literal["lsh"]) -> LshLibrary: ...
+@overload
+def library(name: Literal["narrowing"]) -> NarrowingLibrary: ...
+@overload
+def library(name: Literal["places"]) -> PlacesLibrary: ...
 @overload
 def library(name: Literal["planes"]) -> PlanesLibrary: ...
 @overload

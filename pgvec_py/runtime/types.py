@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 # Contiguous memory that a kernel can take. The kernel decides the type of the items.
 Buffer: TypeAlias = "bytes | bytearray | memoryview[int] | memoryview[float] | array[int] | array[float] | NDArray[Any]"
-Bits: TypeAlias = "bytes | bytearray"  # a bit for each row or node, in whole 64-bit words
+Bits: TypeAlias = "bytes | bytearray | memoryview"  # a bit for each row or node, in whole 64-bit words
 Field: TypeAlias = "float | Buffer | Struct"  # what a field of a struct is set from
 Key: TypeAlias = int | str  # a row's primary key
 
@@ -45,6 +45,7 @@ class SegmentHeader(TypedDict):
     reason: NotRequired[str]  # why this method was chosen
     rules: NotRequired[list[Rule]]  # for an approximate method
     curve: NotRequired[list[object]]  # the calibration of version 0.1.0, which `rules` replaces
+    types: NotRequired[list[int]]  # for a layer, which is stored as a segment is: the oid of each column's
     scored: NotRequired[int]  # for an exact method: the nodes that a typical search scores
     node_cost: NotRequired[float]  # of a node that the method scores, against one that a scan does
 

@@ -17,17 +17,22 @@ if TYPE_CHECKING:
 
     from pgvec_py.runtime.search import Plan, Searcher
     from pgvec_py.runtime.segment import Selection
+    from pgvec_py.server.catalog.filter_columns import FilterColumns
     from pgvec_py.server.catalog.table import Table
     from pgvec_py.server.filters.condition import Condition
+    from pgvec_py.server.filters.inside import Inside
     from pgvec_py.server.functions.vectorizers import Vectorizer
     from pgvec_py.server.maintenance.worker import Worker
     from pgvec_py.server.pg.spi import Statement
     from pgvec_py.server.query.index import Index
     from pgvec_py.server.query.opening import LastOpened
     from pgvec_py.server.query.partitions import Pruned
-    from pgvec_py.server.query.search import PreparedSearch
+    from pgvec_py.server.query.prepared import PreparedSearch
     from pgvec_py.server.query.view import View
 
+    # Two caches of other classes: by a search's arguments but the query and the filter, and by a filter's number.
+    PreparedSearches = dict[Hashable, PreparedSearch]
+    Insides = dict[int, Inside]
     K = TypeVar("K")
     V = TypeVar("V")
 
@@ -109,24 +114,13 @@ class PartitionCache:
 class SnapshotCache:
     """Holds what searches have worked out for one index in one snapshot. All of it is bounded."""
 
-    def __init__(self, plans: dict[Hashable, Plan], prepared: dict[Hashable, PreparedSearch]) -> None:
+    def __init__(self, plans: dict[Hashable, Plan]) -> None:
         # By the id of a list of selections, the rows wanted, the recall and the options.
         self.plans = plans
-        # By all of a search's arguments but the query.
-        self.prepared = prepared
         # By condition and parameters: the rows that pass an immutable filter. Emptied at `strategy.MAX_MASK_BITS`.
         self.matches: dict[Hashable, list[Selection]] = {}
         # By `scope_key`, and by a set of partitions: the index with those open. Replaced unless `Index.intact`.
         self.narrowed: dict[Hashable, Index] = {}
-
-    def carried_over(self, selections: list[Selection]) -> SnapshotCache:
-        """Returns what holds in a later snapshot with the same `selections`. A filter's columns may have changed."""
-        if not self.matches:
-            return SnapshotCache(self.plans, self.prepared)
-        return SnapshotCache(
-            {key: plan for key, plan in self.plans.items() if plan.source is selections},
-            {key: search for key, search in self.prepared.items() if search.plan.source is selections},
-        )
 
 
 # By SQL text: pgvec's fixed statements. Never emptied; PostgreSQL plans one again when it must.
@@ -139,6 +133,8 @@ split_names: dict[str, tuple[str | None, str]] = {}
 tables: dict[int, tuple[str, Table]] = {}
 # By a table and SQL text: the statements that read it. Bounded.
 table_statements: dict[tuple[Table, str], Statement] = {}
+# By index id: the `backend.catalog_epoch` and settings under which they were read. Bounded.
+filter_columns: dict[int, tuple[object, FilterColumns]] = {}
 # By the shape of an index: scratch space, which lasts while an index of that shape is held. Bounded.
 scratches: dict[Hashable, ReferenceType[Scratch]] = {}
 # By index id. An item goes when it is released.
@@ -162,5 +158,6 @@ worker: Worker | None = None  # if this process is one
 flush_considered: dict[int, tuple[int, int]] = {}  # by index id: the transaction's start, and its rows then. Bounded
 next_wake = 0.0  # the monotonic time before which no search wakes the worker again
 flushes_given_up = 0  # for want of time; each halves the next
+changed_catalogs_in = 0  # the last transaction that is known to have run DDL
 in_own_ddl = False  # whether the DDL now running is pgvec's
 copy_file = 0  # the descriptor of the file in memory from which COPY reads chunks; 0 until one is needed

@@ -118,7 +118,7 @@ def _home(segment: Segment, text: int, key: int) -> int:
 
 
 @inline
-def _slot(segment: Segment, text: int, key: int) -> int:
+def slot_of(segment: Segment, text: int, key: int) -> int:
     """Returns the slot that holds a key, or the free one where it belongs."""
     slots = segment.key_slots
     slot = _home(segment, text, key)
@@ -143,7 +143,7 @@ def index_keys(segment: Segment, start: int) -> int:
     """Enters the rows from `start` on into key_slots. A later row takes the place of an earlier with its key."""
     text = len(segment.key_text)
     for row in range(start, segment.rows):
-        segment.key_slots[_slot(segment, text, key_of(segment, row))] = row + 1
+        segment.key_slots[slot_of(segment, text, key_of(segment, row))] = row + 1
     return 0
 
 
@@ -155,7 +155,7 @@ def mark(segment: Segment, keys: I64, bits: I64, value: int) -> int:
     for i in range(len(keys) if segment.rows else 0):
         if not text and i + 8 < len(keys):
             prefetch(segment.key_slots, _home(segment, 0, keys[i + 8]))
-        row = segment.key_slots[_slot(segment, text, keys[i])] - 1
+        row = segment.key_slots[slot_of(segment, text, keys[i])] - 1
         if row >= 0 and has_bit(bits, row) != (value != 0):
             bits[row >> 6] ^= 1 << (row & 63)
             changed += 1
@@ -166,7 +166,7 @@ def mark(segment: Segment, keys: I64, bits: I64, value: int) -> int:
 def find_rows(segment: Segment, keys: I64, rows: I32) -> int:
     """Writes the row of each key, or -1. The segment must have rows."""
     for i in range(len(keys)):
-        rows[i] = segment.key_slots[_slot(segment, len(segment.key_text), keys[i])] - 1
+        rows[i] = segment.key_slots[slot_of(segment, len(segment.key_text), keys[i])] - 1
     return 0
 
 

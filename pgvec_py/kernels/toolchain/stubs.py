@@ -67,7 +67,9 @@ class _Library:
         for name, kind in fields.items():
             if kind in NUMBERS:
                 yield f"    {name}: {kind}"
-            elif kind == "Buffer":
+            else:
+                yield f"    {name}: int  # its address; only `set` keeps it alive"
+            if kind == "Buffer":
                 yield f"    {name}_length: int"
         keywords = ", ".join(f"{name}: {kind} = ..." for name, kind in fields.items())
         yield f"    def __init__(self, *, {keywords}) -> None: ..."

@@ -6,6 +6,7 @@ from pgvec_py.native.kernels import offsets as at
 from pgvec_py.native.kernels import turns
 from pgvec_py.native.kernels.foreign import call_at, load, static, store, text, zeroed
 from pgvec_py.native.kernels.protocol import LEAVE, LIBRARY_PATH, NEVER, VACUUM
+from pgvec_py.native.kernels.values import pack_arguments
 
 SECONDS_AFTER_FAILURE = 10  # until a worker that was ended or failed is replaced
 LARGE_TRANSACTION = 1024  # logged rows, from which `server.maintenance.writers` decides whether the writer flushes
@@ -56,6 +57,12 @@ def wake(call: int) -> int:
 
 
 @kernel
+def pack(call: int) -> int:
+    """Is pgvec._values(...)."""
+    return pack_arguments(call)
+
+
+@kernel
 def note_read(call: int) -> int:
     """Is pgvec._note_read(table)."""
     table = c.relation_open(load(call + at.FIRST_ARGUMENT, 32), ACCESS_SHARE)
@@ -80,8 +87,8 @@ def note_write(call: int) -> int:
 
 
 @kernel
-def guarded(function: int, arguments: int, error: int) -> int:
-    """Calls a function with the seven words at `arguments`, as PG_TRY does. An error's data goes to `error`."""
+def guarded(error: int, function: int, a: int, b: int, d: int, e: int, f: int, g: int, h: int) -> int:
+    """Calls a function with seven arguments, as PG_TRY does. An error's data goes to `error`."""
     outer_handler = load(c.PG_exception_stack(), 64)
     outer_context = load(c.error_context_stack(), 64)
     memory = load(c.CurrentMemoryContext(), 64)
@@ -94,16 +101,7 @@ def guarded(function: int, arguments: int, error: int) -> int:
         c.FlushErrorState()
         return 0
     store(c.PG_exception_stack(), 64, handler)
-    result: int = call_at(
-        function,
-        load(arguments, 64),
-        load(arguments + 8, 64),
-        load(arguments + 16, 64),
-        load(arguments + 24, 64),
-        load(arguments + 32, 64),
-        load(arguments + 40, 64),
-        load(arguments + 48, 64),
-    )
+    result: int = call_at(function, a, b, d, e, f, g, h)
     store(c.PG_exception_stack(), 64, outer_handler)
     return result
 

@@ -4,6 +4,9 @@ OLDEST = 15
 NEWEST = 18
 
 # The same in every version, in bytes.
+ARGUMENT_COUNT = 30  # FunctionCallInfoBaseData.nargs
+RELATION_DESCRIPTION = 64  # RelationData.rd_att
+SCAN_KEY_SIZE = 72  # sizeof(ScanKeyData)
 FIRST_ARGUMENT = 32  # FunctionCallInfoBaseData.args
 LIST_ELEMENTS = 16  # List.elements
 RAW_STATEMENT = 8  # RawStmt.stmt

@@ -6,6 +6,7 @@ LIBRARY_PATH = f"$libdir/{LIBRARY}"
 # PostgreSQL looks these symbols up by name. Each stands for a kernel of `door`.
 ALIASES = {
     "Pg_magic_func": "magic",
+    "pg_finfo_pgvec_door_pack": "version_1",
     "pg_finfo_pgvec_door_wake": "version_1",
     "pg_finfo_pgvec_door_note_write": "version_1",
     "pg_finfo_pgvec_door_note_read": "version_1",

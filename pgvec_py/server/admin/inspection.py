@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import mmap
 
-from pgvec_py.server.catalog import lookup, registry
+from pgvec_py.server.catalog import filter_columns, lookup, registry
 from pgvec_py.server.pg import backend, counters, spi
 from pgvec_py.server.query.opening import open_index
 from pgvec_py.server.storage import changelog, store
@@ -56,14 +56,20 @@ def _describe(record: registry.IndexRecord, counts: list[int]) -> dict[str, obje
         "state": min((member.state for member in (record, *partitions)), key=STATES.index),
         "rows": rows,
         "dead_rows": sum(header["values"]["rows"] for header in headers) - rows,
-        "pending": sum(changelog.count(partition.id, partition.log_position)[0] for partition in partitions),
+        "pending": sum(changelog.count(partition.id, partition.log_position).rows for partition in partitions),
         "segments": len(headers),
         "bytes": sum(header["size"] for header in headers),
         "finger": bool(headers) and store.has_finger(headers[0]),
+        "filter_columns": _filter_columns(record),
         "searches": counts[counters.SEARCHES],
         "table_scans": counts[counters.TABLE_SCANS],
         **spi.read(_UPKEEP, "int8", record.id)[0],
     }
+
+
+def _filter_columns(record: registry.IndexRecord) -> list[str] | None:
+    given = record.definition.filter_columns
+    return ([column.shown for column in filter_columns.read(record)] or given) if given else None
 
 
 def prewarm(name: str) -> int:
@@ -72,7 +78,7 @@ def prewarm(name: str) -> int:
     size = 0
     with backend.as_owner(record.table.owner):
         index = open_index(record.qualified_name, (None, None))
-    for segment in store.stored_segments(index.selections):
+    for segment in store.with_layers(index.selections):
         for start in range(0, len(segment.data), PREWARM_BYTES):
             segment.data[start : start + PREWARM_BYTES : mmap.PAGESIZE].tobytes()
             spi.allow_cancel()

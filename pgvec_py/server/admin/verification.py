@@ -10,7 +10,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, cast
 
 from pgvec_py.core import vectors
-from pgvec_py.core.errors import PgvecError
+from pgvec_py.core.errors import REBUILD, PgvecError
 from pgvec_py.core.options import Spec
 from pgvec_py.runtime.files import CacheFile
 from pgvec_py.runtime.library import library
@@ -62,10 +62,10 @@ def _storage(partition: registry.IndexRecord) -> Iterator[Fault]:
     for row in spi.read("SELECT header FROM pgvec._segments WHERE index_id = $1 AND rows > 0", "int8", partition.id):
         header = json.loads(row["header"])
         if header["format"] != FORMAT:
-            yield "unknown format", f"{header['id']} has format {header['format']}, not {FORMAT}. {store.REBUILD}"
+            yield "unknown format", f"{header['id']} has format {header['format']}, not {FORMAT}. {REBUILD}"
             continue
         if _checksum(chunks.read(header)) != (header["size"], header["checksum"]):
-            yield "corrupt segment", f"the chunks of {header['id']} do not match its checksum. {store.REBUILD}"
+            yield "corrupt segment", f"the chunks of {header['id']} do not match its checksum. {REBUILD}"
         file = CacheFile(partition.folder, header)
         data = file.open()
         size = chunks.BATCH

@@ -34,11 +34,14 @@ class Definition:
         self.configuration = configuration  # the text search configuration of a text index, with its schema
         # Whether the named table has no primary key, as it cannot with foreign partitions. Its partitions have one.
         self.keyless = keyless
+        self.filter_columns: list[str] = []  # as they were spelled at first; `filter_columns.of` follows renames
 
     def to_json(self) -> str:
         fields = {"name": self.name, "tag": self.tag, **vars(self.spec)}
         if self.spec.of_text:
             fields |= {"metric": None, "recall": 1, "configuration": self.configuration}
+        if self.filter_columns:
+            fields["filter_columns"] = self.filter_columns
         if self.keyless:
             fields["keyless"] = True
         return jsontext.dumps(fields)
@@ -48,7 +51,9 @@ def parse(text: str) -> Definition:
     """Reads a definition that is registered, and so has passed `parse_checked`."""
     given = jsontext.loads(text)
     spec = Spec(given["method"], given["metric"], given["dims"], given["recall"], given["options"], given.get("tuning"))
-    return Definition(given["name"], given["tag"], spec, given.get("configuration"), bool(given.get("keyless")))
+    definition = Definition(given["name"], given["tag"], spec, given.get("configuration"), bool(given.get("keyless")))
+    definition.filter_columns = [*map(str, given.get("filter_columns", ()))]
+    return definition
 
 
 def parse_checked(text: str) -> Definition | None:

@@ -53,6 +53,7 @@ class IndexRecord:
         self.state: str = row["state"]  # ready, unbuilt or stale
         self.since: int = row["since"]  # changes before this transaction were not logged
         self.version: str = row["version"]  # new whenever the segments or the state change
+        self.version_bytes = bytes.fromhex(self.version.replace("-", ""))
         self.writer: int = row["writer"]  # the transaction that made this version
         self.written: float = row["written"]  # and when, in seconds since the epoch
         self.log_position: str = row["unread"]  # as JSON; see `storage.log_position`

@@ -13,7 +13,7 @@ from pgvec_py.server.pg.failures import sqlstate
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
-    from typing import Protocol
+    from typing import Any, Protocol
 
     from pgvec_py.core.options import Spec
     from pgvec_py.runtime.keys import KeyKind
@@ -102,8 +102,8 @@ class Table:
     def _select(self, value: str | None = None) -> str:
         return f"SELECT {self.key.value('t')} AS k, {value or self.kind.datum(self, 't')} AS v FROM"
 
-    def _select_all(self) -> str:
-        return f"{self._select()} {self.name} t WHERE t.{self.column.quoted} IS NOT NULL"
+    def _select_all(self, value: str | None = None) -> str:
+        return f"{self._select(value)} {self.name} t WHERE t.{self.column.quoted} IS NOT NULL"
 
     def describe(self, key: object) -> str:
         """Names the indexed column, and the row with this key if one is given, for an error message."""
@@ -128,10 +128,10 @@ class Table:
         with as_owner(self.owner):
             spi.prepare(f"SELECT FROM {self.name} t WHERE {self.key.equals('t', key)}")
 
-    def scan(self, row_bytes: int) -> Iterator[RowBatch]:
-        """Yields all the rows that have a value to index, in batches."""
+    def scan(self, row_bytes: int, value: str | None = None) -> Iterator[RowBatch]:
+        """Yields all the rows that have a value to index, in batches. `value` is SQL to read in place of the datum."""
         with as_owner(self.owner):
-            cursor = plpy.cursor(self._select_all())
+            cursor = plpy.cursor(self._select_all(value))
             datums = list[bytes]()
         while True:
             with as_owner(self.owner):
@@ -142,17 +142,25 @@ class Table:
             datums = [row["v"] for row in rows]
             yield [row["k"] for row in rows], datums
 
-    def fetch(self, keys: Sequence[Key], row_bytes: int) -> Iterator[RowBatch]:
-        """Yields the rows that have these distinct keys and a value to index, in batches."""
+    def fetch(self, keys: Sequence[Key], row_bytes: int, value: str | None = None) -> Iterator[RowBatch]:
+        """Yields the rows that have these distinct keys and a value to index, in batches. `value` is as in `scan`."""
+        for rows in self._fetch(keys, row_bytes, value):
+            yield [row["k"] for row in rows], [row["v"] for row in rows]
+
+    def fetch_with(self, keys: Sequence[Key], row_bytes: int, other: str) -> Iterator[tuple[RowBatch, list[bytes]]]:
+        """Is like `fetch`, and gives beside each batch what the SQL `other` is for its rows."""
+        for rows in self._fetch(keys, row_bytes, f"{other} AS other, {self.kind.datum(self, 't')}"):
+            yield ([row["k"] for row in rows], [row["v"] for row in rows]), [row["other"] for row in rows]
+
+    def _fetch(self, keys: Sequence[Key], row_bytes: int, value: str | None) -> Iterator[list[dict[str, Any]]]:
         stop = 0
-        datums = list[bytes]()
+        rows: list[dict[str, Any]] = []
         while stop < len(keys):
             start = stop
-            stop = start + batch_rows(row_bytes, datums)
+            stop = start + batch_rows(row_bytes, [row["v"] for row in rows])
             with as_owner(self.owner, by_key=True):
-                rows = [row for row in self._look_up(keys[start:stop]) if row["v"] is not None]
-            datums = [row["v"] for row in rows]
-            yield [row["k"] for row in rows], datums
+                rows = [row for row in self._look_up(keys[start:stop], value) if row["v"] is not None]
+            yield rows
 
     def mean_bytes(self, keys: Sequence[Key]) -> int:
         """Returns the mean size of the values of the rows with these keys, without reading those from TOAST."""

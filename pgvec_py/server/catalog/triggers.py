@@ -12,6 +12,7 @@ from pgvec_py.core import vectors
 from pgvec_py.core.errors import BAD_TABLE, PgvecError
 from pgvec_py.server.catalog import registry
 from pgvec_py.server.catalog.definition import Definition, tag_of
+from pgvec_py.server.catalog.filter_columns import FilterColumn, packed
 from pgvec_py.server.catalog.table import Table
 from pgvec_py.server.pg import backend, spi, writing
 
@@ -19,7 +20,7 @@ from pgvec_py.server.pg import backend, spi, writing
 EVENTS = {5: "insert", 17: "update", 9: "delete", 32: "truncate"}
 
 
-def create(table: Table, definition: Definition) -> None:
+def create(table: Table, definition: Definition, filters: list[FilterColumn]) -> None:
     """Creates the triggers of a new index. The row triggers log keys in their WHEN conditions."""
     tag = definition.tag
     column = spi.quote(table.column.name)
@@ -30,7 +31,16 @@ def create(table: Table, definition: Definition) -> None:
     old_key = table.key.text("OLD")
     new_key = table.key.text("NEW")
     old = logged("OLD", old_key)
-    new = logged("NEW", table.kind.checked(table, new_key, definition))
+    checked_key = table.kind.checked(table, new_key, definition)
+    if computed := [each for each in filters if not each.is_plain]:  # one that fails must fail the write, not the flush
+        can_be_computed = f"CASE WHEN NEW.{column} IS NULL THEN true ELSE {packed(computed, 'new')} IS NOT NULL END"
+        checked_key = f"CASE WHEN {can_be_computed} THEN {checked_key} END"
+    new = logged("NEW", checked_key)
+    filters_changed = ""
+    if filters:
+        filters_changed = f"""WHEN NEW.{column} IS NULL THEN false
+            WHEN {packed(filters, "old")} <> {packed(filters, "new")}
+            THEN pgvec._note(NEW.tableoid, {-tag}, {new_key})"""
     before = table.kind.compared(table, "OLD")
     after = table.kind.compared(table, "NEW")
     either = f"{old}::integer + {new}::integer > 0"  # OR could skip one of the two
@@ -38,7 +48,7 @@ def create(table: Table, definition: Definition) -> None:
     conditions = {
         "insert": f"CASE WHEN NEW.{column} IS NULL THEN false ELSE {new} END",
         "update": f"""CASE WHEN {table.key.value("OLD")} <> {table.key.value("NEW")} THEN {either}
-            WHEN {before} IS DISTINCT FROM {after} THEN {new} ELSE false END""",
+            WHEN {before} IS DISTINCT FROM {after} THEN {new} {filters_changed} ELSE false END""",
         "delete": old,
     }
     for event, condition in conditions.items():

@@ -22,7 +22,7 @@ from pgvec_py.core.errors import (
 )
 from pgvec_py.core.names import check_name, default_index_names, usual_index_name
 from pgvec_py.core.options import Spec, check_recall
-from pgvec_py.server.catalog import by_column, key_rules, lookup, old_snapshots, registry, triggers
+from pgvec_py.server.catalog import by_column, filter_columns, key_rules, lookup, old_snapshots, registry, triggers
 from pgvec_py.server.catalog.column_kinds import kind_of
 from pgvec_py.server.catalog.columns import column_numbers
 from pgvec_py.server.catalog.definition import TAG_BITS, Definition, with_changes
@@ -49,6 +49,7 @@ def create_index(
     options: str | None,
     build: bool | None,
     if_not_exists: bool | None,
+    filters: list[object] | None,
 ) -> str:
     """Does the work of pgvec.create_index. Returns the name, with its schema if the search_path needs that."""
     if table_name is None or column is None:
@@ -72,8 +73,10 @@ def create_index(
         key_rules.check(table)
         definition.name = name
         table.kind.validate_column(table, definition)
+        columns = filter_columns.define(table, filters or ())
+        definition.filter_columns = [column.shown for column in columns]
         with reconcile.own_ddl():
-            triggers.create(table, definition)
+            triggers.create(table, definition, columns)
         garbage.collect()
         reconcile.reconcile(_family(table.oid), build=build is not False, new=True)
     elif not _is_among(existing, siblings):
@@ -106,7 +109,7 @@ def check_snapshot_layout() -> None:
 
     Its SQL function is STABLE, so that the query here runs in the very snapshot that `backend` reads.
     """
-    snapshot = log_position.Snapshot(spi.text(spi.read("SELECT pg_current_snapshot()::text")), 0)
+    snapshot = log_position.parse_snapshot(spi.text(spi.read("SELECT pg_current_snapshot()::text")), 0)
     if not backend.reads_snapshot_as(snapshot.xmax, snapshot.running):
         raise PgvecError(
             NOT_SUPPORTED,

@@ -57,8 +57,7 @@ def _rewritten(rels: list[int]) -> None:
     A rewrite computes those columns anew, and fires no row trigger.
     """
     for record in registry.records("i.rel = ANY ($1) AND i.state = 'ready' AND c.relkind = 'r'", "regclass[]", rels):
-        table = record.table
-        if any(column.generated for column in (table.column, *table.key.columns)):
+        if _uses_column(record, "attgenerated <> ''"):
             versions.publish(record, record.log_position, "stale")
 
 
@@ -193,18 +192,26 @@ def _register(index_id: int, root: int, events: dict[str, Trigger]) -> IndexReco
     name = definition.name if root == index_id else None
     sql = """
         INSERT INTO pgvec._indexes VALUES ($1, $2, $3, $4, $5, $6, $7, 'unbuilt', pg_current_xact_id(),
-            gen_random_uuid(), pg_current_xact_id(), clock_timestamp(), $8)
+            gen_random_uuid(), pg_current_xact_id(), clock_timestamp(), $8, NULL, NULL, $9)
         ON CONFLICT (id) DO UPDATE SET state = 'unbuilt', since = excluded.since, version = excluded.version,
-            columns = $6
+            columns = $6, used_columns = $9
     """
     values = index_id, root, first.rel, name, first.definition, columns, definition.spec.dims, log_position.EVERYTHING
-    spi.write(sql, "int8 int8 regclass text text int2[] int4 text", *values)
+    spi.write(
+        sql, "int8 int8 regclass text text int2[] int4 text int2[]", *values, [*{*columns, *events["update"].columns()}]
+    )
     return registry.records("i.id = $1", "int8", index_id)[0]
 
 
 def _lost_column(record: IndexRecord) -> bool:
-    sql = "SELECT FROM pg_attribute WHERE attrelid = $1 AND attnum = ANY ($2) AND attisdropped"
-    return bool(len(spi.read(sql, "oid int2[]", record.rel, record.columns)))
+    return _uses_column(record, "attisdropped")
+
+
+def _uses_column(record: IndexRecord, condition: str) -> bool:
+    """Tells whether an index reads a column whose row of pg_attribute meets a condition."""
+    sql = f"""SELECT FROM pgvec._indexes JOIN pg_attribute ON attrelid = rel AND attnum = ANY (columns || used_columns)
+        WHERE id = $1 AND {condition}"""
+    return bool(len(spi.read(sql, "int8", record.id)))
 
 
 def _check_key(record: IndexRecord) -> None:

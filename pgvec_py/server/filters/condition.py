@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import plpy
 
-from pgvec_py.core.errors import BAD_PARAMETER, OVER_LIMIT, SYNTAX_ERROR, PgvecError
+from pgvec_py.core.errors import BAD_PARAMETER, PgvecError
 from pgvec_py.server.filters.costs import FilterStats
 from pgvec_py.server.filters.parameters import ParameterType, infer_types
-from pgvec_py.server.pg import backend, spi
-from pgvec_py.server.pg.failures import sqlstate
+from pgvec_py.server.pg import backend, spi, syntax
 from pgvec_py.server.session import remember
 
 TYPE_CHECKING = False
@@ -24,11 +23,10 @@ if TYPE_CHECKING:
     from pgvec_py.runtime.types import Key
     from pgvec_py.server.catalog.table import Table
     from pgvec_py.server.filters.protocols import OpenIndex
+    from pgvec_py.server.session import Insides
 
     Params = Sequence[str | None] | None
 
-MAX_FILTER_LENGTH = 10_000_000
-NO_SUCH_TABLE = "42P01"
 # Text whose value as a date or time may depend on when it is read: a word such as today; a time of day, whose offset
 # from UTC is today's; and a constant whose escapes or line breaks could hide either.
 _CLOCK = r"""(?is)(?<![a-z])(now|today|tomorrow|yesterday)(?![a-z])|(^|['$"{,])\s*\d+:\d|\\[0-9xu+]|'\s*(--|\n|\r)"""
@@ -52,6 +50,7 @@ class Condition:
         self._types: Sequence[ParameterType] | None = None
         self._immutable: bool | None = None
         self._statements: dict[str, spi.Statement] = {}
+        self.insides: Insides = {}
 
     def _epoch(self) -> tuple[int, int]:
         return backend.catalog_version(), backend.transaction_start() if self._reads_clock else 0
@@ -66,7 +65,7 @@ class Condition:
         self.last_stats = self.stats.get(key) or remember(self.stats, key, FilterStats(self.last_stats))
         return self.last_stats
 
-    def _parameter_types(self) -> Sequence[ParameterType]:
+    def parameter_types(self) -> Sequence[ParameterType]:
         if self._types is None:
             where = " AND ".join(expression.text for expression in self.expressions)
             self._types = infer_types(f"SELECT FROM {self.table.name} WHERE {where}", self._count)
@@ -84,25 +83,34 @@ class Condition:
     def with_constants(self, params: Params) -> list[str]:
         """Returns the filters with the values of their parameters written in."""
         texts = self._checked(params)
-        constants = [kind.constant(text) for kind, text in zip(self._parameter_types(), texts, strict=True)]
+        constants = [kind.constant(text) for kind, text in zip(self.parameter_types(), texts, strict=True)]
         return [expression.filled(lambda number: constants[number - 1]) for expression in self.expressions]
+
+    def arguments(self, params: Params) -> list[object] | None:
+        """Returns the values as a prepared statement takes them, or None if one of them cannot be bound."""
+        values = []
+        for kind, text in zip(self.parameter_types(), self._checked(params), strict=True):
+            if not kind.can_bind(text):
+                return None
+            values.append(kind.argument(text))
+        return values
 
     def bind(self, params: Params) -> BoundCondition:
         """Gives the parameters their values. Those that cannot be bound are written in, and planned for each search."""
-        texts = self._checked(params)
-        typed = list(zip(self._parameter_types(), texts, strict=True))
-        if not all(kind.can_bind(text) for kind, text in typed):
+        self._checked(params)
+        values = self.arguments(params)
+        if values is None:
             return BoundCondition(self.table, self.with_constants(params), [], [], {})
         filters = [expression.text for expression in self.expressions]
-        values = [kind.argument(text) for kind, text in typed]
-        return BoundCondition(self.table, filters, [kind.name for kind, _ in typed], values, self._statements)
+        types = [kind.name for kind in self.parameter_types()]
+        return BoundCondition(self.table, filters, types, values, self._statements)
 
     def is_immutable(self, params: Params) -> bool:
         """Tells whether the first filter, with these values, passes the same rows while snapshot and settings last."""
         if self._reads_clock or _may_read_clock(self._checked(params)):
             return False
         if self._immutable is None:
-            types = self._parameter_types()
+            types = self.parameter_types()
             self._immutable = all(kind.is_known for kind in types) and self._planner_finds_immutable(types)
         return self._immutable
 
@@ -215,23 +223,5 @@ def _parse(text: str | None) -> Expression:
 
     if text is None:
         return Expression("true")
-    _check_syntax(text)
+    syntax.check_expression(text, "filter", "condition")
     return Expression(f"({text}\n)", backend.standard_strings())
-
-
-def _check_syntax(text: str) -> None:
-    """Raises unless a filter is one SQL condition.
-
-    Text that parses inside both kinds of bracket closes neither, so it cannot reach out of its place in a query.
-    """
-    if len(text) > MAX_FILTER_LENGTH:
-        raise PgvecError(OVER_LIMIT, f"filter has {len(text)} characters; the limit is {MAX_FILTER_LENGTH}")
-    for opening, closing in (("ARRAY[", "]"), ("(", ")")):
-        try:
-            # The whole text is parsed before any of it is analysed, and analysis stops at the missing table.
-            plpy.prepare(f'SELECT FROM pgvec."no table" WHERE {opening}true AND {text}\n{closing}')
-        except plpy.SPIError as failure:
-            if sqlstate(failure) == SYNTAX_ERROR:
-                raise PgvecError(SYNTAX_ERROR, f"filter {text!r:.200} is not one SQL condition: {failure}") from None
-            if sqlstate(failure) != NO_SUCH_TABLE:
-                raise

@@ -19,7 +19,7 @@ NO_SINGLE_TYPE = ("42P08", "42P18")  # PREPARE's errors for a parameter that has
 # PL/Python hands a str to a type's input function. But it takes any str as a true boolean, as the bytes of a bytea, and
 # as the elements of an array. So `by_way_of` names a type that the text must be cast to first, with nothing lost.
 _TYPES = """
-    SELECT format('%s.%I', t.typnamespace::regnamespace, t.typname) AS name,
+    SELECT format('%s.%I', t.typnamespace::regnamespace, t.typname) AS name, t.oid::int8,
         CASE WHEN t.oid IN ('bool'::regtype, 'bytea'::regtype) THEN t.typname::text
             WHEN e.oid IS NOT NULL THEN 'text[]' END AS by_way_of,
         CASE WHEN e.oid IS NULL THEN t.typtype IN ('b', 'e', 'r', 'm') AND t.typcategory <> 'A'
@@ -34,7 +34,8 @@ _TYPES = """
 class ParameterType:
     """The type of one parameter, and how a value of it is passed to a prepared statement."""
 
-    def __init__(self, name: str, by_way_of: str | None = None, bindable: bool = False) -> None:
+    def __init__(self, name: str, by_way_of: str | None = None, bindable: bool = False, oid: int = 0) -> None:
+        self.oid = oid
         self.name = name
         self.is_known = name != UNTYPED
         self._by_way_of = by_way_of

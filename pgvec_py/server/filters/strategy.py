@@ -14,14 +14,20 @@ from time import perf_counter
 
 from pgvec_py.runtime.keys import KeyKind
 from pgvec_py.server.filters import costs
+from pgvec_py.server.pg import backend
 from pgvec_py.server.session import remember
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import TypeVar
+
     from pgvec_py.runtime.segment import Selection
     from pgvec_py.runtime.types import Key
     from pgvec_py.server.filters.condition import BoundCondition, Condition, Params
+    from pgvec_py.server.filters.inside import Inside
     from pgvec_py.server.filters.protocols import Hits, OpenIndex, Run
+
+    Open = TypeVar("Open", bound=OpenIndex)
 
 MAX_MASK_BITS = 1 << 27  # of the matches cached for an index: 16 MB
 
@@ -54,8 +60,55 @@ def measure(index: OpenIndex, keys: list[Key], run: Run) -> dict[Key, float]:
     return dict(zip(*_in_layers(index, block, len(keys), run), strict=True))
 
 
+def _inside(index: OpenIndex, condition: Condition, params: Params, number: int) -> Inside | None:
+    """Returns what an index's filter columns can answer of one of the filters; None if they cannot be used."""
+    if not index.record.definition.filter_columns or index.unindexed or index.shards:
+        return None
+    known = condition.insides.get(number)
+    if known is None or known.epoch != backend.catalog_epoch():
+        if condition.arguments(params) is None:
+            return None
+        from pgvec_py.server.filters.inside import Inside  # not at the top, since most indexes have no such columns
+
+        known = condition.insides[number] = Inside(index.record, condition, number, params)
+    return known
+
+
+def known_matches(index: OpenIndex, condition: Condition, params: Params) -> list[Selection] | None:
+    """Returns the rows that pass, if they can be had with no visit to the table."""
+    inside = _inside(index, condition, params, 0)
+    if inside and inside.is_whole:
+        return inside.passing(index, params)
+    return index.snapshot_cache.matches.get(_identity(condition, params))
+
+
+def narrowed(
+    index: Open, condition: Condition | None, params: Params, number: int = 0
+) -> tuple[Open, Condition | None]:
+    """Applies what the index can answer of a filter. Returns the rows left, and the condition unless it is met."""
+    inside = _inside(index, condition, params, number) if condition else None
+    selections = inside.passing(index, params) if inside else None
+    if inside is None or selections is None:
+        return index, condition
+    return index.only(selections), None if inside.is_whole else condition
+
+
 def nearest(index: OpenIndex, condition: Condition | None, params: Params, k: int, run: Run) -> tuple[Hits, str]:
     """Returns the k best rows that pass, and how the filter was applied, in the words of pgvec.explain."""
+    rest, left_over = narrowed(index, condition, params)
+    hits, how = _nearest_outside(rest, left_over, params, k, run)
+    return hits, _how(how, rest is not index)
+
+
+def _how(outside: str, went_inside: bool) -> str:
+    if not went_inside:
+        return outside
+    return "inside" if outside == "none" else f"inside, then {outside}"
+
+
+def _nearest_outside(
+    index: OpenIndex, condition: Condition | None, params: Params, k: int, run: Run
+) -> tuple[Hits, str]:
     if condition is None and not index.unindexed:
         return run(index.selections, k), "none"
     if condition is None:
@@ -157,8 +210,8 @@ class StableSearch:
     """
 
     def __init__(self, index: OpenIndex, condition: Condition | None, params: Params, run: Run) -> None:
-        self._index = index
-        self._condition = condition
+        self._index, self._condition = narrowed(index, condition, params)
+        self._went_inside = self._index is not index
         self._params = params
         self._run = run
         self._pass_rate = costs.FIRST_PASS_RATE
@@ -166,11 +219,15 @@ class StableSearch:
 
     def nearest(self, k: int) -> tuple[Hits, str]:
         """Returns the hits, and how the filter was applied."""
+        hits, how = self._nearest_outside(k)
+        return hits, _how(how, self._went_inside)
+
+    def _nearest_outside(self, k: int) -> tuple[Hits, str]:
         index = self._index
         condition = self._condition
         params = self._params
         if condition is None or index.unindexed:  # which leaves no choice
-            return nearest(index, condition, params, k, self._run)
+            return _nearest_outside(index, condition, params, k, self._run)
         if self._matches is None:
             bound = condition.bind(params)
             if hits := self._by_candidates(bound, k):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 
-from pgvec_py.core import jsontext, merging
+from pgvec_py.core import merging
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.runtime.types import Key
 from pgvec_py.server.catalog.registry import IndexRecord
@@ -25,8 +25,8 @@ def row_bytes(record: IndexRecord) -> int:
     """Returns what a logged row costs to fetch and to build, in bytes of vectors."""
     if not record.spec.of_text:
         return 4 * record.spec.dims
-    changes = changelog.read(record.id, jsontext.loads(record.log_position), WEIGHED_TEXTS)
-    return TEXT_COST * record.table.mean_bytes(record.table.key.parse([change["key"] for change in changes]))
+    texts = changelog.some_keys(record.id, record.log_position, WEIGHED_TEXTS)
+    return TEXT_COST * record.table.mean_bytes(record.table.key.parse(texts))
 
 
 @new_files.discarded_on_failure()
@@ -44,20 +44,34 @@ def flush(
     most_rows = min(most_rows, MOST_TAKEN, schedule.segment_rows(record.spec, backend.maintenance_memory()))
     selections = store.load(record)
     live = sum(selection.count for selection in selections)
-    if live <= most_rows and live <= changelog.count(record.id, record.log_position, most_rows)[0] < most_rows - live:
+    logged = changelog.count(record.id, record.log_position, most_rows)
+    if live <= logged.rows - logged.filter_only and logged.rows + live < most_rows:
         return rebuild.rebuild(record, strict=False, check=check)  # reading it all is quicker than finding each row
 
-    texts, position, _ = changelog.take(record.id, record.log_position, most_rows)
-    keys = record.table.key.parse(texts)
-    free = [selection for selection in _mask(record, selections, keys) if store.segment_of(selection).id not in claimed]
+    taken = changelog.take(record.id, record.log_position, most_rows)
+    keys = record.table.key.parse(taken.keys)
+    left = _mask(record, selections, keys)
+    free = [selection for selection in left if store.segment_of(selection).id not in claimed]
     sizes = [(selection.count, selection.segment.struct.rows) for selection in free]
-    merged = [free[place] for place in merging.due(sizes, len(keys), small_rows)]
+    merged = [free[place] for place in merging.due(sizes, len(keys), small_rows)] if keys else []
     with segment_writer.writing(record, check, row_count=len(keys) + sum(s.count for s in merged)) as writer:
         writer.add_rows(record.table.fetch(keys, 4 * record.spec.width))
         for selection in merged:
             writer.add_selection(selection)
     inventory.delete([segment.id for segment in store.stored_segments(merged)])
-    versions.publish(record, position, "ready")
+    rebuild.add_missing_layers(record, check)
+    if taken.filter_only and record.definition.filter_columns:
+        _patch(record, [selection for selection in left if selection not in merged], taken.filter_only, check)
+    versions.publish(record, taken.position, "ready")
+
+
+def _patch(record: IndexRecord, selections: list[Selection], texts: list[str], check: Callable[[], None]) -> None:
+    """Stores the current filter columns of the rows with these logged keys."""
+    from pgvec_py.server.maintenance import layer_writer
+
+    block = record.table.key_kind.to_block(record.table.key.parse(texts))
+    for selection in selections:
+        layer_writer.patch(record, selection, record.table.key_kind.handles(block), check)
 
 
 def small_rows(bytes_per_row: int) -> int:

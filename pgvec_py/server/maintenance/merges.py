@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from pgvec_py.core.merging import MergePlan, SegmentFacts
@@ -15,12 +16,13 @@ from pgvec_py.runtime.files import CacheFile
 from pgvec_py.runtime.segment import Segment, Selection
 from pgvec_py.runtime.workers import Workers, signals_blocked
 from pgvec_py.server.catalog.registry import IndexRecord
-from pgvec_py.server.maintenance import segment_writer, versions
+from pgvec_py.server.maintenance import rebuild, segment_writer, versions
 from pgvec_py.server.pg import backend
 from pgvec_py.server.storage import cache_folders, chunks, inventory, store
 from pgvec_py.server.storage.progress import Progress
 
 STORED_AT_ONCE = 2 * chunks.BATCH  # a writer's commit has to wait for the WAL that is written before its own
+NICER = 10  # than the worker's flushes; on Linux each thread has its own priority
 KEYS_AT_ONCE = 1 << 16
 
 
@@ -57,6 +59,7 @@ class Merge:
 
     def _build(self, memory: int) -> None:
         try:
+            os.nice(NICER)
             with self._builder as builder:
                 for selection in self.sources.values():
                     builder.add_selection(selection)
@@ -84,7 +87,7 @@ class Merge:
         """Tells whether the sources still have most of their rows, given the index's segments as they are now."""
         return 2 * sum(segment.live for segment in segments if segment.id in self.sources) > self.rows
 
-    def store_more(self, record: IndexRecord) -> None:
+    def store_more(self, record: IndexRecord, check: Callable[[], None]) -> None:
         """Stores the next portion of a built merge, and after the last one ends it. The record is locked."""
         if record.state != "ready" or not self.is_wanted(inventory.facts(record.id)):
             return self.end()
@@ -99,10 +102,10 @@ class Merge:
         while stored < stop:
             stored = chunks.write(header["id"], lambda start, size: self._data[start : start + size], stored)
         if stored >= header["size"]:
-            self._replace_sources(record, self.result)
+            self._replace_sources(record, self.result, check)
             self.end()
 
-    def _replace_sources(self, record: IndexRecord, result: Segment) -> None:
+    def _replace_sources(self, record: IndexRecord, result: Segment, check: Callable[[], None]) -> None:
         """Puts the result in their place, less the rows that they have lost meanwhile."""
         known = store.stored_segments(self.sources.values())
         current = {store.segment_of(selection).id: selection for selection in store.load(record, known)}
@@ -118,4 +121,5 @@ class Merge:
         os.makedirs(record.folder, 0o700, exist_ok=True)
         with suppress(FileNotFoundError):  # then it is written again from the tables
             os.replace(*(CacheFile(folder, result.header).path for folder in (cache_folders.MERGES, record.folder)))
+        rebuild.add_missing_layers(record, check)
         versions.publish(record, record.log_position, "ready")

@@ -67,9 +67,18 @@ def rebuild(record: IndexRecord, *, strict: bool, check: Callable[[], None] = la
         fix_dims(record)
         segment_writer.build_all(record, check, strict=strict)
     inventory.delete(old)
+    add_missing_layers(record, check)
     versions.publish(record, position, "ready")
     if old:
         changelog.wake_worker()  # to remove their files, once this has committed
+
+
+def add_missing_layers(record: IndexRecord, check: Callable[[], None]) -> None:
+    """Stores the filter columns of the segments that were just made, if the index has any."""
+    if record.definition.filter_columns:
+        from pgvec_py.server.maintenance import layer_writer
+
+        layer_writer.add_missing(record, check)
 
 
 def can_build(record: IndexRecord) -> bool:
@@ -105,7 +114,7 @@ def optimize(name: str, force: bool | None) -> None:
             rebuild(record, strict=True)
             versions.set_error(record.id, None)
         # At once, for whoever has to erase a vector. After a rollback, a search writes them again.
-        store.remove_files(store.unused_files(record, inventory.segment_ids(record.id)))
+        store.remove_files(store.unused_files(record, inventory.ids_in_use(record.id)))
     garbage.collect()
 
 
@@ -118,4 +127,4 @@ def _is_optimal(record: IndexRecord) -> bool:
     fewest = -(-found["rows"] // schedule.segment_rows(record.spec, backend.maintenance_memory()))
     if record.state != "ready" or found["with_dead_rows"] or found["segments"] > fewest:
         return False
-    return not inventory.lacks_rules(record.id) and not changelog.count(record.id, record.log_position, 1)[0]
+    return not inventory.lacks_rules(record.id) and not changelog.count(record.id, record.log_position, 1).rows

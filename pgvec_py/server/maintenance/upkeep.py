@@ -71,8 +71,11 @@ class Upkeep:
         self.backlog = None
         self.flush_works = True
 
-    def store_merge(self, merge: Merge) -> None:
-        merge.store_more(self._locked())
+    def store_merge(self, merge: Merge, check: Callable[[], None]) -> None:
+        seen = registry.by_id(self.id)
+        if seen and seen.definition.filter_columns:  # which are read from the table
+            seen.table.lock()
+        merge.store_more(self._locked(), check)
         self._forget_ended_merges()
 
     def _forget_ended_merges(self) -> None:
@@ -108,9 +111,9 @@ class Upkeep:
 
     def _clean(self, record: IndexRecord, segments: list[SegmentFacts]) -> None:
         """Deletes some of a segment that is out of use, and all files but those of the segments in use."""
-        if store.unused_files(record, {segment.id for segment in segments if segment.live}):
+        if store.unused_files(record, inventory.ids_in_use(self.id)):
             self._locked()  # or they may be of a build that has not committed yet
-            store.remove_files(store.unused_files(record, {s.id for s in inventory.facts(self.id) if s.live}))
+            store.remove_files(store.unused_files(record, inventory.ids_in_use(self.id)))
         arriving = {merge.result.header["id"] for merge in self.merges if merge.result}
         retired = [segment.id for segment in segments if not segment.live and segment.id not in arriving]
         if retired:

@@ -32,7 +32,7 @@ from pgvec_py.server.storage.chunks import CHUNK
 if TYPE_CHECKING:
     from pgvec_py.server.maintenance.merges import Merge
 
-NICE = 10  # searches and writes come first
+NICE = 5  # searches and writes come first, but on a saturated server a lower priority lets the log run away
 POLL_SECONDS = 0.05  # between looks at the log: trades their cost against the rows that gather meanwhile
 POLL_SHARE = 0.05  # of its time, at most, that a worker spends looking; a look takes longer with many indexes
 IDLE_SECONDS = 4.0  # before it leaves: trades a slot and some memory against loading NumPy again
@@ -151,7 +151,7 @@ class Worker:
             for merge in index.merges:
                 stop = time.time() + STORING_SECONDS
                 while merge.is_built() and not merge.ended and index.retry_at <= time.time() < stop:
-                    yield index, partial(index.store_merge, merge)
+                    yield index, partial(index.store_merge, merge, self.neighbours.give_way)
         for index in due:
             if index.retry_at <= time.time():
                 yield index, partial(index.flush, self.neighbours.give_way)

@@ -67,12 +67,12 @@ def _flush_if_needed(index_id: int, logged: int) -> None:
     if logged * row_bytes < OWN_BYTES:
         if has_worker or (backend.isolation() == backend.SERIALIZABLE and os.urandom(1)[0] % SERIALIZABLE_ODDS):
             return
-    rows, own = changelog.count(index_id, seen.log_position, 2 * logged + threshold)
-    if (own if has_worker else rows) < threshold:
+    counts = changelog.count(index_id, seen.log_position, 2 * logged + threshold)
+    if (counts.own if has_worker else counts.rows) < threshold:
         return
     small = max(1, flush.small_rows(row_bytes) >> session.flushes_given_up)
     try:
-        _flush(index_id, max(small, 2 * own), small, has_worker)
+        _flush(index_id, max(small, 2 * counts.own), small, has_worker)
     except OutOfTime:
         session.flushes_given_up += small > 1
         raise

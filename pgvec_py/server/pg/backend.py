@@ -9,13 +9,15 @@ import ctypes
 from ctypes import byref, c_bool, c_char_p, c_int, c_uint, c_void_p, string_at
 from struct import Struct
 
+from pgvec_py.server import session
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     SnapshotKey = tuple[int, bytes]  # xmax, and the array of the running transactions below it
     CatalogKey = tuple[int, bytes | None, int]  # the role, the search_path, and `catalog_version`
-    Fingerprint = tuple[SnapshotKey, CatalogKey, bool]  # see `snapshot_fingerprint`
+    Fingerprint = tuple[SnapshotKey, CatalogKey, bool, int]  # see `snapshot_fingerprint`
 
 _pg = ctypes.PyDLL(None)
 _pg.GetActiveSnapshot.restype = c_void_p
@@ -24,6 +26,8 @@ _pg.GetConfigOption.restype = c_char_p
 _pg.GetCurrentStatementStartTimestamp.restype = ctypes.c_int64
 _pg.GetCurrentTransactionStartTimestamp.restype = ctypes.c_int64
 _pg.GetCurrentTimestamp.restype = ctypes.c_int64
+_pg.ReadNextFullTransactionId.restype = ctypes.c_uint64
+_pg.GetTopFullTransactionIdIfAny.restype = ctypes.c_uint64
 _pg.ActiveSnapshotSet.restype = c_bool
 _pg.IsTransactionBlock.restype = c_bool
 _pg.InSecurityRestrictedOperation.restype = c_bool
@@ -42,8 +46,11 @@ _SETTINGS: tuple[c_char_p | c_bool | c_void_p | c_int, ...] = (
     *(c_int.in_dll(_pg, name) for name in ("DateStyle", "DateOrder", "IntervalStyle", "xmloption", "xmlbinary")),
     *(c_int.in_dll(_pg, name) for name in ("extra_float_digits", "bytea_output")),
     *(c_bool.in_dll(_pg, name) for name in ("Array_nulls", "Transform_null_equals", "quote_all_identifiers")),
+    c_bool.in_dll(_pg, "row_security"),
 )
-_snapshot_head = Struct("8xI4xPIPixb").unpack  # SnapshotData's xmax, xip, xcnt, subxip, subxcnt, takenDuringRecovery
+_snapshot_head = Struct(
+    "4xII4xPIPixb"
+).unpack  # SnapshotData's xmin, xmax, xip, xcnt, subxip, subxcnt, takenDuringRecovery
 _SnapshotHead = ctypes.c_char * 46
 XID_BYTES = 4
 
@@ -59,6 +66,8 @@ USER_SETTING = 6
 FROM_SESSION = 13
 SAVE = 2
 WARNING = 19
+
+_has_assertions = _pg.GetConfigOption(b"debug_assertions", False, False) == b"on"
 
 DATABASE = c_uint.in_dll(_pg, "MyDatabaseId").value
 IN_UTF8 = _pg.GetDatabaseEncoding() == 6  # the numbers are those of pg_wchar.h
@@ -106,7 +115,7 @@ def _snapshot_key() -> SnapshotKey:
 
     A snapshot taken in recovery lists its running transactions as subtransactions.
     """
-    xmax, xids, count, subxids, subcount, in_recovery = _snapshot_head(
+    _, xmax, xids, count, subxids, subcount, in_recovery = _snapshot_head(
         _SnapshotHead.from_address(_pg.GetActiveSnapshot())
     )
     if in_recovery:
@@ -115,9 +124,35 @@ def _snapshot_key() -> SnapshotKey:
     return xmax, string_at(xids, XID_BYTES * count) if count else b""
 
 
+def active_snapshot() -> tuple[int, int, set[int], int]:
+    """Returns what pg_current_snapshot gives, as xmin, xmax and the running transactions; and this one's id, or 0."""
+    xmin, xmax, xids, count, *_ = _snapshot_head(_SnapshotHead.from_address(_pg.GetActiveSnapshot()))
+    newest = _pg.ReadNextFullTransactionId()  # which has the epoch that a snapshot's ids lack
+    running = memoryview(string_at(xids, XID_BYTES * count)).cast("I") if count else ()
+    full = [newest - (newest - xid) % 2**32 for xid in (xmin, xmax, *running)]
+    return full[0], full[1], set(full[2:]), _pg.GetTopFullTransactionIdIfAny()
+
+
+def has_changed_catalogs() -> bool:
+    """Tells whether this transaction has run DDL, of which `catalog_version` knows nothing until it commits."""
+    me = _pg.GetTopFullTransactionIdIfAny()
+    if me and me != session.changed_catalogs_in:
+        messages = c_void_p()
+        if not _has_assertions:  # which allow the question only outside a subtransaction
+            _pg.xactGetCommittedInvalidationMessages(byref(messages), byref(c_bool()))
+        if messages.value or _has_assertions:
+            session.changed_catalogs_in = me
+    return bool(me) and me == session.changed_catalogs_in
+
+
+def catalog_epoch() -> object:
+    """Returns a value that is equal at two times only if the catalogs are the same."""
+    return (_invalidations.value, command()) if has_changed_catalogs() else _invalidations.value
+
+
 def reads_snapshot_as(xmax: int, running: set[int]) -> bool:
     """Tells whether the fields at the offsets assumed here agree with what SQL reports of the active snapshot."""
-    head_xmax, _, count, *_ = _snapshot_head(_SnapshotHead.from_address(_pg.GetActiveSnapshot()))
+    _, head_xmax, _, count, *_ = _snapshot_head(_SnapshotHead.from_address(_pg.GetActiveSnapshot()))
     if head_xmax != xmax % 2**32 or (count == 0) != (not running):  # then the pointers cannot be trusted
         return False
     return not running or set(memoryview(_snapshot_key()[1]).cast("I")) == {xid % 2**32 for xid in running}
@@ -133,16 +168,17 @@ def is_later(snapshot: SnapshotKey, other: SnapshotKey) -> bool:
 def snapshot_fingerprint() -> Fingerprint | None:
     """Returns a value that is equal for two statements only if an index looks the same to both.
 
-    It holds the snapshot, all else that decides what a name means and who may read it, and whether this is READ
-    COMMITTED. It is a plain tuple because every search makes one; unpack it to read it.
+    It holds the snapshot, all else that decides what a name means and who may read it, whether this is READ COMMITTED,
+    and the transaction's id. Equal ones that have an id may still differ by the transaction's own writes. It is a plain
+    tuple because every search makes one; unpack it to read it.
 
-    A transaction that has written gets None, since its own changes to the catalogs send no invalidation message. So
-    does a serializable one, whose reads PostgreSQL must see.
+    A transaction that has run DDL gets None. So does a serializable one, whose reads PostgreSQL must see.
     """
     level = _isolation.value
-    if level == SERIALIZABLE or _pg.GetTopTransactionIdIfAny() or not _pg.ActiveSnapshotSet():
+    me = _pg.GetTopTransactionIdIfAny()
+    if level == SERIALIZABLE or not _pg.ActiveSnapshotSet() or (me and has_changed_catalogs()):
         return None
-    return _snapshot_key(), (user(), _search_path.value, _invalidations.value), level <= READ_COMMITTED
+    return _snapshot_key(), (user(), _search_path.value, _invalidations.value), level <= READ_COMMITTED, me
 
 
 def command() -> tuple[object, ...]:
@@ -212,6 +248,12 @@ def as_extension(writing: bool = False) -> Role:
     Never use it on a user's table: planning a query on one runs its owner's code.
     """
     return Role(BOOTSTRAP_SUPERUSER, (*_BY_KEY, (b"pgvec.own_write", b"on")) if writing else _BY_KEY)
+
+
+def as_speller() -> Role:
+    """Runs a block as `as_extension` does, with settings under which any session reads a constant's text back."""
+    exact = (b"extra_float_digits", b"3"), (b"DateStyle", b"ISO"), (b"IntervalStyle", b"postgres")
+    return Role(BOOTSTRAP_SUPERUSER, (*_BY_KEY, *exact))
 
 
 def as_owner(owner: int, by_key: bool = False) -> Role:

@@ -12,7 +12,6 @@ import plpy
 
 from pgvec_py.core.errors import PgvecError
 from pgvec_py.runtime.library import library
-from pgvec_py.runtime.memory import locate
 from pgvec_py.server import session
 from pgvec_py.server.pg import failures
 
@@ -21,7 +20,10 @@ UTF8 = 6  # in pg_wchar.h
 
 _pg = ctypes.PyDLL(None)
 # Python's lock is kept, since a trigger may come back into PL/Python.
-_guarded = ctypes.PYFUNCTYPE(c_int64, c_void_p, c_void_p, c_void_p)(library("door").guarded.address)
+_guarded = ctypes.PYFUNCTYPE(c_int64, *[c_void_p] * (2 + MOST_ARGUMENTS))(library("door").guarded.address)
+_error = c_void_p()
+_error_address = ctypes.addressof(_error)
+_NO_ARGUMENTS = (0,) * MOST_ARGUMENTS
 
 
 class _ErrorData(ctypes.Structure):
@@ -82,11 +84,11 @@ def call(function: str | int, *arguments: int | bytes) -> int:
     The result is a whole register: the caller masks one that is narrower.
     """
     address = _pg[function] if isinstance(function, str) else function
-    words = [locate(given)[0] if isinstance(given, bytes) else given for given in arguments]
-    error = c_void_p()
-    result: int = _guarded(ctypes.cast(address, c_void_p), (c_int64 * MOST_ARGUMENTS)(*words), ctypes.byref(error))
-    if error.value:
-        raise _Raised(_ErrorData.from_address(error.value))
+    result: int = _guarded(_error_address, address, *arguments, *_NO_ARGUMENTS[len(arguments) :])
+    if _error.value:
+        data = _ErrorData.from_address(_error.value)
+        _error.value = None
+        raise _Raised(data)
     return result
 
 

@@ -20,14 +20,16 @@ if TYPE_CHECKING:
 
     from pgvec_py.core.options import Spec
     from pgvec_py.runtime.files import CacheFile
+    from pgvec_py.runtime.rows import Rows
     from pgvec_py.runtime.segment import Selection
     from pgvec_py.server.catalog.registry import IndexRecord
     from pgvec_py.server.query.ledger import Holder
+    from pgvec_py.server.session import PreparedSearches
     from pgvec_py.server.shards.routes import Route
 
 WAKE_SECONDS = 1.0  # between a connection's attempts to wake a worker
 # TRUNCATE and rewrites are not MVCC: a snapshot that still sees the old file finds the new one's rows, or none.
-_NOW = f"SELECT {changelog.SNAPSHOT}, pg_relation_filenode($1)::int8 AS file"
+_FILE = "SELECT pg_relation_filenode($1)::int8"
 
 
 def _scratch_for(table: Table, spec: Spec) -> Scratch:
@@ -42,7 +44,7 @@ def _scratch_for(table: Table, spec: Spec) -> Scratch:
 
 
 class Contents:
-    """Checks the caller's rights and gathers an index's rows. Later snapshots that see no change to them reuse it."""
+    """Checks the caller's rights and opens an index's views. Later snapshots reuse it while the versions last."""
 
     def __init__(self, record: IndexRecord, cache: IndexCache, files: dict[int, int]) -> None:
         """`files` has the current file of each partition to open, if the table has partitions."""
@@ -52,18 +54,17 @@ class Contents:
         self.spec = record.spec
         self.guarded = self.table.lock_and_check_privileges()
         self.partition_cache = PartitionCache()
-        self.by_table: dict[int, list[Selection]] = {}
+        self.prepared: PreparedSearches = {}  # bounded
+        self.views: list[tuple[IndexRecord, View]] = []
         self.unindexed: list[Table] = []
         self.watched: list[CacheFile] = []
         self.needs_upkeep = False  # and no worker is known to be at it
 
-        now = spi.read(_NOW, "regclass", record.rel)[0]
-        snapshot = log_position.Snapshot(now["snapshot"], now["me"])
-        self.position = snapshot.position(log_position.START)
+        snapshot = log_position.Snapshot(*backend.active_snapshot())
         if self.table.partitioned:
             opened = {partition.rel: partition for partition in record.partitions(list(files))} if files else {}
         else:
-            files = {record.rel: now["file"]}
+            files = {record.rel: spi.value(spi.read(_FILE, "regclass", record.rel))}
             opened = {record.rel: record}
         self.records = list(opened.values()) or [record]
         cache.views.update({rel: View(cache, rel) for rel in opened if rel not in cache.views})
@@ -71,7 +72,6 @@ class Contents:
         ledger.use(self.holders, monotonic())
         for rel, file in files.items():
             self._add_table(rel, file, opened.get(rel), snapshot)
-        self.selections = [selection for selections in self.by_table.values() for selection in selections]
 
         if not self.spec.dims:  # rows that no trigger saw have not fixed the length
             self.spec.dims = next(filter(None, (table.kind.first_length(table) for table in self.unindexed)), 0)
@@ -85,7 +85,7 @@ class Contents:
             return
         view = self.cache.views.get(rel)
         if view and record.state == "ready" and record.file == file and view.update(record, snapshot):
-            self.by_table[rel] = view.selections
+            self.views.append((record, view))
             self.watched += view.watched
         else:
             self.unindexed.append(record.table)
@@ -98,6 +98,7 @@ class Index:
     def __init__(
         self,
         contents: Contents,
+        rows: list[Rows],
         snapshot_cache: SnapshotCache,
         shards: Sequence[Route] = (),
         local_filter: str | None = None,
@@ -115,11 +116,23 @@ class Index:
         self.scratch = contents.scratch
         self.searcher = contents.scratch.searcher
         self.guarded = contents.guarded  # by row-level security
-        self.by_table = contents.by_table  # the selections of each open table, by its oid
-        self.selections = contents.selections  # all of those
+        self.prepared = contents.prepared
+        self.rows = rows  # of each open table
+        self.selections = rows[0].selections if len(rows) == 1 else [s for each in rows for s in each.selections]
         self.unindexed = contents.unindexed  # the tables that have to be scanned
         self.needs_upkeep = contents.needs_upkeep
         self._watched = contents.watched
+
+    @property
+    def by_table(self) -> dict[int, list[Selection]]:
+        """The selections of each open table, by its oid."""
+        return {record.rel: rows.selections for (record, _), rows in zip(self._contents.views, self.rows, strict=True)}
+
+    def only(self, selections: list[Selection]) -> Index:
+        """Returns the index with just some of its rows to search."""
+        narrowed = Index(self._contents, self.rows, self.snapshot_cache, self.shards, self.local_filter)
+        narrowed.selections = selections
+        return narrowed
 
     def wake_worker(self) -> None:
         """Starts a worker if there is none. The one that a write woke may have found no slot, or met a restart."""
@@ -139,14 +152,17 @@ class Index:
         if self.unindexed or not (self.spec.dims or self.spec.of_text):
             return None
         contents = self._contents
-        with backend.as_extension():
-            quiet = [changelog.is_quiet(record.id, record.version, contents.position) for record in contents.records]
-        if all(quiet):
-            ledger.use(contents.holders, monotonic())
-            return Index(contents, self.snapshot_cache.carried_over(self.selections))
-        if None in quiet or self.table.partitioned:
+        if not contents.views and changelog.read(self.record, [], 1) is None:
             return None
-        return load(self.record, self.cache)
+        ledger.use(contents.holders, monotonic())
+        snapshot = log_position.Snapshot(*backend.active_snapshot())
+        rows = []
+        for record, view in contents.views:
+            if not (view.is_of(record) and view.catch_up(record, snapshot)):
+                return None
+            rows.append(view.rows)
+        unchanged = rows == self.rows and not self.snapshot_cache.matches
+        return Index(contents, rows, SnapshotCache(self.snapshot_cache.plans if unchanged else {}))
 
     def counts(self) -> memoryview:
         """Returns the counts of `pgvec.indexes` to which this backend adds."""
@@ -162,10 +178,8 @@ class Index:
             counts[counters.TABLE_SCANS] += searches
 
     def with_shards(self, shards: Sequence[Route], local_filter: str | None) -> Index:
-        """Returns these rows together with some shards. A prepared search would not ask those, so none is carried."""
-        snapshot_cache = SnapshotCache(self.snapshot_cache.plans, {})
-        snapshot_cache.matches = self.snapshot_cache.matches
-        return Index(self._contents, snapshot_cache, shards, local_filter)
+        """Returns these rows together with some shards."""
+        return Index(self._contents, self.rows, self.snapshot_cache, shards, local_filter)
 
     def layers(self) -> Iterator[list[Selection]]:
         """Yields all the rows, in portions that fit in memory."""
@@ -178,4 +192,5 @@ class Index:
 
 def load(record: IndexRecord, cache: IndexCache, files: dict[int, int] | None = None) -> Index:
     """Opens an index in the current snapshot, with those of its partitions whose current `files` are given."""
-    return Index(Contents(record, cache, files or {}), SnapshotCache({}, {}))
+    contents = Contents(record, cache, files or {})
+    return Index(contents, [view.rows for _, view in contents.views], SnapshotCache({}))

@@ -23,7 +23,7 @@ class LastOpened:
     def __init__(self, index: Index, fingerprint: backend.Fingerprint, follows_catalogs: bool) -> None:
         self.index = index
         self.fingerprint = fingerprint
-        self.snapshot, self.catalogs, _ = fingerprint
+        self.snapshot, self.catalogs, _, _ = fingerprint
         # Whether the snapshot is known to be younger than the last change to the catalogs. The first snapshot after a
         # change may be from before it. The next one cannot be.
         self.follows_catalogs = follows_catalogs
@@ -50,14 +50,17 @@ def open_root(name: str) -> Index:
     fingerprint = backend.snapshot_fingerprint()
     last = session.last_opened.get(name)
     index = None
-    is_later = False
+    follows_catalogs = False
     if last and fingerprint:
-        snapshot, catalogs, read_committed = fingerprint
+        snapshot, catalogs, read_committed, has_written = fingerprint
         if catalogs == last.catalogs and last.index.intact():
-            if fingerprint == last.fingerprint and (read_committed or _catalogs_unchanged(last.index, fingerprint)):
-                return last.index
-            is_later = backend.is_later(snapshot, last.snapshot)  # and so it is not the older one of a cursor
-            if is_later and last.follows_catalogs and _catalogs_unchanged(last.index, fingerprint):
+            if fingerprint == last.fingerprint and not has_written:
+                if read_committed or _catalogs_unchanged(last.index, fingerprint):
+                    return last.index
+            is_same = snapshot == last.snapshot
+            is_later = not is_same and backend.is_later(snapshot, last.snapshot)  # and not the older one of a cursor
+            follows_catalogs = is_later or (is_same and last.follows_catalogs)
+            if (is_same or (is_later and last.follows_catalogs)) and _catalogs_unchanged(last.index, fingerprint):
                 index = last.index.renewed()
     if index is None:
         record = lookup.find(name)
@@ -65,7 +68,9 @@ def open_root(name: str) -> Index:
             session.index_caches[record.id] = session.IndexCache()
         index = load(record, session.index_caches[record.id])
     if fingerprint is not None:
-        session.remember(session.last_opened, name, LastOpened(index, fingerprint, is_later), session.MAX_INDEXES)
+        session.remember(
+            session.last_opened, name, LastOpened(index, fingerprint, follows_catalogs), session.MAX_INDEXES
+        )
     return index
 
 

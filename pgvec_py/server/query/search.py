@@ -6,61 +6,21 @@ from time import perf_counter
 
 from pgvec_py.core import jsontext
 from pgvec_py.core.errors import WRONG_TYPE, PgvecError
-from pgvec_py.core.vectors import FLOAT8, INT8, unpacked
-from pgvec_py.runtime.library import library
 from pgvec_py.server import session
 from pgvec_py.server.catalog import lookup
-from pgvec_py.server.filters.condition import condition_for, scope_key
+from pgvec_py.server.filters.condition import condition_for
 from pgvec_py.server.pg.counters import SEARCHES
 from pgvec_py.server.query import paging, results
 from pgvec_py.server.query.opening import open_index, open_root
+from pgvec_py.server.query.prepared import PreparedSearch, can_prepare
 from pgvec_py.server.query.request import Request, SearchArguments, check_key_type, check_params, page_start
 from pgvec_py.server.storage import store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pgvec_py.runtime.search import Plan
     from pgvec_py.server.filters.condition import Params
     from pgvec_py.server.filters.protocols import Hits
     from pgvec_py.server.query.index import Index
-
-_repeat = library("search").repeat.raw
-MOST_REPEATED = (
-    1000  # hits of a search that is prepared: trades the memory of its buffers against setting them up each time
-)
-
-
-class PreparedSearch:
-    """Repeats a search whose arguments were checked before. The kernel writes straight into the result."""
-
-    def __init__(self, index: Index, plan: Plan, key_type: str | None, k: int) -> None:
-        self._table = index.table
-        self._key_type = key_type
-        self._count = min(k, plan.hits)
-        distances, keys = (bytearray(results.packed([0] * plan.hits, element)) for element in (FLOAT8, INT8))
-        as_written = key_type != "text" and not index.table.key_kind.is_text and k >= plan.hits
-        self._result = (distances, keys, None) if as_written else None
-        self._struct = library("search").Repeat(
-            query=index.searcher.reserve(plan.nodes, plan.hits),
-            plan=plan.addresses,
-            keys=unpacked(keys, "q"),
-            distances=unpacked(distances, "d"),
-        )
-        self._address = self._struct.address
-        self.plan = plan
-        self.counts = index.counts()
-
-    def run(self, datum: bytes) -> results.PackedHits | None:
-        """Returns the hits, or None if the query is one that the full path has to refuse or skip."""
-        count = _repeat(self._address, datum, len(datum))
-        if self._result and count == self._count:
-            return self._result
-        if count < 0:
-            return None
-        count = min(count, self._count)
-        keys = self._struct.held["keys"][:count]
-        distances = self._struct.held["distances"][:count]
-        return results.hits(self._table, self._key_type, self._table.key_kind.from_handles(keys), distances)
 
 
 def search(
@@ -85,9 +45,9 @@ def search(
     """
     index = open_index(name, (filter, params))
     plain = max_distance is None and after_distance is None and after_id is None
-    key = key_type, k, recall, options, first_block, scope_key(filter, params)
-    prepared = index.snapshot_cache.prepared.get(key) if plain else None
-    if prepared and datum and (result := prepared.run(datum)):
+    key = key_type, k, recall, options, first_block
+    prepared = index.prepared.get(key) if plain else None
+    if prepared and datum and (result := prepared.run(index, datum, filter, params)):
         prepared.counts[SEARCHES] += searches
         return result
 
@@ -107,10 +67,8 @@ def search(
     (keys, distances), how = _answer(request, datum)
     if datum is not None:
         index.count(searches)
-    if plain and _can_prepare(request, how):
-        session.remember(
-            index.snapshot_cache.prepared, key, PreparedSearch(index, request.plans[0], key_type, request.k)
-        )
+    if plain and not prepared and how != "shards" and can_prepare(request):
+        session.remember(index.prepared, key, PreparedSearch(request, key_type))
     return results.hits(index.table, key_type, keys, distances)
 
 
@@ -120,13 +78,6 @@ def nearest(name: str, datum: bytes | None, given: SearchArguments, searches: in
     page = given.after_distance, given.after_id
     hits = search(name, datum, "any", *which, *page, given.recall, given.options, given.first_block, searches)
     return results.read(hits)
-
-
-def _can_prepare(request: Request, how: str) -> bool:
-    """Tells whether a search came down to one small plan, which needs no SQL to run again."""
-    if how not in ("none", "kept matches") or request.index.unindexed:
-        return False
-    return len(request.plans) == 1 and request.plans[0].hits <= MOST_REPEATED
 
 
 def _answer(request: Request, datum: bytes | None) -> tuple[Hits, str]:
@@ -195,7 +146,15 @@ def explain(
     }
     if index.shards:
         details |= {"shards": len(index.shards), "exact": request.recall == 1}
-    return explanation(index, start, len(keys), details)
+    return explanation(index, start, len(keys), details | clause_details(index, filter, how))
+
+
+def clause_details(index: Index, filter: str | None, how: str) -> dict[str, object]:
+    """Tells which clauses of a filter were answered inside the index, and which columns would take in more."""
+    from pgvec_py.server.filters import inside  # not at the top, where every first search would wait for it
+
+    condition = condition_for(index, filter)
+    return {**inside.explain(index, condition, how.startswith("inside"))} if condition else {}
 
 
 def explanation(index: Index, start: float, rows: int, details: dict[str, object]) -> str:

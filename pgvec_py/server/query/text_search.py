@@ -14,7 +14,7 @@ from pgvec_py.server.filters.condition import condition_for, prepare_condition
 from pgvec_py.server.query import results
 from pgvec_py.server.query.opening import open_index
 from pgvec_py.server.query.request import check_key_type, check_params
-from pgvec_py.server.query.search import explanation
+from pgvec_py.server.query.search import clause_details, explanation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -107,7 +107,8 @@ def explain(
     query = TextQuery(index, text)
     (keys, _), how = query.best(check_k(k), filter, params)
     query.count()
-    return explanation(index, start, len(keys), {"strategy": index.spec.method, "filter": how, "exact": True})
+    details = {"strategy": index.spec.method, "filter": how, "exact": True, **clause_details(index, filter, how)}
+    return explanation(index, start, len(keys), details)
 
 
 def search_text(

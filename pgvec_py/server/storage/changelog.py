@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
+from ctypes import string_at
+from struct import pack
+
 from pgvec_py.core import jsontext
+from pgvec_py.runtime.library import library
 from pgvec_py.server import session
-from pgvec_py.server.pg import backend, spi
-from pgvec_py.server.storage.log_position import Snapshot
+from pgvec_py.server.pg import backend, guard, spi
+from pgvec_py.server.storage import log_position
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import TypedDict, TypeVar
+    from typing import TypeVar
 
+    from pgvec_py.server.catalog.registry import IndexRecord
     from pgvec_py.server.storage.log_position import LogPosition
 
     Result = TypeVar("Result")
+    Change = tuple[int, int, int, str]  # a row of the log: its xid, its seq, whether it is filter_only, and its key
 
-    class Change(TypedDict):
-        """A row of the log."""
-
-        xid: int
-        seq: str
-        key: str
-
+_read = library("log").read.address
+_found = library("log").Found()
 
 SNAPSHOT = "pg_current_snapshot()::text AS snapshot, coalesce(pg_current_xact_id_if_assigned()::text::int8, 0) AS me"
-_RANGE = """SELECT ctid, xid, seq, key FROM pgvec._changes c
+_RANGE = """SELECT ctid, xid, seq, key, filter_only FROM pgvec._changes c
     WHERE index_id = $1 AND (c.xid, c.seq) >= ({}, {}) AND c.xid <= {} OFFSET 0"""
 FEW_RANGES = 4  # that are quicker spelled out than passed as arrays
 NO_LIMIT = 2**62
@@ -52,14 +53,23 @@ def _over_unread(run: Callable[..., Result], sql: str, types: str, position: Log
     statement = session.log_statements.get((sql, ranges))
     if statement is None:
         statement = session.log_statements[sql, ranges] = _statement(sql, types, ranges)
-    values = [value for bounds in position for value in bounds] if ranges else zip(*position, strict=True)
+    spelled = log_position.spelled(position)
+    values = [value for bounds in spelled for value in bounds] if ranges else zip(*spelled, strict=True)
     return run(*statement, *args, *values)
 
 
-def read(index_id: int, position: LogPosition, limit: int) -> list[Change]:
-    """Returns up to `limit` of the rows at a position."""
-    sql = "SELECT c.xid, c.seq, c.key FROM {unread} LIMIT $2"
-    return _changes(_over_unread(spi.read, sql, "int8 int8", position, index_id, limit))
+def read(record: IndexRecord, position: LogPosition, limit: int) -> list[Change] | None:
+    """Returns up to `limit` of the rows at a position, or None if the active snapshot has another version."""
+    words = [number for bounds in position for number in bounds]
+    with guard.subtransaction():
+        ranges = pack(f"{len(words)}q", *words)
+        count = guard.call(_read, _found.address, record.id, record.version_bytes, ranges, len(words), limit)
+    if count <= 0:
+        return None if count else []
+    numbers = memoryview(string_at(_found.numbers, 24 * count)).cast("q")
+    block = string_at(_found.keys, _found.keys_size - 1)
+    keys = block.decode().split("\0") if backend.IN_UTF8 else map(guard.from_server, block.split(b"\0"))
+    return list(zip(numbers[::3], numbers[1::3], numbers[2::3], keys, strict=True))
 
 
 def read_serializably(index_id: int, rel: int, position: LogPosition, limit: int, doubted: int) -> list[Change]:
@@ -74,18 +84,18 @@ def read_serializably(index_id: int, rel: int, position: LogPosition, limit: int
     given = index_id, spi.text(spi.read("SELECT pg_current_snapshot()::text")), doubted
     finished = """pg_visible_in_snapshot(c.xid, $2) AND c.xid <> $3
         AND c.xid IS DISTINCT FROM pg_current_xact_id_if_assigned()"""
-    seen_sql = f"SELECT c.xid, c.seq, c.key FROM {{unread}} WHERE {finished} LIMIT $4"
+    seen_sql = f"SELECT c.xid, c.seq, c.filter_only, c.key FROM {{unread}} WHERE {finished} LIMIT $4"
     others_sql = f"SELECT array_agg(c.ctid)::text FROM {{unread}} WHERE NOT ({finished})"
     with backend.EveryVersion():
         seen = _over_unread(spi.read, seen_sql, "int8 pg_snapshot xid8 int8", position, *given, limit)
         others = _over_unread(spi.read, others_sql, "int8 pg_snapshot xid8", position, *given)
-    sql = "SELECT xid, seq, key FROM pgvec._changes WHERE ctid = ANY ($1::tid[]) AND index_id + 0 = $2 LIMIT $3"
+    sql = "SELECT * FROM pgvec._changes WHERE ctid = ANY ($1::tid[]) AND index_id + 0 = $2 LIMIT $3"
     own = spi.read(sql, "text int8 int8", spi.value(others), index_id, limit - len(seen))
     return _changes(seen) + _changes(own)
 
 
 def _changes(rows: spi.Rows) -> list[Change]:
-    return [{"xid": int(row["xid"]), "seq": row["seq"], "key": row["key"]} for row in rows]
+    return [(int(r["xid"]), log_position.parse_seq(r["seq"]), bool(r["filter_only"]), r["key"]) for r in rows]
 
 
 def survey(limit: int) -> spi.Rows:
@@ -97,45 +107,67 @@ def survey(limit: int) -> spi.Rows:
     return spi.read(sql, "int8", limit)
 
 
-def is_quiet(index_id: int, version: str, position: LogPosition) -> bool | None:
-    """Tells whether an index has no unread rows; None unless it still has this version. Call it as the extension."""
-    sql = "SELECT NOT EXISTS (SELECT FROM {unread}) AS quiet FROM pgvec._indexes WHERE id = $1 AND version = $2"
-    rows = _over_unread(spi.run, sql, "int8 uuid", position, index_id, version)
-    return rows[0]["quiet"] if rows else None
+def count(index_id: int, position: str, limit: int = NO_LIMIT) -> LogCounts:
+    """Counts the rows at a position, up to `limit`."""
+    sql = """SELECT count(*) AS rows, count(*) FILTER (WHERE xid = pg_current_xact_id_if_assigned()) AS own,
+            count(*) FILTER (WHERE filter_only) AS filter_only
+        FROM (SELECT c.xid, c.filter_only FROM {unread} LIMIT $2) c"""
+    return LogCounts(**_over_unread(spi.read, sql, "int8 int8", log_position.from_json(position), index_id, limit)[0])
 
 
-def count(index_id: int, position: str, limit: int = NO_LIMIT) -> tuple[int, int]:
-    """Counts the rows at a position, up to `limit`, and those of them that this transaction wrote."""
-    sql = """SELECT count(*) AS rows, count(*) FILTER (WHERE xid = pg_current_xact_id_if_assigned()) AS own
-        FROM (SELECT c.xid FROM {unread} LIMIT $2) c"""
-    row = _over_unread(spi.read, sql, "int8 int8", jsontext.loads(position), index_id, limit)[0]
-    return row["rows"], row["own"]
+class LogCounts:
+    """Counts some rows of the log, those that this transaction wrote, and those that left a vector as it was."""
+
+    def __init__(self, rows: int, own: int, filter_only: int) -> None:
+        self.rows = rows
+        self.own = own
+        self.filter_only = filter_only
 
 
-def take(index_id: int, position: str, limit: int, *, keys: bool = True) -> tuple[list[str], str, bool]:
-    """Deletes up to `limit` rows. Returns their keys, the new position, and whether that was all that could be seen."""
+class Taken:
+    """Holds the keys of rows that were deleted from the log, and the position after them."""
+
+    def __init__(self, keys: list[str], filter_only: list[str], position: str, emptied: bool) -> None:
+        self.keys = keys  # but for those of `filter_only` rows
+        self.filter_only = filter_only
+        self.position = position
+        self.emptied = emptied  # whether that was all that could be seen
+
+
+def take(index_id: int, position: str, limit: int, *, keys: bool = True) -> Taken:
+    """Deletes up to `limit` rows."""
     sql = f"""
         WITH taken AS (
-            DELETE FROM pgvec._changes WHERE ctid = ANY (ARRAY(SELECT c.ctid FROM {{unread}} LIMIT $2)) RETURNING key
+            DELETE FROM pgvec._changes WHERE ctid = ANY (ARRAY(SELECT c.ctid FROM {{unread}} LIMIT $2)) RETURNING *
         ) SELECT to_json(found) FROM (
-            SELECT array_agg(key) FILTER (WHERE $3) AS keys, count(*), pg_current_wal_insert_lsn() AS seq, {SNAPSHOT}
+            SELECT array_agg(key) FILTER (WHERE $3 AND filter_only IS NOT TRUE) AS keys,
+                array_agg(key) FILTER (WHERE $3 AND filter_only) AS filter_only,
+                count(*), pg_current_wal_insert_lsn() AS seq, {SNAPSHOT}
             FROM taken
         ) found
     """
-    written = _over_unread(spi.write, sql, "int8 int8 bool", jsontext.loads(position), index_id, limit, keys)
+    written = _over_unread(spi.write, sql, "int8 int8 bool", log_position.from_json(position), index_id, limit, keys)
     row = jsontext.loads(written.value or "")
     emptied = row["count"] < limit
     if emptied:
-        position = jsontext.dumps(Snapshot(row["snapshot"], row["me"]).position(row["seq"]))
-    return row["keys"] or [], position, emptied
+        snapshot = log_position.parse_snapshot(row["snapshot"], row["me"])
+        position = jsontext.dumps(log_position.spelled(snapshot.position(log_position.parse_seq(row["seq"]))))
+    return Taken(row["keys"] or [], row["filter_only"] or [], position, emptied)
 
 
 def clear(index_id: int, position: str) -> str:
     """Deletes all rows that can be seen, and returns the new position."""
-    emptied = False
-    while not emptied:
-        _, position, emptied = take(index_id, position, CLEARED_AT_ONCE, keys=False)
-    return position
+    taken = take(index_id, position, CLEARED_AT_ONCE, keys=False)
+    while not taken.emptied:
+        taken = take(index_id, position, CLEARED_AT_ONCE, keys=False)
+    return taken.position
+
+
+def some_keys(index_id: int, position: str, limit: int) -> list[str]:
+    """Returns the keys of up to `limit` rows at a position."""
+    sql = "SELECT c.key FROM {unread} LIMIT $2"
+    rows = _over_unread(spi.read, sql, "int8 int8", log_position.from_json(position), index_id, limit)
+    return [row["key"] for row in rows]
 
 
 def wake_worker() -> bool:

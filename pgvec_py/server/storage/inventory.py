@@ -9,14 +9,14 @@ import math
 
 from pgvec_py.core import jsontext
 from pgvec_py.core.merging import SegmentFacts, rest_seconds
-from pgvec_py.runtime.types import SegmentHeader
+from pgvec_py.runtime.types import Bits, SegmentHeader
 from pgvec_py.server.pg import spi
 from pgvec_py.server.storage import chunks
 
+_LAYER_ID = "(json_array_elements(layers::json) ->> 'id')"
 
-def save(
-    index_id: int, header: SegmentHeader, rows: int, live: bytes | bytearray | None = None, *, tidied: bool = False
-) -> None:
+
+def save(index_id: int, header: SegmentHeader, rows: int, live: Bits | None = None, *, tidied: bool = False) -> None:
     """Stores a segment's header, the number of its live rows, and their bits unless all are live."""
     sql = """INSERT INTO pgvec._segments AS s SELECT $1, $2, $3, $4, $5,
             CASE WHEN $5 IS NOT NULL THEN rested END, CASE WHEN $7 THEN rested END
@@ -42,9 +42,22 @@ def segment_ids(index_id: int) -> list[str]:
     return [segment.id for segment in facts(index_id)]
 
 
+def ids_in_use(index_id: int) -> list[str]:
+    """Returns the ids of an index's segments that have rows, and of their layers."""
+    sql = f"""WITH used AS (SELECT id, layers FROM pgvec._segments WHERE index_id = $1 AND rows > 0)
+        SELECT id::text FROM used UNION ALL SELECT {_LAYER_ID} FROM used"""
+    return [row["id"] for row in spi.read(sql, "int8", index_id)]
+
+
+def set_layers(segment_id: str, headers: list[SegmentHeader], dropped: list[str]) -> None:
+    """Stores the headers of a segment's layers, and deletes the chunks of those that they replace."""
+    spi.write("UPDATE pgvec._segments SET layers = $2 WHERE id = $1", "uuid text", segment_id, jsontext.dumps(headers))
+    delete(dropped)
+
+
 def delete(ids: list[str]) -> None:
-    sql = """WITH gone AS (DELETE FROM pgvec._segments WHERE id = ANY ($1))
-        DELETE FROM pgvec._chunks WHERE segment = ANY ($1)"""
+    sql = f"""WITH gone AS (DELETE FROM pgvec._segments WHERE id = ANY ($1) RETURNING layers)
+        DELETE FROM pgvec._chunks WHERE segment = ANY ($1 || ARRAY(SELECT {_LAYER_ID}::uuid FROM gone))"""
     if ids:
         spi.write(sql, "uuid[]", ids)
 

@@ -6,31 +6,31 @@ one range of the log's index, so rows that were read or deleted before are never
 
 from __future__ import annotations
 
+from pgvec_py.core import jsontext
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    LogRange = tuple[int, str, int]
+    LogRange = tuple[int, int, int]
     LogPosition = list[LogRange]
 
-START = "0/0"  # the least seq, which is a position in the WAL
+START = 0  # the least seq, which is a position in the WAL
 LAST_XID = 2**63 - 1
-EVERYTHING = f'[[0, "{START}", {LAST_XID}]]'  # the position at which nothing has been read, as JSON
+EVERYTHING = f'[[0, "0/0", {LAST_XID}]]'  # the position at which nothing has been read, as JSON
 
 
 class Snapshot:
     """Says which transactions a snapshot sees."""
 
-    def __init__(self, text: str, me: int) -> None:
-        """`text` is that of a pg_snapshot, and `me` is the reading transaction, or 0 if it has not written."""
-        xmin, xmax, running = text.split(":")
-        self.xmax = int(xmax)
+    def __init__(self, xmin: int, xmax: int, running: set[int], me: int) -> None:
+        """`me` is the reading transaction, or 0 if it has not written."""
+        self.xmax = xmax
         self.me = me
-        self.running = {int(xid) for xid in running.split(",")} if running else set()
+        self.running = running
         # A snapshot taken in recovery lists no running transactions, even after a promotion, so any since xmin may yet
         # commit. It is known by its xmin, which in any other snapshot is listed, or is this transaction, or is xmax.
-        listed = self.running or int(xmin) == me
-        self.open_from = self.xmax if listed else int(xmin)
+        self.open_from = xmax if running or xmin == me else xmin
 
-    def position(self, own_seq: str) -> LogPosition:
+    def position(self, own_seq: int) -> LogPosition:
         """Returns the position after reading all that this sees, with the transaction's own rows before `own_seq`."""
         ranges = [(xid, START, xid) for xid in self.running]
         if self.me:  # which `running` never lists
@@ -40,11 +40,27 @@ class Snapshot:
         return [*ranges, (self.open_from, START, self.me - 1), (self.me + 1, START, LAST_XID)]
 
 
-def first_unread_seq(position: LogPosition, xid: int) -> str:
+def parse_snapshot(text: str, me: int) -> Snapshot:
+    """Reads the text of a pg_snapshot."""
+    xmin, xmax, running = text.split(":")
+    return Snapshot(int(xmin), int(xmax), {int(xid) for xid in running.split(",") if xid}, me)
+
+
+def first_unread_seq(position: LogPosition, xid: int) -> int:
     """Returns where the unread rows of a transaction begin."""
     return next((seq for first, seq, last in position if first == last == xid), START)
 
 
-def seq_order(seq: str) -> tuple[int, ...]:
-    """Returns a key that sorts seqs as PostgreSQL does."""
-    return tuple(int(half, 16) for half in seq.split("/"))
+def parse_seq(text: str) -> int:
+    """Reads the text of a pg_lsn."""
+    high, low = text.split("/")
+    return int(high, 16) << 32 | int(low, 16)
+
+
+def spelled(position: LogPosition) -> list[tuple[int, str, int]]:
+    """Returns a position with each seq as SQL takes it, and as a record stores it."""
+    return [(first, f"{seq >> 32:X}/{seq % 2**32:X}", last) for first, seq, last in position]
+
+
+def from_json(text: str) -> LogPosition:
+    return [(first, parse_seq(seq), last) for first, seq, last in jsontext.loads(text)]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 
 from pgvec_py.core import jsontext
-from pgvec_py.core.errors import CORRUPTED, PgvecError
+from pgvec_py.core.errors import CORRUPTED, REBUILD, PgvecError
 from pgvec_py.runtime.files import CacheFile, FileWriter
+from pgvec_py.runtime.layers import Layer
 from pgvec_py.runtime.segment import Segment, Selection
 from pgvec_py.server.pg import spi
 from pgvec_py.server.storage import chunks
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from pgvec_py.server.catalog.registry import IndexRecord
 
 WAIT_SECONDS = 0.01  # between looks at a file that another backend is writing, and for a cancel
-REBUILD = "Run pgvec.optimize(index, rebuild => true)."
 
 
 class StoredSegment(Segment):
@@ -32,12 +32,28 @@ class StoredSegment(Segment):
         self.file = CacheFile(folder, header)
         self.data = self.file.open() or _write_file(folder, header, self.file)
         self.is_overdue = False  # for the erasure of its dead rows, when it was last loaded
+        self.layers: list[StoredLayer] = []  # likewise
+        super().__init__(header, self.data)
+
+
+class StoredLayer(Layer):
+    """A layer of a segment's filter columns, mapped as the segment is."""
+
+    def __init__(self, folder: str, header: SegmentHeader) -> None:
+        self.file = CacheFile(folder, header)
+        self.data = self.file.open() or _write_file(folder, header, self.file)
         super().__init__(header, self.data)
 
 
 def stored_segments(selections: Iterable[Selection]) -> list[StoredSegment]:
     """Returns the segments of those selections that are not of pending rows."""
     return [selection.segment for selection in selections if isinstance(selection.segment, StoredSegment)]
+
+
+def with_layers(selections: Iterable[Selection]) -> list[StoredSegment | StoredLayer]:
+    """Returns all that has a cache file."""
+    segments = stored_segments(selections)
+    return [*segments, *(layer for segment in segments for layer in segment.layers)]
 
 
 def segment_of(selection: Selection) -> StoredSegment:
@@ -87,12 +103,15 @@ def _write_file(folder: str, header: SegmentHeader, file: CacheFile) -> memoryvi
 def load(record: IndexRecord, known: Iterable[StoredSegment] = ()) -> list[Selection]:
     """Returns the live rows of each segment, largest first. Segments in `known` are not mapped again."""
     mapped = {segment.header_text: segment for segment in known if segment.file.intact()}
-    sql = """SELECT header, rows, live, erase_by < statement_timestamp() AS overdue
+    sql = """SELECT header, rows, live, layers, erase_by < statement_timestamp() AS overdue
         FROM pgvec._segments WHERE index_id = $1 AND rows > 0 ORDER BY rows DESC, id"""
     selections = []
     for row in spi.read(sql, "int8", record.id):
         segment = mapped.get(row["header"]) or StoredSegment(record.folder, row["header"])
         segment.is_overdue = bool(row["overdue"])
+        layers = {layer.header["id"]: layer for layer in segment.layers if layer.file.intact()}
+        headers = jsontext.loads(row["layers"]) if row["layers"] else []
+        segment.layers = [layers.get(header["id"]) or StoredLayer(record.folder, header) for header in headers]
         selections.append(Selection(segment, row["live"], row["rows"]))
     return selections
 
@@ -121,4 +140,5 @@ def remove_files(paths: list[str]) -> None:
 
 def remove_old_files(record: IndexRecord, selections: list[Selection]) -> None:
     """Removes the cache files that a committed version has left behind. A later version's files are younger than it."""
-    remove_files(unused_files(record, [segment.id for segment in stored_segments(selections)], record.written))
+    in_use = [stored.header["id"] for stored in with_layers(selections)]
+    remove_files(unused_files(record, in_use, record.written))
