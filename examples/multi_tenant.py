@@ -33,10 +33,14 @@ class Base(DeclarativeBase):
 class Passage(Base):
     __tablename__ = "example_passages"
     id: Mapped[int] = mapped_column(primary_key=True)
-    tenant: Mapped[str] = mapped_column(index=True)
+    tenant: Mapped[str]
     body: Mapped[str]
     embedding = mapped_column(Vector(256))
-    __table_args__ = (VectorIndex("example_passages_vec", "embedding"), TextIndex("example_passages_text", "body"))
+    # Each index keeps the tenant, so it finds a tenant's rows without visiting the table.
+    __table_args__ = (
+        VectorIndex("example_passages_vec", "embedding", filter_columns=["tenant"]),
+        TextIndex("example_passages_text", "body", filter_columns=["tenant"]),
+    )
 
 
 class TenantSession(Session):

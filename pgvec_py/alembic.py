@@ -4,8 +4,9 @@ It adds `op.create_pgvec_index`, `op.alter_pgvec_index` and `op.drop_pgvec_index
 """
 
 import logging
-from collections.abc import Iterator, Mapping
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Literal, cast
 
 from alembic.autogenerate import comparators, renderers
 from alembic.autogenerate.api import AutogenContext
@@ -13,9 +14,11 @@ from alembic.operations import MigrateOperation, Operations, ops
 from alembic.util import DispatchPriority
 from sqlalchemy import Column, Connection, MetaData, RowMapping, Table, exc, text
 
+from pgvec_py.client import filter_columns
 from pgvec_py.sqlalchemy import Vector, VectorIndex
 from pgvec_py.sqlalchemy.ddl import AlterSearchIndex, CreateSearchIndex, DropSearchIndex, create_concurrently
 from pgvec_py.sqlalchemy.indexes import SearchIndex, indexes_of
+from pgvec_py.sqlalchemy.internals import plain_dialect
 
 log = logging.getLogger("alembic.autogenerate.pgvec")
 
@@ -24,7 +27,8 @@ Place = tuple[str | None, str]  # the schema, None for the default one, and the 
 # The defaults of pgvec.create_index, which a script leaves out. A test holds them to the SQL function's.
 DEFAULTS: dict[str, object] = {"method": "auto", "metric": "cosine", "recall": 0.95, "options": {}}
 INDEXES = text("""
-SELECT i.name, i.schema, c.relname AS table_name, i.column_name, i.method, i.metric, i.dims, i.recall, i.options
+SELECT i.name, i.schema, c.relname AS table_name, i.column_name, i.method, i.metric, i.dims, i.recall, i.options,
+    i.filter_columns
 FROM pgvec.indexes i JOIN pg_class c ON c.oid = i.table_name
 ORDER BY i.schema, i.name
 """)
@@ -53,6 +57,10 @@ class CreateIndexOp(MigrateOperation):
     @property
     def recall(self) -> object:
         return self.settings.get("recall", DEFAULTS["recall"])
+
+    @property
+    def filter_columns(self) -> list[str]:
+        return filter_columns.listed(cast(Sequence[str] | None, self.settings.get("filter_columns")))
 
     @classmethod
     def create_pgvec_index(
@@ -157,7 +165,8 @@ class CreateExtensionOp(ops.ExecuteSQLOp):
 @Operations.implementation_for(CreateIndexOp)
 def _create(operations: Operations, op: CreateIndexOp) -> None:
     table = Table(op.table, MetaData(), schema=op.schema)
-    settings = {key: value for key, value in op.settings.items() if value is not None}
+    given = {**op.settings, "filter_columns": op.filter_columns or None}
+    settings = {key: value for key, value in given.items() if value is not None}
     statement = CreateSearchIndex(op.name, table, op.column, settings)
     if op.concurrently:
         create_concurrently(statement, operations.execute)
@@ -233,10 +242,11 @@ def _flatten(container: ops.OpContainer) -> Iterator[MigrateOperation]:
 
 
 def _needs_build(wanted: CreateIndexOp, found: CreateIndexOp) -> bool:
-    """Tell whether two indexes differ in more than their names and their recalls."""
+    """Tell whether two indexes differ in more than their names, their recalls and their filter columns."""
+    ignored = {"recall": None, "filter_columns": None}
     # Without `dims` the first vector fixes the length, so any length is right.
-    expected = {**DEFAULTS, "dims": found.settings.get("dims"), **wanted.settings, "recall": None}
-    actual = {**DEFAULTS, "dims": None, **found.settings, "recall": None}
+    expected = {**DEFAULTS, "dims": found.settings.get("dims"), **wanted.settings, **ignored}
+    actual = {**DEFAULTS, "dims": None, **found.settings, **ignored}
     same_column = (wanted.schema, wanted.table, wanted.column) == (found.schema, found.table, found.column)
     return not same_column or expected != actual
 
@@ -244,7 +254,23 @@ def _needs_build(wanted: CreateIndexOp, found: CreateIndexOp) -> bool:
 def _settings_of(row: RowMapping) -> dict[str, object]:
     """Return the arguments that would make the index in a row of `INDEXES` again, but for the defaults."""
     names = ("method", "options") if row["method"] == "bm25" else (*DEFAULTS, "dims")
-    return {name: row[name] for name in names if row[name] and row[name] != DEFAULTS.get(name)}
+    return {name: row[name] for name in (*names, "filter_columns") if row[name] and row[name] != DEFAULTS.get(name)}
+
+
+def _same_filter_columns(connection: Connection, wanted: CreateIndexOp, found: CreateIndexOp) -> bool:
+    """Tell whether two indexes of one table keep the same filter columns, however those are spelled."""
+
+    def run(statement: str) -> Sequence[filter_columns.Explained]:
+        autocommits = getattr(connection.connection.dbapi_connection, "autocommit", False)
+        with nullcontext() if autocommits else connection.begin_nested():
+            result = connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+            return cast(Sequence[filter_columns.Explained], result.scalar_one())
+
+    table = plain_dialect().identifier_preparer.format_table(Table(found.table, MetaData(), schema=found.schema))
+    try:
+        return filter_columns.are_same(table, wanted.filter_columns, found.filter_columns, run)
+    except exc.ProgrammingError:  # one of them needs a column or a function that the migration has yet to make
+        return False
 
 
 class _Comparison:
@@ -252,6 +278,7 @@ class _Comparison:
 
     def __init__(self, context: AutogenContext, connection: Connection, upgrade: ops.UpgradeOps) -> None:
         self._context = context
+        self._connection = connection
         self._default_schema = connection.dialect.default_schema_name
         self._tables = {self._place(table.schema, table.name): table for table in context.sorted_tables}
         self._new_tables: set[Place] = set()
@@ -270,7 +297,6 @@ class _Comparison:
         self.drops: list[DropIndexOp] = []
         self._undeclared: list[CreateIndexOp] = []
         self._declared: set[Place] = set()
-        self._rebuilt: set[Place] = set()
         for (schema, _), table in self._tables.items():
             for index in indexes_of(table):
                 self._add_declared(schema, table, index)
@@ -304,7 +330,17 @@ class _Comparison:
 
     def _can_become(self, found: CreateIndexOp, place: Place) -> bool:
         """Tell whether an index in the database can serve, with no build, as the one declared at `place`."""
-        return place not in self._rebuilt and not _needs_build(self.creates[place], found)
+        wanted = self.creates[place]
+        if _needs_build(wanted, found) or self._reads_retyped_column(found):
+            return False
+        return _same_filter_columns(self._connection, wanted, found)
+
+    def _reads_retyped_column(self, found: CreateIndexOp) -> bool:
+        """Tell whether an index is in the way: PostgreSQL refuses to change the type of a column in a trigger."""
+        table = (found.schema, found.table)
+        keys = (key.name for key in self._tables[table].primary_key)
+        columns = (found.column, *keys, *filter_columns.names_in(found.filter_columns))
+        return any((table, column) in self._retyped_columns for column in columns)
 
     def _keep(self, found: CreateIndexOp, place: Place) -> None:
         """Let an index in the database be the one declared at `place`, and alter what differs."""
@@ -324,13 +360,8 @@ class _Comparison:
         if place in self._declared:
             raise exc.ArgumentError(f"two pgvec indexes of one schema are named {op.name!r}: rename one")
         self._declared.add(place)
-        if not self._is_included(op, index, reflected=False):
-            return
-        self.creates[place] = op
-        # PostgreSQL refuses to change the type of a column that a trigger names, so the index is made again.
-        columns = [op.column, *(key.name for key in table.primary_key)]
-        if any(((schema, table.name), column) in self._retyped_columns for column in columns):
-            self._rebuilt.add(place)
+        if self._is_included(op, index, reflected=False):
+            self.creates[place] = op
 
     def _place(self, schema: str | None, name: str) -> Place:
         if schema in (None, self._default_schema):

@@ -49,6 +49,7 @@ class IndexRecord(TypedDict):
     table_scans: int | None
     last_upkeep: datetime | None
     upkeep_error: str | None
+    filter_columns: list[str] | None
     index: str
     shown: str
     table: str
@@ -232,10 +233,13 @@ def build_index(
     method: str | None = None,
     metric: str | None = None,
     name: str | None = None,
+    filter_columns: Sequence[str] = (),
 ) -> str:
     """Creates an index while showing its progress, and returns its name."""
     with server_progress(connection, "Indexing"):
-        return client.create_index(connection, table, column, method=method, metric=metric, name=name)
+        return client.create_index(
+            connection, table, column, method=method, metric=metric, name=name, filter_columns=filter_columns
+        )
 
 
 def print_json(value: object) -> None:

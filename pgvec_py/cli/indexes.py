@@ -151,6 +151,7 @@ def _summary(row: IndexRecord) -> dict[str, object]:
     return {
         "index": row["shown"],
         "on": f"{row['table_name']}({row['column_name']})",
+        "filter columns": ", ".join(row["filter_columns"] or ()),
         "method": row["chosen_method"] or row["method"],
         "metric": row["metric"],
         "dims": row["dims"],

@@ -16,10 +16,11 @@ from psycopg import sql
 from pgvec_py import psycopg as client
 from pgvec_py.cli import common, remedies
 from pgvec_py.cli.blame import write_or_blame
-from pgvec_py.cli.common import Connection
+from pgvec_py.cli.common import Connection, IndexRecord
 from pgvec_py.cli.files import FORMATS, open_source
 from pgvec_py.cli.files.source import VECTOR_NAMES, BadFile, Batch, Options, Source, Vectors, column_name
 from pgvec_py.cli.upsert import PLACE, STAGE, Upsert
+from pgvec_py.client.filter_columns import Explained, are_same
 
 if TYPE_CHECKING:
     from pgvec_py.embedding import Embedder
@@ -69,6 +70,13 @@ def _encoding(context: click.Context, parameter: click.Parameter, name: str) -> 
 @click.option("--upsert", is_flag=True, help="Update rows that exist, found by the primary key or a unique --key.")
 @click.option("--metric", type=click.Choice(["cosine", "l2", "ip", "l1"]), help="For a new index. By default cosine.")
 @click.option("--method", metavar="NAME", help="For a new index: auto (the default), flat, hnsw, ivf and others.")
+@click.option(
+    "--filter-column",
+    "filter_columns",
+    multiple=True,
+    metavar="NAME",
+    help="For a new index: a column or a SQL expression to keep inside it, for quick filters. May be repeated.",
+)
 @click.option("--index-name", metavar="NAME", help="For a new index, such as a column's second.")
 @click.option("--no-index", is_flag=True, help="Do not create an index.")
 @click.option("--format", type=click.Choice(list(FORMATS)), help="By default it is taken from the file's name.")
@@ -84,6 +92,7 @@ def load(
     upsert: bool,
     metric: str | None,
     method: str | None,
+    filter_columns: tuple[str, ...],
     index_name: str | None,
     no_index: bool,
     format: str | None,
@@ -110,7 +119,7 @@ def load(
             source = stack.enter_context(open_source(file, options, format))
         result = _load(connection, source, table, key, model, upsert)
         if not no_index:
-            _index(connection, result, metric=metric, method=method, name=index_name)
+            _index(connection, result, filter_columns, metric=metric, method=method, name=index_name)
     if as_json:
         common.print_json(result)
         return
@@ -268,15 +277,35 @@ def _embed(embedder: "Embedder", values: Sequence[object], advance: Callable[[in
     return [next(vectors) if text else None for text in texts]
 
 
-def _index(connection: Connection, result: Result, **settings: str | None) -> None:
+def _spelled(connection: Connection, filter_column: str, columns: Mapping[str, str]) -> str:
+    """Returns a filter column as SQL. What names no column, of the table or as the file has it, is SQL already."""
+    for name in (filter_column, column_name(filter_column)):
+        if name in columns:
+            return sql.Identifier(name).as_string(connection)
+    return filter_column
+
+
+def _keeps(connection: Connection, index: IndexRecord, filter_columns: Sequence[str]) -> bool:
+    """Says whether an index has these filter columns, if any are asked for."""
+
+    def run(statement: str) -> list[Explained]:
+        explained: list[Explained] = connection.execute(statement).fetchall()[0][0]
+        return explained
+
+    return not filter_columns or are_same(index["table"], filter_columns, index["filter_columns"] or (), run)
+
+
+def _index(connection: Connection, result: Result, filter_columns: Sequence[str], **settings: str | None) -> None:
     """Adds to `result` an index on its column with these settings, which is made now if there is none."""
     table = result["table"]
     column = result["column"]
     found = common.indexes(connection, "table_name = %s::regclass AND column_name = %s", [table, column])
     suitable = [index for index in found if all(value in (None, index.get(name)) for name, value in settings.items())]
+    inside = [_spelled(connection, each, result["columns"]) for each in filter_columns]
+    suitable = [index for index in suitable if _keeps(connection, index, inside)]
     if not suitable:
         try:
-            result["index"] = common.build_index(connection, table, column, **settings)
+            result["index"] = common.build_index(connection, table, column, filter_columns=inside, **settings)
         except psycopg.errors.DuplicateObject as error:
             advice = "To add another, name it with --index-name. To add none, pass --no-index."
             raise click.ClickException(f"{error.diag.message_primary}\n{advice}") from error

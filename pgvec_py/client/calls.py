@@ -24,7 +24,7 @@ ARGUMENT_TYPES = {
     "table_name": "regclass",
     **dict.fromkeys(("datum", "packed"), "bytea"),
     "options": "jsonb",
-    "same": "text[]",
+    **dict.fromkeys(("same", "filter_columns"), "text[]"),
 }
 
 Call = tuple[str, list[object]]  # a statement and its parameters

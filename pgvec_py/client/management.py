@@ -1,6 +1,6 @@
 """Creates, alters, inspects, tunes and drops indexes and vectorizers from psycopg."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import numpy as np
@@ -11,6 +11,7 @@ from psycopg.rows import DictRow
 from pgvec_py.client import running
 from pgvec_py.client.arrays import MatrixLike, RealArray, numbers
 from pgvec_py.client.calls import call
+from pgvec_py.client.filter_columns import listed
 
 
 def create_index(
@@ -26,10 +27,19 @@ def create_index(
     options: Mapping[str, object] | None = None,
     build: bool | None = None,
     if_not_exists: bool | None = None,
+    filter_columns: Sequence[str] | None = None,
 ) -> str:
-    """Index `column` and return the index's name. What is left out has `pgvec.create_index`'s default."""
+    """Index `column` and return the index's name. What is left out has `pgvec.create_index`'s default.
+
+    `filter_columns` are kept inside the index. Each is a column or an expression, spelled as in SQL.
+    """
     settings = {"method": method, "metric": metric, "name": name, "dims": dims, "recall": recall, "options": options}
-    optional = {**settings, "build": build, "if_not_exists": if_not_exists}
+    optional = {
+        **settings,
+        "build": build,
+        "if_not_exists": if_not_exists,
+        "filter_columns": listed(filter_columns) or None,
+    }
     return cast(str, running.scalar(conn, call("create_index", {"table_name": table, "column_name": column}, optional)))
 
 

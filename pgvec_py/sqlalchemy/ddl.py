@@ -100,6 +100,8 @@ def _try_to_undo(create: CreateSearchIndex, execute: Callable[[Executable], obje
 def _constant(preparer: IdentifierPreparer, value: object) -> str:
     if isinstance(value, int | float):
         return json.dumps(value)
+    if isinstance(value, list | tuple):
+        return f"ARRAY[{', '.join(_constant(preparer, member) for member in value)}]::text[]"
     return text_literal(preparer, value if isinstance(value, str) else json.dumps(value))
 
 

@@ -5,9 +5,10 @@ version in pyproject.toml.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
-from sqlalchemy import ClauseElement, ColumnElement, Dialect, FromClause, Select, Table
+from sqlalchemy import ClauseElement, ColumnElement, Dialect, FromClause, Select, Table, TableValuedAlias
+from sqlalchemy.dialects.postgresql.base import PGDialect
 from sqlalchemy.schema import SchemaItem
 from sqlalchemy.sql.base import SchemaEventTarget, _generative
 from sqlalchemy.sql.cache_key import HasCacheKey
@@ -213,6 +214,13 @@ def literal_processor_of(type_: SqlType, dialect: Dialect) -> Callable[[object],
     return type_._cached_literal_processor(dialect)
 
 
+def plain_dialect() -> Dialect:
+    """Make a dialect that writes SQL for no driver, and so doubles neither percent signs nor backslashes."""
+    dialect = PGDialect(paramstyle="named")  # type: ignore[no-untyped-call]
+    dialect._backslash_escapes = False
+    return dialect
+
+
 def doubles_percents(preparer: IdentifierPreparer) -> bool:
     """Tell whether the driver needs each % in a statement written as %%."""
     return preparer._double_percents
@@ -292,6 +300,25 @@ class KeyedBySameness(HasCacheKey):
                 return (number,)
         seen.append(self)
         return (len(seen) - 1,)
+
+
+class KeptAlias(TableValuedAlias):
+    """An alias that many statements share. As a table does, it stands for itself in their cache keys.
+
+    That spares each statement a walk through the alias's function and columns, which is a third of its key.
+    """
+
+    inherit_cache = True
+    _original: Self  # a copy may have been changed, so it gets the usual key
+
+    @classmethod
+    def like(cls, alias: TableValuedAlias) -> Self:
+        kept = cls._construct(alias.element, table_value_type=alias._tableval_type)
+        kept._original = kept
+        return kept
+
+    def _gen_cache_key(self, anon_map: Any, bindparams: Any) -> tuple[object, ...] | None:
+        return (self,) if self._original is self else super()._gen_cache_key(anon_map, bindparams)
 
 
 class TableItem(SchemaItem):

@@ -100,6 +100,32 @@ def test_each_change_is_found_once_and_can_be_undone(project, db, schema):
         assert project.indexes() == expected
 
 
+def test_filter_columns_are_compared_by_meaning(project, db):
+    def migrate(*inside, shop=Integer, more=()):
+        columns = Column("Shop", shop), Column("body", Text), Column("v", Vector(3)), *more
+        return project.migrate(*columns, VectorIndex("near", "v", filter_columns=inside))
+
+    def kept():
+        return one(db, "SELECT filter_columns FROM pgvec.indexes")
+
+    assert """filter_columns=['"Shop"', "body||'%:a'"]""" in migrate("Shop", "body||'%:a'")
+    first = kept()
+    assert "pgvec_index" not in migrate('("Shop")', "BODY || '%:a'::text")
+    assert "drop_pgvec_index" in migrate("Shop", "body||'%:a'", shop=BigInteger)
+    migrate("Shop", "added", shop=BigInteger, more=[Column("added", Integer)])
+    assert kept() == ['"Shop"', "added"]
+    migrate(shop=BigInteger)
+    assert kept() is None
+    command.downgrade(project.config, "-3")
+    assert kept() == first
+
+    command.downgrade(project.config, "base")
+    db.execute("DROP TABLE alembic_version")
+    for statement in project.offline(command.upgrade, "head"):
+        db.execute(statement)
+    assert kept() is None
+
+
 def test_a_text_index(project):
     script = project.migrate(Column("body", Text), TextIndex("words", "body", options={"language": "simple"}))
     assert "op.create_pgvec_index('words', 'Items', 'body', method='bm25', options={'language': 'simple'})" in script
