@@ -15,12 +15,12 @@ KEY_TYPES: dict[type, str] = {int: "bigint", UUID: "uuid", str: "text"}
 # The SQL type of each argument, from which the SQLAlchemy layer derives its own types too.
 # Overloads are chosen by argument type, and psycopg picks an integer's type by its size, so each value is cast.
 ARGUMENT_TYPES = {
-    **dict.fromkeys(("index", "text_index", "text", "filter", "source_filter", "asked"), "text"),
+    **dict.fromkeys(("index", "text_index", "text", "filter", "source_filter", "group_by", "asked"), "text"),
     **dict.fromkeys(("column_name", "method", "metric", "name", "weighting"), "text"),
     **dict.fromkeys(("max_distance", "after_distance", "after_score", "recall", "weight"), "float8"),
     **dict.fromkeys(("build", "if_not_exists", "if_exists", "rebuild", "unique_pairs"), "boolean"),
     **dict.fromkeys(("query", "queries"), "real[]"),
-    **dict.fromkeys(("k", "dims"), "integer"),
+    **dict.fromkeys(("k", "per_group", "dims"), "integer"),
     "table_name": "regclass",
     **dict.fromkeys(("datum", "packed"), "bytea"),
     "options": "jsonb",

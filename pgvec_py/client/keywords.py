@@ -32,13 +32,24 @@ class Searching(Filtering[Key], total=False):
     options: Mapping[str, object] | None
 
 
-class Paging(Searching[Key], total=False):
+class Grouping(Filtering[Key], total=False):
+    """Every search for one query takes these. With `group_by`, `k` counts groups."""
+
+    group_by: str | None  # a column or an SQL expression
+    per_group: int | None  # the most rows of each group; 1 by default
+
+
+class SearchingOne(Searching[Key], Grouping[Key], total=False):
     """A search for one vector takes these."""
+
+
+class Paging(SearchingOne[Key], total=False):
+    """A single call of such a search takes these."""
 
     after: tuple[Key, float] | None  # the last (id, distance) of the page before
 
 
-class Fusing(Filtering[Key], total=False):
+class Fusing(Grouping[Key], total=False):
     """A hybrid search takes these."""
 
     weight: float | None

@@ -10,7 +10,7 @@ from psycopg.rows import DictRow, tuple_row
 from pgvec_py.client import running
 from pgvec_py.client.arrays import VectorLike, as_vector, packed
 from pgvec_py.client.calls import Call, call
-from pgvec_py.client.keywords import Filtering, Fused, Fusing, Key, Paging, RawFused, Searching
+from pgvec_py.client.keywords import Fused, Fusing, Grouping, Key, Paging, RawFused, Searching, SearchingOne
 
 
 def _one_query(function: str, index: str, query: VectorLike, k: int | None, arguments: Mapping[str, object]) -> Call:
@@ -25,7 +25,7 @@ def search(
 
 
 def searcher(
-    conn: Connection[object], index: str, k: int | None = 10, **arguments: Unpack[Searching[Key]]
+    conn: Connection[object], index: str, k: int | None = 10, **arguments: Unpack[SearchingOne[Key]]
 ) -> Callable[[VectorLike], list[tuple[Key, float]]]:
     """Return `search` with all but the query fixed beforehand, for a loop. It keeps a cursor: one thread only."""
     text, values = call("search", {"index": index, "packed": None}, {"k": k, **arguments})
@@ -77,7 +77,7 @@ def neighbors(
 
 
 def search_text(
-    conn: Connection[object], index: str, text: str, k: int = 10, **arguments: Unpack[Filtering[Key]]
+    conn: Connection[object], index: str, text: str, k: int = 10, **arguments: Unpack[Grouping[Key]]
 ) -> list[tuple[Key, float]]:
     """Return the `k` best rows by BM25, as (id, score)."""
     return running.hits(conn, call("search_text", {"index": index, "text": text}, {"k": k, **arguments}))

@@ -14,7 +14,7 @@ from sqlalchemy.sql.visitors import InternalTraversal
 
 from pgvec_py.client.calls import ARGUMENT_TYPES
 from pgvec_py.core.options import FIRST_BLOCK, MAX_K
-from pgvec_py.sqlalchemy import internals
+from pgvec_py.sqlalchemy import grouping, internals
 from pgvec_py.sqlalchemy.aliases import Expression, SqlType
 from pgvec_py.sqlalchemy.filters import Filters
 from pgvec_py.sqlalchemy.quoting import IndexReference, literal
@@ -78,6 +78,8 @@ class _CallWriter:
         self._compiler = compiler
         self._kw = kw
         self._given = scope.arguments
+        self._groups = grouping.terms_in(self._given)
+        self._limit = grouping.as_given(self._select.limit)
         self._keys = list(call.clauses)
         self._key_type = _key_type(call.table, compiler.dialect)
 
@@ -109,6 +111,8 @@ class _CallWriter:
     def _after(self) -> dict[str, str]:
         """Render the key of the row that the page follows."""
         after = [value for name, value in self._given.items() if name.startswith("after_key_")]
+        if self._groups and (after or (self._select.offset is not None and "k" not in self._given)):
+            raise exc.CompileError("a search with group_by() has no pages. Ask for more groups with limit() or k=")
         if not after:
             return {}
         if self._select.is_distinct and not self._select.has_distinct_on and not sorts_as_server(self._keys):
@@ -134,7 +138,7 @@ class _CallWriter:
         named = {}
         if "k" not in self._given:
             named["k"] = self._k(has_radius=bool(radii))
-            limit = self._select.limit
+            limit = self._limit
             if self._call.function == "search" and limit is not None and self._select.limit_can_be_null:
                 radii.append(f"CASE WHEN {self._value(limit, 'bigint')} IS NULL THEN 'Infinity'::float8 END")
         if radii:
@@ -143,7 +147,7 @@ class _CallWriter:
 
     def _stability(self, is_filtered: bool) -> dict[str, str]:
         """Render the options under which the pages of an OFFSET, and a short first page, are parts of one list."""
-        if self._call.function != "search":
+        if self._call.function != "search" or self._groups:
             return {}
 
         def own() -> str:
@@ -154,7 +158,7 @@ class _CallWriter:
 
         if self._select.offset is not None:
             return {"options": stable()}
-        limit = self._select.limit
+        limit = self._limit
         if limit is None or is_filtered or "k" in self._given:
             return {}
         is_short = f"{self._value(limit, 'bigint')} < {FIRST_BLOCK}"
@@ -170,10 +174,12 @@ class _CallWriter:
                 "a FULL JOIN would show the rows that the search leaves out as unmatched. Give k= to join the k best"
             )
         obstacle = self._obstacle()
-        if has_radius and (obstacle or self._select.limit is None):
+        counts_groups = bool(self._groups) and self._limit is not None  # and so it cannot cut the rows of a radius
+        if has_radius and not counts_groups and (obstacle or self._limit is None):
             return everything
         if obstacle:
-            radius = ", or max_distance= for all the rows within a distance" if self._call.function == "search" else ""
+            can_have_radius = self._call.function == "search" and not counts_groups
+            radius = ", or max_distance= for all the rows within a distance" if can_have_radius else ""
             raise exc.CompileError(
                 f"{obstacle} can need more hits than the statement returns, so the search could find too few rows."
                 f" Give k= to run the statement on the k best{radius}"
@@ -188,7 +194,7 @@ class _CallWriter:
 
     def _k_for_limit(self) -> str:
         """Render the number of hits that the statement's LIMIT and OFFSET reach."""
-        limit = self._select.limit
+        limit = self._limit
         offset = self._select.offset
         k = str(DEFAULT_K) if limit is None else self._value(limit, "integer")
         if offset is not None:
@@ -201,7 +207,7 @@ class _CallWriter:
         return f"CASE WHEN {self._value(limit, 'bigint')} IS NULL THEN {everything} ELSE {k} END"
 
     def _filters(self) -> dict[str, str]:
-        """Render the conditions and joins that go inside the search, and their values."""
+        """Render the conditions, joins and groups that go inside the search, and their values."""
         filters = Filters(self._compiler, self._compiler.stack[-1]["correlate_froms"], **self._kw)
 
         def render(conditions: Sequence[Expression]) -> str | None:
@@ -215,6 +221,10 @@ class _CallWriter:
             own = render([self._given["source"]]) if "source" in self._given else None
             if shared or own:
                 named["source_filter"] = literal(" AND ".join(f"({part})" for part in (shared, own) if part))
+        if self._groups:
+            table = self._call.table
+            terms = [grouping.on_table(term, self._scope.read(term), table, self._keys) for term in self._groups]
+            named["group_by"] = literal(", ".join(str(filters.render([t], table, [table], self._keys)) for t in terms))
         if filters.params:
             named["params"] = f"ARRAY[{', '.join(filters.params)}]"
         return named

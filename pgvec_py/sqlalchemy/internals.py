@@ -13,7 +13,7 @@ from sqlalchemy.schema import SchemaItem
 from sqlalchemy.sql.base import SchemaEventTarget, _generative
 from sqlalchemy.sql.cache_key import HasCacheKey
 from sqlalchemy.sql.compiler import IdentifierPreparer, SQLCompiler
-from sqlalchemy.sql.elements import _anonymous_label
+from sqlalchemy.sql.elements import _anonymous_label, _textual_label_reference
 from sqlalchemy.sql.visitors import InternalTraversal
 
 from pgvec_py.sqlalchemy.aliases import Expression, Parameter, SelectStatement, SqlType
@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # a user of Core alone need not load the ORM
     from sqlalchemy.orm.util import AliasedInsp
 
 T = TypeVar("T")
+S = TypeVar("S", bound=SelectStatement)
 ElementClass = TypeVar("ElementClass", bound=type[ClauseElement])
 
 # The places where SQLAlchemy 2.1 keeps what .ext() adds, such as distinct_on().
@@ -127,6 +128,30 @@ def distinct_in_place(select: SelectStatement, expressions: Sequence[object]) ->
 def order_in_place(select: SelectStatement, terms: Iterable[Expression]) -> None:
     """Replace the ORDER BY of `select` itself, and not of a copy."""
     select._order_by_clauses = tuple(terms)
+
+
+def copy_of(select: S) -> S:
+    """Return a copy of a statement, to be changed in place."""
+    return select._generate()
+
+
+def regroup_in_place(select: SelectStatement, where: Iterable[Expression], group_by: Iterable[Expression]) -> None:
+    """Replace the WHERE list and the GROUP BY of `select` itself."""
+    select._where_criteria = tuple(where)
+    select._group_by_clauses = tuple(group_by)
+
+
+def limit_in_place(select: SelectStatement, count: Expression) -> None:
+    """Replace the count of the LIMIT or the FETCH of `select` itself, whichever it has."""
+    if select._fetch_clause is None:
+        select._limit_clause = count
+    else:
+        select._fetch_clause = count
+
+
+def label_named_by(term: ClauseElement) -> str | None:
+    """Return the string that was given as a term of GROUP BY or ORDER BY, or None if an expression was."""
+    return term.element if isinstance(term, _textual_label_reference) else None
 
 
 def raw_select(

@@ -1,11 +1,12 @@
 """The kinds of SELECT that the search functions return, with the methods that they add to SQLAlchemy's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Self, cast
 
 from sqlalchemy import ColumnElement, FromClause, Select, TableValuedAlias, and_, exc, inspect
 
-from pgvec_py.sqlalchemy import internals
+from pgvec_py.sqlalchemy import grouping, internals
 from pgvec_py.sqlalchemy.aliases import Expression, ResultRow
 from pgvec_py.sqlalchemy.arguments import BIND_TYPES, QUERY, TIE_BREAK, Arguments, SearchQuery, bound
 from pgvec_py.sqlalchemy.shape import sorts_as_server
@@ -100,7 +101,46 @@ class Search(Select):  # type: ignore[type-arg]
         return statement.with_arguments(self._search_query, **{f"after_{measure}": value})
 
 
-class Nearest(Search):
+class Groupable(Search):
+    """A search for one query, which can find the best rows of the best groups."""
+
+    inherit_cache = True
+    _has_groups: bool = False  # whether group_by() was ever called
+
+    def group_by(self, *terms: object, per_group: int | None = None) -> Self:
+        """Select the best `per_group` rows, by default one, of each of the best groups. The limit counts groups.
+
+        A statement that neither selects nor sorts by the plain distance or score has SQL's own GROUP BY instead.
+        """
+        statement = internals.copy_of(self)
+        statement._has_groups = True
+        count = grouping.take_out(statement)
+        statement = Select.group_by(statement, *terms)  # type: ignore[arg-type]
+        if per_group is not None or (terms and terms[0] is None):
+            count = None if per_group is None else bound(per_group, BIND_TYPES["per_group"])
+        grouping.put_in(statement, self.hits, self._source, self._search_query, count)
+        return statement
+
+
+def _regrouping(method: Callable[..., Groupable]) -> Callable[..., Groupable]:
+    """Wrap a method of SELECT after which group_by() can have its other meaning, or has a new limit to count."""
+
+    @wraps(method)
+    def call(self: Groupable, *args: object, **kw: object) -> Groupable:
+        statement = method(self, *args, **kw)
+        if self._has_groups:
+            count = grouping.take_out(statement)
+            grouping.put_in(statement, self.hits, self._source, self._search_query, count)
+        return statement
+
+    return call
+
+
+for _name in ("add_columns", "with_only_columns", "order_by", "limit", "fetch", "slice"):
+    setattr(Groupable, _name, _regrouping(getattr(Select, _name)))
+
+
+class Nearest(Groupable):
     """A SELECT of the rows nearest to a vector, as `nearest` returns it."""
 
     inherit_cache = True
@@ -114,7 +154,7 @@ class Nearest(Search):
         return self._after(row, key, "distance", distance)
 
 
-class Ranked(Search):
+class Ranked(Groupable):
     """A SELECT of the rows with the highest scores, as `search_text` returns it."""
 
     inherit_cache = True

@@ -88,6 +88,8 @@ BY_NAME = {
     "name": words("made", "plain"),
     "filter": mostly(st.none(), FILTERS) | FILTERS,
     "source_filter": FILTERS,
+    "group_by": words("tag", "tag % 3", "id, tag", "v", "tag + $1", "max(tag)"),
+    "per_group": mostly(st.integers(1, 2), INTEGERS),
     "params": mostly(st.just("{}"), st.sampled_from(["{1}", '{"{1,2}"}', "{NULL}", "{{1},{2}}", "{x,y}"])),
     "same": st.sampled_from(["{tag}", "{}", "{NULL}", "{nothing}", "{{tag}}"]),
     "recall": mostly(st.floats(0.01, 1), FLOATS),
@@ -133,6 +135,8 @@ def argument(name, kind):
 
 @st.composite
 def calls(draw, name, names, kinds, required, aggregate):
+    if name == "search_text":  # few of the usual indexes are of text
+        names = [draw(st.sampled_from(["text_index", "index"])), *names[1:]]
     given = [draw(argument(*pair)) for pair in zip(names[:required], kinds, strict=False)]
     optional = list(zip(names[required:], kinds[required:], strict=True))
     chosen = draw(st.lists(st.sampled_from(optional), max_size=3, unique=True)) if optional else []

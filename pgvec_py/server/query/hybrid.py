@@ -61,7 +61,7 @@ class Side:
         return rank if rank and (rank <= SUMMED_RANKS or self.term(rank) == score) else None
 
 
-def _scores(sides: Sequence[Side]) -> dict[Key, float]:
+def scores_of(sides: Sequence[Side]) -> dict[Key, float]:
     scores: dict[Key, float] = {}
     deep = []
     for side in sides:
@@ -73,6 +73,11 @@ def _scores(sides: Sequence[Side]) -> dict[Key, float]:
     for key, term in deep:
         scores[key] = max(scores.get(key, 0), term)
     return scores
+
+
+def too_shallow(sides: Sequence[Side], least: float) -> list[Side]:
+    """Returns the sides on which a deeper search could find a row that scores `least` or more."""
+    return [side for side in sides if side.unseen() and side.unseen() >= least]
 
 
 def _follows(key: Key, other: Key) -> bool:
@@ -87,7 +92,7 @@ def _page(sides: Sequence[Side], k: int, after_score: float | None, after_key: K
     for side in sides:
         side.deepen(k if after_score is None else k + side.rank_at(after_score))
     while True:
-        scores = _scores(sides)
+        scores = scores_of(sides)
         best = sorted(sorted(scores), key=scores.__getitem__, reverse=True)
         if after_score is not None:
             tied = (
@@ -97,7 +102,7 @@ def _page(sides: Sequence[Side], k: int, after_score: float | None, after_key: K
             )
             best = tied + [key for key in best if scores[key] < after_score]
         least = scores[best[k - 1]] if len(best) >= k else 0.0
-        shallow = [side for side in sides if side.unseen() and side.unseen() >= least]
+        shallow = too_shallow(sides, least)
         if not shallow:
             return best[:k], [scores[key] for key in best[:k]]
         for side in shallow:
@@ -110,6 +115,69 @@ def _distances_of(index: Index, datum: bytes | None, keys: list[Key]) -> dict[Ke
     if not keys or datum is None or not request.accepts(datum):
         return {}
     return strategy.measure(index, keys, request.runner(datum))
+
+
+class Fusion:
+    """The two sides of one hybrid search. `given` has the filter, and the vector side's `max_distance` and `recall`."""
+
+    def __init__(
+        self,
+        name: str,
+        datum: bytes | None,
+        text_name: str,
+        text: str | None,
+        key_type: str | None,
+        weight: float | None,
+        given: SearchArguments,
+    ) -> None:
+        if weight is None or not 0 <= weight <= 1:
+            raise PgvecError(BAD_PARAMETER, f"weight is {weight}; expected 0 (text alone) to 1 (vectors alone)")
+        text_index = open_text_index(text_name)
+        self.index = open_index(name)
+        table = self.index.table
+        if table.oid != text_index.table.oid:
+            raise PgvecError(
+                BAD_PARAMETER, f"index is on {table.name} and text_index on {text_index.table.name}; expected one table"
+            )
+        check_key_type(table, key_type)
+        self._key_type = key_type
+        self._datum = datum
+        self.query = query = TextQuery(text_index, text)
+
+        def nearest(depth: int) -> Hits:
+            arguments = SearchArguments(
+                depth,
+                filter=given.filter,
+                params=given.params,
+                max_distance=given.max_distance,
+                recall=given.recall,
+                first_block=SUMMED_RANKS,
+            )
+            return search.nearest(name, datum, arguments, searches=0)
+
+        self.by_vector = Side(2 * weight, nearest)
+        self.by_text = Side(2 - 2 * weight, lambda depth: query.best(depth, given.filter, given.params)[0])
+        self.sides = self.by_vector, self.by_text
+
+    def result(self, keys: list[Key], scores: list[float]) -> tuple[object, ...]:
+        """Counts the search, and returns a pgvec._fused of these rows."""
+        by_vector, by_text = self.sides
+        if self._datum is not None:
+            self.index.count(1)
+        self.query.count()
+
+        unranked = [key for key in keys if key not in by_vector.ranks]
+        distances = by_vector.distances | _distances_of(self.index, self._datum, unranked)
+        negated = by_text.distances
+        if len(by_text.ranks) == by_text.depth:  # a shorter list has every row with a word of the query
+            negated |= self.query.measure([key for key in keys if key not in by_text.ranks])
+        return (
+            *results.hits(self.index.table, self._key_type, keys, scores),
+            list(map(by_vector.counted_rank, keys, scores)),
+            list(map(by_text.counted_rank, keys, scores)),
+            [distances.get(key) for key in keys],
+            [-negated[key] if key in negated else None for key in keys],
+        )
 
 
 def search_hybrid(
@@ -128,41 +196,7 @@ def search_hybrid(
     recall: float | None,
 ) -> tuple[object, ...]:
     """Returns a pgvec._fused. At the default weight of a half, a term is 1 / (60 + rank)."""
-    if weight is None or not 0 <= weight <= 1:
-        raise PgvecError(BAD_PARAMETER, f"weight is {weight}; expected 0 (text alone) to 1 (vectors alone)")
-    text_index = open_text_index(text_name)
-    index = open_index(name)
-    table = index.table
-    k = check_k(k)
-    if table.oid != text_index.table.oid:
-        raise PgvecError(
-            BAD_PARAMETER, f"index is on {table.name} and text_index on {text_index.table.name}; expected one table"
-        )
-    check_key_type(table, key_type)
-    after_key = page_start(table, "after_score", after_score, after_id)
-    query = TextQuery(text_index, text)
-
-    def nearest(depth: int) -> Hits:
-        arguments = SearchArguments(
-            depth, filter=filter, params=params, max_distance=max_distance, recall=recall, first_block=SUMMED_RANKS
-        )
-        return search.nearest(name, datum, arguments, searches=0)
-
-    by_vector = Side(2 * weight, nearest)
-    by_text = Side(2 - 2 * weight, lambda depth: query.best(depth, filter, params)[0])
-    keys, scores = _page((by_vector, by_text), k, after_score, after_key)
-    if datum is not None:
-        index.count(1)
-    query.count()
-
-    distances = by_vector.distances | _distances_of(index, datum, [key for key in keys if key not in by_vector.ranks])
-    negated = by_text.distances
-    if len(by_text.ranks) == by_text.depth:  # a shorter list has every row with a word of the query
-        negated |= query.measure([key for key in keys if key not in by_text.ranks])
-    return (
-        *results.hits(table, key_type, keys, scores),
-        list(map(by_vector.counted_rank, keys, scores)),
-        list(map(by_text.counted_rank, keys, scores)),
-        [distances.get(key) for key in keys],
-        [-negated[key] if key in negated else None for key in keys],
-    )
+    given = SearchArguments(k, filter=filter, params=params, max_distance=max_distance, recall=recall)
+    fusion = Fusion(name, datum, text_name, text, key_type, weight, given)
+    after_key = page_start(fusion.index.table, "after_score", after_score, after_id)
+    return fusion.result(*_page(fusion.sides, check_k(k), after_score, after_key))
