@@ -14,7 +14,7 @@ from sqlalchemy.types import NullType
 from pgvec_py.client.calls import ARGUMENT_TYPES
 from pgvec_py.sqlalchemy import internals
 from pgvec_py.sqlalchemy.aliases import Expression, SqlType
-from pgvec_py.sqlalchemy.types import ANY_VECTOR
+from pgvec_py.sqlalchemy.types import ANY_VECTOR, QUERY_BYTES
 
 # Annotations on a column.
 QUERY = "pgvec_query"  # the `SearchQuery` that a distance or a score belongs to
@@ -42,7 +42,7 @@ def bound(value: object, type_: SqlType) -> Expression:
     """Return a Python value or a SQL expression as an expression of `type_`."""
     if _is_expression(value):
         return type_coerce(value, type_)
-    return BindParameter(None, value, type_=type_, unique=True)
+    return BindParameter(None, value, type_=QUERY_BYTES if type_ is ANY_VECTOR else type_, unique=True)
 
 
 class SearchQuery(internals.KeyedBySameness):

@@ -1,7 +1,8 @@
 """Renders SQLAlchemy conditions as a search's `filter` and `params`.
 
 The text holds `$n` for each value, and `params` holds the statement's own bound parameters. So the SQL is the same
-for any values, and SQLAlchemy's cache and the server's both hit.
+for any values, and SQLAlchemy's cache and the server's both hit. Only a value that says which filter column is meant,
+such as a JSON key, has to be in the text. It is bound too, and the server quotes it and puts it in.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -22,6 +23,7 @@ from sqlalchemy import (
     Integer,
     Numeric,
     String,
+    Table,
     Time,
     TupleType,
     exc,
@@ -35,10 +37,14 @@ from sqlalchemy.types import UserDefinedType
 
 from pgvec_py.sqlalchemy import internals
 from pgvec_py.sqlalchemy.aliases import Expression, Parameter, SqlType
+from pgvec_py.sqlalchemy.indexes import constants_of_filter_columns
+from pgvec_py.sqlalchemy.quoting import literal
 from pgvec_py.sqlalchemy.reading import side_compiler
 
 # PostgreSQL makes float4 of FLOAT(p) up to this precision, and float8 of a greater one or none.
 REAL_PRECISION = 24
+# Stands on both sides of a constant's number in a rendered condition. No SQL can hold it.
+GAP = "\0"
 
 
 class _Members(UserDefinedType[Iterable[object]]):
@@ -80,6 +86,10 @@ def _is_real(type_: SqlType) -> bool:
     return False
 
 
+def _is_text(type_: SqlType) -> bool:
+    return isinstance(type_, String) and not (isinstance(type_, Enum) and type_.native_enum)
+
+
 def _cast(compiler: SQLCompiler, type_: SqlType) -> str:
     """Return the cast to `type_`, with no length or scale that would cut a value short.
 
@@ -104,8 +114,7 @@ def _cast(compiler: SQLCompiler, type_: SqlType) -> str:
             return "::timetz" if impl.timezone else "::time"
         if isinstance(impl, DateTime):
             return "::timestamptz" if impl.timezone else "::timestamp"
-        is_text = isinstance(impl, String) and not (isinstance(impl, Enum) and impl.native_enum)
-        if is_text or internals.is_untyped(impl) or isinstance(impl, JSON.JSONElementType):
+        if _is_text(impl) or internals.is_untyped(impl) or isinstance(impl, JSON.JSONElementType):
             return ""
     if compiler.dialect.name != "postgresql":
         return ""
@@ -140,12 +149,19 @@ class _FilterCompiler(SQLCompiler):
     outer: SQLCompiler
     outer_kw: Mapping[str, object]
     values: list[str]
+    constants: list[str]
+    constant_keys: Collection[str]  # of the parameters that are a part of a declared filter column
     correlated: Collection[FromClause]
 
     def placeholder(self, rendered: str) -> str:
         """Add a rendered value to the search's `params`, and return the `$n` that stands for it."""
         self.values.append(f"CAST({rendered} AS text)")
         return f"${len(self.values)}"
+
+    def constant(self, spelling: str) -> str:
+        """Return the gap for a constant that the SQL expression `spelling` writes out."""
+        self.constants.append(spelling)
+        return f"{GAP}{len(self.constants) - 1}{GAP}"
 
     def bindparam_string(self, name: str, *args: object, **kw: object) -> str:
         bind = self.binds[name]
@@ -158,6 +174,16 @@ class _FilterCompiler(SQLCompiler):
             driver_suffix = "::text[]"
         if not rendered.endswith(driver_suffix):
             rendered = f"({rendered}){driver_suffix}"
+        impl = internals.dialect_type(bind.type, self.dialect)
+        quoted = f"quote_nullable(CAST({rendered} AS text))"
+        if isinstance(impl, JSON.JSONElementType) and not isinstance(bind.type, JSONPATH):
+            return self.constant(quoted) + suffix
+        # These two are spelled with no cast, as they are in the index's definition.
+        if bind.key in self.constant_keys and _is_text(impl):
+            return self.constant(quoted)
+        if bind.key in self.constant_keys and isinstance(impl, Integer):
+            digits = f"coalesce(CAST(CAST({rendered} AS bigint) AS text), 'NULL')"
+            return f"({self.constant(digits)})"
         return self.placeholder(rendered) + suffix
 
     def visit_column(self, column: ColumnClause[object], *args: Any, **kw: Any) -> str:
@@ -230,6 +256,7 @@ class Filters:
 
     def __init__(self, outer: SQLCompiler, correlated: set[FromClause], **kw: object) -> None:
         self.params: list[str] = []
+        self._constants: list[str] = []
         self._outer = outer
         self._correlated = correlated
         self._kw = kw
@@ -237,7 +264,7 @@ class Filters:
     def render(
         self,
         conditions: Sequence[Expression],
-        table: FromClause,
+        table: Table,
         froms: Sequence[FromClause],
         keys: Sequence[Expression],
     ) -> str | None:
@@ -249,6 +276,8 @@ class Filters:
         compiler.outer = self._outer
         compiler.outer_kw = self._kw
         compiler.values = self.params
+        compiler.constants = self._constants
+        compiler.constant_keys = {bind.key for each in conditions for bind in constants_of_filter_columns(table, each)}
         compiler.correlated = self._correlated
 
         internals.enter_select(compiler, self._correlated, self._correlated)
@@ -260,3 +289,8 @@ class Filters:
             rows = internals.raw_select(keys, froms, conditions, self._correlated)
             text = f"{compiler.process(tuple_(*table.primary_key))} IN ({compiler.process(rows)})"
         return f"({internals.render_with_clause(compiler)} SELECT {text})" if compiler.ctes else text
+
+    def as_text(self, rendered: str) -> str:
+        """Return the SQL expression that gives a rendered condition as text, with its constants put in."""
+        pieces = enumerate(rendered.split(GAP))
+        return " || ".join(self._constants[int(piece)] if place % 2 else literal(piece) for place, piece in pieces)

@@ -17,9 +17,10 @@ from pgvec_py.core.options import FIRST_BLOCK, MAX_K
 from pgvec_py.sqlalchemy import grouping, internals
 from pgvec_py.sqlalchemy.aliases import Expression, SqlType
 from pgvec_py.sqlalchemy.filters import Filters
-from pgvec_py.sqlalchemy.quoting import IndexReference, literal
+from pgvec_py.sqlalchemy.quoting import IndexReference
 from pgvec_py.sqlalchemy.scope import Scope
 from pgvec_py.sqlalchemy.shape import Shape, sorts_as_server
+from pgvec_py.sqlalchemy.types import QUERY_BYTES
 
 DEFAULT_K = 10  # as in the SQL functions
 STABLE = "jsonb_build_object('stable', true)"
@@ -48,7 +49,10 @@ class SearchCall(FunctionElement[object]):
         prefixes = ("key", "neighbor_key") if self.function == "neighbors" else ("key",)
         keys = {f"{prefix}_{i}": key.type for prefix in prefixes for i, key in enumerate(self.table.primary_key)}
         columns = {**keys, **measures, "position": Integer()}
-        return self.table_valued(*(column(name, type_) for name, type_ in columns.items()))
+        hits = self.table_valued(*(column(name, type_) for name, type_ in columns.items()))
+        # The hits of a table are made once and kept. An alias may be made anew for each statement.
+        is_kept = all(getattr(key, "table", None) == self.table for key in self.clauses)
+        return internals.KeptAlias.like(hits) if is_kept else hits
 
 
 def _key_type(table: Table, dialect: Dialect) -> str:
@@ -106,7 +110,10 @@ class _CallWriter:
         return f"CAST({self._compiler.process(element, **self._kw)} AS {sql_type})"
 
     def _argument(self, name: str) -> str:
-        return self._value(self._given[name], ARGUMENT_TYPES[name])
+        value = self._given[name]
+        if value.type is QUERY_BYTES and not self._kw.get("literal_binds"):
+            return self._value(value, "bytea")
+        return self._value(value, ARGUMENT_TYPES[name])
 
     def _after(self) -> dict[str, str]:
         """Render the key of the row that the page follows."""
@@ -216,15 +223,16 @@ class _CallWriter:
         named = {}
         shared = render(self._scope.conditions)
         if shared:
-            named["filter"] = literal(shared)
+            named["filter"] = filters.as_text(shared)
         if self._call.function == "neighbors":
             own = render([self._given["source"]]) if "source" in self._given else None
             if shared or own:
-                named["source_filter"] = literal(" AND ".join(f"({part})" for part in (shared, own) if part))
+                named["source_filter"] = filters.as_text(" AND ".join(f"({part})" for part in (shared, own) if part))
         if self._groups:
             table = self._call.table
             terms = [grouping.on_table(term, self._scope.read(term), table, self._keys) for term in self._groups]
-            named["group_by"] = literal(", ".join(str(filters.render([t], table, [table], self._keys)) for t in terms))
+            rendered = [str(filters.render([term], table, [table], self._keys)) for term in terms]
+            named["group_by"] = filters.as_text(", ".join(rendered))
         if filters.params:
             named["params"] = f"ARRAY[{', '.join(filters.params)}]"
         return named

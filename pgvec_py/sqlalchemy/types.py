@@ -12,6 +12,7 @@ from sqlalchemy import (
     Dialect,
     Double,
     Integer,
+    LargeBinary,
     SQLColumnExpression,
     Text,
     TypeDecorator,
@@ -26,11 +27,16 @@ from sqlalchemy.sql import operators
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
-from pgvec_py.client.arrays import RealArray, VectorLike, as_vector, unpack
+from pgvec_py.client.arrays import RealArray, VectorLike, as_vector, packed, unpack
 from pgvec_py.core.vectors import MAX_DIMS
 from pgvec_py.sqlalchemy.aliases import SqlType
 
 VectorArgument: TypeAlias = VectorLike | SQLColumnExpression[object]
+
+
+def _require_finite(vector: NDArray[np.float32]) -> None:
+    if not np.isfinite(vector).all():
+        raise ValueError("a vector holds only finite float32 numbers: no NaN, no infinity")
 
 
 class Vector(TypeDecorator[list[float]]):
@@ -58,8 +64,7 @@ class Vector(TypeDecorator[list[float]]):
         vector = as_vector(value)
         if self.dim is not None and len(vector) != self.dim:
             raise ValueError(f"expected {self.dim} dimensions, not {len(vector)}")
-        if not np.isfinite(vector.array).all():
-            raise ValueError("a vector holds only finite float32 numbers: no NaN, no infinity")
+        _require_finite(vector.array)
         return vector
 
     # These replace ARRAY's own processors, which would walk each element in Python.
@@ -117,6 +122,29 @@ class Vector(TypeDecorator[list[float]]):
 
 
 ANY_VECTOR = Vector()
+
+
+class _QueryBytes(TypeDecorator[VectorLike]):
+    """Sends the vector to search for as bytea, which costs every driver and the server less than an array does."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def bind_processor(self, dialect: Dialect) -> Callable[[VectorLike | None], bytes | None]:
+        def process(value: VectorLike | None) -> bytes | None:
+            if value is None:
+                return None
+            data = packed(value)
+            _require_finite(np.frombuffer(data, np.float32))
+            return data
+
+        return process
+
+    def literal_processor(self, dialect: Dialect) -> Callable[[VectorLike | None], str]:
+        return ANY_VECTOR.literal_processor(dialect)  # SQL with its values written out is for a reader
+
+
+QUERY_BYTES = _QueryBytes()
 
 
 class _Packed(FunctionElement[list[float]]):
