@@ -20,6 +20,7 @@ from benchmarks.corpora import Matrix
 CACHE = user_cache_path("pgvec") / "benchmarks"
 QUERIES = 1000
 TRUTH = 1000
+MPNET_ROWS = 60_000  # embedding them takes about five minutes of one core
 PHOTOS = ("mate-backgrounds", "ukui-wallpapers", "plasma-workspace-wallpapers", "opencv-doc")
 
 
@@ -110,6 +111,16 @@ def _wordnet() -> tuple[Matrix, Matrix]:
     return _embed(definitions), _embed(examples)
 
 
+def _mpnet() -> tuple[Matrix, Matrix]:
+    """A sample of the same texts, in the 768 dimensions of a larger model."""
+    from benchmarks.mpnet import embed
+
+    definitions, examples = wordnet_texts()
+    picks = np.sort(np.random.default_rng(0).permutation(len(definitions))[:MPNET_ROWS])
+    vectors = embed([definitions[i] for i in picks] + examples)
+    return vectors[:MPNET_ROWS], vectors[MPNET_ROWS:]
+
+
 def _wide() -> tuple[Matrix, Matrix]:
     """A stand-in for large embeddings: wordnet, rotated into 1,536 dimensions."""
     wordnet = load("wordnet")
@@ -187,6 +198,7 @@ def _embed(texts: list[str]) -> Matrix:
 
 SOURCES: dict[str, tuple[str, Callable[[], tuple[Matrix, Matrix]]]] = {
     "wordnet": ("cosine", _wordnet),
+    "mpnet": ("cosine", _mpnet),
     "fashion": ("l2", _fashion),
     "sift": ("l2", _sift),
     "wide": ("cosine", _wide),
