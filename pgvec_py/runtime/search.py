@@ -32,12 +32,27 @@ SLICE_HITS = 100_000  # keeps the results of one slice of a batch within a few m
 HIT_COST = 100  # of each hit that a scan keeps, most of which it replaces several times
 SHARED_EFFORT = 0.7  # finding a few of the hits takes about this much of the effort of finding them all
 SLACK = 1024  # items of scratch space beyond one for each node
+# A scan on codes of four bits: see `kernels.common.quick_scan`.
+QUICK_COST = 0.7  # of each node
+QUICK_LEAST = 2000  # nodes; for fewer, or under 2 * HIT_COST for each hit, an exact scan is as quick
+QUICK_RECALL = 0.999  # it is not trusted with this or more
+# A filter's hits stand out less, so a walk's work grows as the square of the thinning, up to this factor more.
+MOST_FADING = 4
 _BLANK_PART = library("layout").Part()
 
 
 def scan_cost(nodes: int, want: int) -> int:
     """Returns the cost of scanning for the nearest of some nodes, in scanned nodes."""
     return nodes + min(nodes, HIT_COST * want)
+
+
+def _scans_quickly(segment: Segment, eligible: int, want: int, recall: float, options: Mapping[str, int]) -> bool:
+    """Says whether a scan of a filter's matches may be approximate, and would gain by it."""
+    if eligible < QUICK_LEAST or eligible < 2 * HIT_COST * want or recall >= QUICK_RECALL:
+        return False
+    struct = segment.struct
+    is_filtered = eligible * FILTERED_THINNING <= struct.nodes
+    return is_filtered and struct.nibbles_length != 0 and segment.method.effort not in options
 
 
 def _efforts(segment: Segment, want: int, recall: float, tuning: Tuning | None) -> Efforts:
@@ -50,13 +65,23 @@ def _efforts(segment: Segment, want: int, recall: float, tuning: Tuning | None) 
     return segment.last_efforts[1]
 
 
+def _quick_part() -> PartStruct:
+    part = _BLANK_PART.copy()
+    part.search = library("quick_scan").search.address
+    return part
+
+
 def _method_search(
     segment: Segment, eligible: int, want: int, recall: float, options: Mapping[str, int], tuning: Tuning | None
 ) -> tuple[float, PartStruct] | None:
-    """Returns the typical cost, in scanned nodes, and the part of a search by a segment's method; None to scan."""
+    """Returns the typical cost, in scanned nodes, and the part of a search by a segment's method or by a quick scan.
+
+    None stands for an exact scan.
+    """
     thinning = segment.struct.nodes / eligible
     node_cost = segment.header.get("node_cost", SCATTER_COST) * thinning
-    scanning = scan_cost(eligible, want)
+    is_quick = _scans_quickly(segment, eligible, want, recall, options)
+    scanning = scan_cost(eligible, want) * (QUICK_COST if is_quick else 1)
     effort = options.get(segment.method.effort, 0) if segment.method.effort else 0
     template = _BLANK_PART
     if not segment.method.effort:
@@ -67,12 +92,12 @@ def _method_search(
         return None
     else:
         efforts = _efforts(segment, want, recall, tuning)
-        cost = efforts.least_work * node_cost
+        cost = efforts.least_work * node_cost * (min(thinning, MOST_FADING) if is_quick else 1)
         template = efforts.part
         if cost < scanning:
             effort = int(max(efforts.least, min(efforts.most, efforts.within(scanning / node_cost)))) + 1
     if cost >= scanning:
-        return None
+        return (QUICK_COST * eligible, _quick_part()) if is_quick else None
     part = template.copy()
     part.effort = effort
     part.method = segment.method_struct.address

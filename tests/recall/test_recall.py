@@ -135,3 +135,17 @@ def test_a_curve_is_interpolated_but_not_across_a_step():
     smooth, step = [[10, 0.9, 100], [40, 0.975, 400]], [[10, 0.2, 100], [20, 0.99, 200]]
     assert effort_for([[10, smooth]], 10, 0.95) == (20, pytest.approx(200))
     assert effort_for([[10, step]], 10, 0.95) == (20, 200)
+
+
+def test_a_filters_many_matches_are_scanned_on_four_bits_unless_the_search_is_exact(db):
+    rng = np.random.default_rng(0)
+    rows, queries = (rng.normal(size=(count, 24)) @ np.eye(24, 384) for count in (9000, 20))
+    rows, queries = ((part + 0.1 * rng.normal(size=part.shape)).astype(np.float32) for part in (rows, queries))
+    turn = np.linalg.qr(rng.normal(size=(384, 384)))[0].astype(np.float32)
+    rows, queries = rows @ turn, queries @ turn
+    indexed(db, rows, method="hnsw", filter_columns=["tag"])
+    found = [ids(search(db, query, filter="tag < 250")) for query in queries]
+    assert recall("l2", rows, queries, found, 10, np.arange(len(rows)) % 1000 < 250) >= 0.997
+    for named, is_exact in (({}, False), ({"recall": 1}, True), ({"options": {"ef": 500}}, True)):
+        ((plan,),) = call(db, "explain", "idx", queries[0], filter="tag < 250", **named)
+        assert (plan["strategy"], plan["exact"]) == ("scan", is_exact)

@@ -32,6 +32,7 @@ from pgvec_py.kernels.toolchain.simd import (
     total,
     totals,
     unzip,
+    view,
     widen,
 )
 
@@ -39,6 +40,8 @@ from pgvec_py.kernels.toolchain.simd import (
 MIDDLE = 64
 NIBBLE_MIDDLE = 8
 FINEST = 127  # the greatest value in the code of a query
+PAIRED = 8  # strides into q.tables, and so after those of FINGER, lies the code that `_pair_code` writes
+FETCHED_BYTES = 12288  # of codes on their way from memory; with a quarter of it, a cold scan takes a tenth longer
 ROUNDING = 2e-3  # fraction of a vector's length added to its coding error, to cover float32 rounding in an estimate
 
 
@@ -84,6 +87,15 @@ def subtract(a: F32, start: int, b: F32, weight: float, out: F32) -> None:
         out[i] = a[start + i] - weight * b[i]
 
 
+@inline
+def _pair_code(q: Query, stride: int) -> None:
+    """Copies the query's code into the order of the low halves of 64 bytes of nibbles, and then the high halves."""
+    paired = view(q.tables, np.int8)[PAIRED * stride :]
+    for i in range(0, stride & -128, 128):
+        for to, start in ((0, 0), (32, 64), (64, 32), (96, 96)):
+            store(paired, i + to, load(q.code, i + start, 32))
+
+
 @jit
 def encode_query(q: Query, segment: Segment, top: int) -> None:
     """Codes the query for a segment, in -top..top. One that float32 arithmetic could not estimate stays as it is."""
@@ -96,6 +108,8 @@ def encode_query(q: Query, segment: Segment, top: int) -> None:
     if not 1e-24 < squared < 1e30:
         return
     scale, summed, decoded, q.error = quantise(q.centred, segment.stride, top, q.code)
+    if BYTES == 64 and len(segment.nibbles):
+        _pair_code(q, segment.stride)
     q.quantised = 1
     q.offset = MIDDLE * summed
     q.length = math.sqrt(squared)
@@ -215,32 +229,79 @@ def _dot_nibbles(nibbles: U8, start: int, low: I8, high: I8) -> I32:
 
 
 @inline
+def _dot_wide_nibbles(sums: I32, nibbles: U8, start: int, low: I8, high: I8) -> I32:
+    both = load(nibbles, start, BYTES)
+    return dot_bytes(dot_bytes(sums, both & 15, low), both >> 4, high)
+
+
+@inline
 def _four_from_nibbles(q: Query, segment: Segment, nodes: I32, start: int, last: int) -> F32:
     a, b, c, d = _four(nodes, start, last)
     nibbles = segment.nibbles
     size = segment.stride >> 1
     code = q.code
-    first = second = third = fourth = splat(np.int32(0), 8)
+    products = splat(np.int32(-q.offset // (MIDDLE // NIBBLE_MIDDLE)), 4)
     j = 0
-    while j < size:
-        low = load(code, 2 * j, 32)
-        high = load(code, 2 * j + 32, 32)
-        first += _dot_nibbles(nibbles, a * size + j, low, high)
-        second += _dot_nibbles(nibbles, b * size + j, low, high)
-        third += _dot_nibbles(nibbles, c * size + j, low, high)
-        fourth += _dot_nibbles(nibbles, d * size + j, low, high)
-        j += 32
-    products = totals(first, second, third, fourth) - q.offset // (MIDDLE // NIBBLE_MIDDLE)
+    if BYTES == 64:  # whole cache lines at a time take a third of the instructions
+        paired = view(q.tables, np.int8)[PAIRED * segment.stride :]
+        first = second = third = fourth = splat(np.int32(0), LANES)
+        while j + 64 <= size:
+            low = load(paired, 2 * j, BYTES)
+            high = load(paired, 2 * j + 64, BYTES)
+            first = _dot_wide_nibbles(first, nibbles, a * size + j, low, high)
+            second = _dot_wide_nibbles(second, nibbles, b * size + j, low, high)
+            third = _dot_wide_nibbles(third, nibbles, c * size + j, low, high)
+            fourth = _dot_wide_nibbles(fourth, nibbles, d * size + j, low, high)
+            j += 64
+        products += totals(first, second, third, fourth)
+    if j < size:
+        first = second = third = fourth = splat(np.int32(0), 8)
+        while j < size:
+            low = load(code, 2 * j, 32)
+            high = load(code, 2 * j + 32, 32)
+            first += _dot_nibbles(nibbles, a * size + j, low, high)
+            second += _dot_nibbles(nibbles, b * size + j, low, high)
+            third += _dot_nibbles(nibbles, c * size + j, low, high)
+            fourth += _dot_nibbles(nibbles, d * size + j, low, high)
+            j += 32
+        products += totals(first, second, third, fourth)
     return _from_products(q, segment.nibble_factors, a, b, c, d, products)
 
 
-@jit
+@inline
+def _codes_in_use(q: Query, segment: Segment) -> tuple[U8, F32, int]:
+    """Returns the codes that the query's estimates come from, their factors, and the size of each."""
+    if q.quantised == NIBBLES:
+        return segment.nibbles, segment.nibble_factors, segment.stride >> 1
+    return segment.codes, segment.factors, segment.stride
+
+
+@inline
+def squared_length(q: Query, segment: Segment, node: int) -> float:
+    """Returns that of the node less the centre, from the factors that its estimate has already brought to the cache."""
+    return np.float64(_codes_in_use(q, segment)[1][2 * node + 1])
+
+
+@inline
+def fetch_codes(q: Query, segment: Segment, nodes: I32, start: int, stop: int) -> None:
+    """Starts to read what `estimate_fetched` needs for nodes[start:stop]. The query is quantised."""
+    codes, factors, size = _codes_in_use(q, segment)
+    for i in range(start, stop):
+        _fetch_code(codes, factors, size, nodes[np.uint64(i)])
+
+
+@inline
 def estimate_all(q: Query, segment: Segment, nodes: I32, start: int, count: int) -> None:
     """Estimates nodes[start : start + count] into q.estimates, fetching ahead since they lie anywhere in memory."""
+    estimate_fetched(q, segment, nodes, start, count, 0)
+
+
+@jit
+def estimate_fetched(q: Query, segment: Segment, nodes: I32, start: int, count: int, fetched: int) -> None:
+    """Does what `estimate_all` does, where the codes of the first `fetched` nodes are already on their way."""
     q.scored += count
     if not q.quantised:
         ahead = 2 if segment.dims > 128 else 12
-        fetched = 0
         for i in range(count):
             while fetched < min(count, i + ahead + 1):
                 fetch_vector(segment, nodes[start + fetched])
@@ -248,10 +309,8 @@ def estimate_all(q: Query, segment: Segment, nodes: I32, start: int, count: int)
             q.estimates[i] = estimate(q, segment, nodes[start + i])
         return
     narrow = q.quantised == NIBBLES
-    codes, factors = (segment.nibbles, segment.nibble_factors) if narrow else (segment.codes, segment.factors)
-    size = segment.stride >> narrow
-    ahead = 32 if size <= 128 else 16 if size <= 256 else 8
-    fetched = 0
+    codes, factors, size = _codes_in_use(q, segment)
+    ahead = max(8, FETCHED_BYTES // size)
     for i in range(0, count, 4):
         while fetched < min(count, i + ahead):
             _fetch_code(codes, factors, size, nodes[np.uint64(start + fetched)])
@@ -274,6 +333,19 @@ def reach(q: Query, error: float, length: float, caution: float) -> float:
         return q.cutoff + caution * (q.length * error + q.error * length) + 1e-5 * abs(q.bias)
     radius = math.sqrt(q.cutoff) + caution * (q.error + error)
     return radius * radius + (0.0 if caution == 1 else q.error * q.error + error * error)
+
+
+@inline
+def nibble_deviation(q: Query, segment: Segment, value: float) -> float:
+    """Returns the deviation of an estimate from nibbles, for a node with this score, per unit of the node's length."""
+    apart = q.length if q.metric == IP else 2 * math.sqrt(max(value, 0.0))
+    return apart * segment.nibble_error / math.sqrt(segment.dims)
+
+
+@inline
+def nibbles_could_reach(segment: Segment, node: int, estimated: float, doubt: float, value: float) -> bool:
+    """Says whether a node's score could be as low as `value`. `doubt` is some multiple of `nibble_deviation`."""
+    return estimated - doubt * math.sqrt(segment.nibble_factors[2 * node + 1]) <= value
 
 
 @inline

@@ -6,7 +6,7 @@ from pgvec_py.kernels.common.effort import sample_scores
 from pgvec_py.kernels.common.hits import allowed, begin, finish, offer
 from pgvec_py.kernels.common.layout import Part, Query, part_at
 from pgvec_py.kernels.common.rows import decode
-from pgvec_py.kernels.common.scan import scan
+from pgvec_py.kernels.common.scan import scan_part
 from pgvec_py.kernels.common.twins import node_with
 from pgvec_py.kernels.toolchain.abi import F32, F64, I32, I64, U8, Struct, call, jit, kernel
 from pgvec_py.kernels.toolchain.simd import move
@@ -34,7 +34,7 @@ def run(q: Query, plan: I64) -> int:
         if len(part.contrasts):
             sample_scores(q, part.segment)
         if part.search == 0 or call(part.search, q, part) == 0:
-            scan(q, part, 0, part.segment.nodes)
+            scan_part(q, part)
             q.scans += part.search != 0
     finish(q)
     return q.count

@@ -85,7 +85,7 @@ def _link(builder: SegmentBuilder, points: Points) -> dict[str, NDArray[np.int32
 
 
 def _calibrate(builder: SegmentBuilder, points: Points, links: Ids) -> None:
-    """Adds FINGER or nibbles where they make searches quicker, and stores the rules."""
+    """Adds nibbles and then FINGER where they make searches quicker, and stores the rules."""
     segment = builder.out.segment()
     wanted = builder.options.get("finger")
     stride = points.values["stride"]
@@ -97,13 +97,13 @@ def _calibrate(builder: SegmentBuilder, points: Points, links: Ids) -> None:
         recalls, scored = probe.recalls(plan, probe.of_kind(Kind.ROW, probe.everyone))
         return 1 - float(recalls.mean()), scored
 
-    if wanted and stride:
-        finger.add(builder, points, links, probe, always=True)
-    elif points.count * stride > CACHED:
+    hopeful = False
+    if points.count * stride > CACHED:
         misses, scored = measure()
-        hopeful = wanted is None and finger.could_pay(points, links, PROBE, scored)
-        if not (hopeful and finger.add(builder, points, links, probe, always=False)):
-            nibbles.add(builder.out, points, segment.struct, misses, lambda: measure()[0])
+        nibbles.add(builder.out, points, segment.struct, misses, lambda: measure()[0])
+        hopeful = wanted is None and finger.could_pay(segment.struct, links, PROBE, scored)
+    if hopeful or (wanted and stride):
+        finger.add(builder, points, links, probe, always=not hopeful)
     builder.out.header["rules"] = rules_for(probe)
 
 

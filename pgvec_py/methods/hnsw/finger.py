@@ -1,6 +1,7 @@
 """Learns FINGER's basis and edge codes for a graph, and keeps them where they make it faster at equal recall."""
 
 import time
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,20 +14,24 @@ from pgvec_py.core.constants import NO_FINGER
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.search import Plan
 
+if TYPE_CHECKING:
+    from pgvec_py.runtime.signatures import SegmentStruct
+
 BITS = 128
 EDGES = 32  # in a block
 CAUTION = 0.5  # deviations of the estimate's error added to every cosine: an error then costs work, not a neighbour
-WORTH_KEEPING = 0.8  # of the plain kernel's time: nibbles would save about as much
+WORTH_KEEPING = 0.8  # of the plain kernel's time: a smaller gain is not worth a kilobyte a node
 UNSCREENED = 130  # nodes scored on the way down, while the beam fills, and to re-rank
-LEAST_GAIN = 16  # at 8 to 10, FINGER was level with the plain graph; at 33, it was 1.7 times as fast
+LEAST_GAIN = 16  # at 8, FINGER saves under a tenth of the time
 TESTED_RECALL = 0.98  # about what queries that are like the rows get by default
 NODE_COST = 5.0  # see `runtime.search.Plan`: each node scored stands for edge records too
 
 
-def could_pay(points: Points, links: Ids, effort: int, scored: float) -> bool:
+def could_pay(segment: "SegmentStruct", links: Ids, effort: int, scored: float) -> bool:
     """Says whether the codes that a search reads far outweigh the edge records that it would read in their place."""
     record = -(-links.shape[1] // EDGES) * EDGES * (BITS // 8 + 16)
-    return bool((scored - UNSCREENED) * points.values["stride"] > LEAST_GAIN * effort * record)
+    code = segment.stride // 2 if segment.nibbles_length else segment.stride
+    return bool((scored - UNSCREENED) * code > LEAST_GAIN * effort * record)
 
 
 def add(builder: SegmentBuilder, points: Points, links: Ids, probe: RecallProbe, *, always: bool) -> bool:

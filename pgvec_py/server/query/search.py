@@ -133,13 +133,14 @@ def explain(
     if datum is not None:
         index.count(1)
     plan = request.plans[-1] if request.plans else None
-    searched = [s for s, part in zip(plan.selections, plan.parts, strict=True) if part.search] if plan else []
+    searched = [s for s, part in zip(plan.selections, plan.parts, strict=True) if part.method] if plan else []
+    scanned_quickly = plan is not None and any(part.search and not part.method for part in plan.parts)
     walked = store.segment_of(searched[0]) if len(searched) > request.scans else None
     details: dict[str, object] = {
         "strategy": walked.header["method"] if walked else "scan",
         "filter": how,
         "metric": index.spec.metric,
-        "exact": plan is None or plan.exact or not walked,
+        "exact": plan is None or plan.exact or not (walked or scanned_quickly),
         "effort": request.effort or None,
         "finger": walked is not None and store.has_finger(walked.header) and request.options.get("finger", True),
         "scored": request.scored,

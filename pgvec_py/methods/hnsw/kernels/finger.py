@@ -14,7 +14,7 @@ import math
 import numpy as np
 
 from pgvec_py.core.constants import IP
-from pgvec_py.kernels.common.codes import code_dot, estimate_all, use_node_as_query
+from pgvec_py.kernels.common.codes import code_dot, estimate_all, squared_length, use_node_as_query
 from pgvec_py.kernels.common.distance import ZERO
 from pgvec_py.kernels.common.layout import Query, Segment
 from pgvec_py.kernels.toolchain.abi import F32, I32, U8, Struct, address_of, array_at, inline, jit, kernel
@@ -79,7 +79,7 @@ def screen(
 
     The node itself lies `at` from the query.
     """
-    squared = np.float64(segment.factors[2 * node + 1])
+    squared = squared_length(q, segment, node)
     product = q.bias - at if q.metric == IP else (q.bias + squared - at) / 2
     t = product / squared if squared > 0 else 0.0
     slack = finger.margin * math.sqrt(max(q.length * q.length - t * product, 0.0))

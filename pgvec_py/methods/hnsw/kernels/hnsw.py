@@ -2,14 +2,29 @@
 
 The beam is one ascending array of `pack(estimate, id << 2 | flags)`. A node that may not be returned is walked like any
 other, but does not count towards the beam's width.
+
+A walk mostly waits for memory. So once the front of the beam has settled, each step works on three sets of nodes: it
+fetches the links of one, fetches the codes of the last one's neighbours, and estimates the neighbours of the one
+before. That takes a fifth less time than finishing each step before the next.
 """
 
 import math
 
 import numpy as np
 
-from pgvec_py.core.constants import IP, NO_CODES, NO_FINGER
-from pgvec_py.kernels.common.codes import estimate, estimate_all, insert_sorted, pack, rerank, unpack
+from pgvec_py.core.constants import NO_CODES, NO_FINGER
+from pgvec_py.kernels.common.codes import (
+    estimate,
+    estimate_all,
+    estimate_fetched,
+    fetch_codes,
+    insert_sorted,
+    nibble_deviation,
+    nibbles_could_reach,
+    pack,
+    rerank,
+    unpack,
+)
 from pgvec_py.kernels.common.effort import note_effort, should_scan, wanted_effort
 from pgvec_py.kernels.common.hits import allowed, set_bit
 from pgvec_py.kernels.common.layout import NIBBLES, Part, Query
@@ -24,7 +39,10 @@ BARRED = 2  # it may not be returned
 FAR = 3e38  # the estimate of a hidden entry point
 MOST_WIDENING = 4  # times the effort, for a query with many nodes at about the same distance
 NARROWING = 0.95  # the beam is narrowed once the effort that is wanted has fallen to this fraction
-SETTLED = 3  # expanded nodes at the front of the beam
+SETTLED = 1  # with more expanded nodes than this at the front of the beam, a walk overlaps its steps
+TOGETHER = 2  # nodes that each step then expands; one takes a tenth longer
+SOON = 4  # a node that enters the beam before this place has its links fetched at once, which saves 4%
+MOST_ESTIMATED = (2 * TOGETHER + 1) * 128  # in one step, at the greatest degree
 
 
 class Graph(Struct):
@@ -61,6 +79,26 @@ def _gather(links: I32, start: int, stop: int, visited: I64, touched: I32, count
         touched[np.uint64(count)] = other
         count += ~word >> (other & 63) & 1
     return count
+
+
+@inline
+def _gather_some(links: I32, start: int, chosen: int, most: int, visited: I64, touched: I32, count: int) -> int:
+    """Does what `_gather` does, for those of the `most` links from `start` on that have a bit in `chosen`."""
+    chosen &= (1 << min(most, EDGES)) - 1
+    while chosen:
+        i = start + lowest_bit(chosen)
+        chosen &= chosen - 1
+        count = _gather(links, i, i + 1, visited, touched, count)
+    return count
+
+
+@inline
+def _fetch_links(links: I32, degree: int, finger: Finger, screened: bool, node: int) -> None:
+    for i in range(0, degree, 16):
+        prefetch(links, node * degree + i)
+    prefetch(links, (node + 1) * degree - 1)
+    if screened:
+        fetch_edges(finger, node)
 
 
 @inline
@@ -197,7 +235,7 @@ def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, 
     touched = q.touched
     estimates = q.estimates
     finger = graph.finger
-    places = touched[len(touched) - 256 :]
+    places = touched[len(touched) - MOST_ESTIMATED :]
     is_search = width == 0  # and not a descent through an upper level, or a build
     masked = is_search and len(part.nodes) != 0  # a filter bars some nodes
     paced = is_search and len(part.contrasts) != 0  # the effort follows the contrast of the hits
@@ -221,11 +259,12 @@ def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, 
     live = int(not barred)  # allowed items, counted up to `width`
     edge = 0  # the place of the last of those
     last_hit = np.inf
-    steps = 0
-    next_check = 1
+    steps = next_check = 1.0
+    estimated = count  # the ids in `touched` after these are waiting for their codes
+    queue = beam[len(beam) - 2 * TOGETHER :]  # the items that are waiting for their links
+    queued = 0
 
-    while cursor < size:
-        steps += 1
+    while size:
         if paced and steps >= next_check:  # better hits ask for less effort, and so for a narrower beam
             next_check = steps + 1 + want // 16
             hit = _last_hit(beam, size, want, masked)
@@ -243,37 +282,48 @@ def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, 
                 if size > room:
                     size = room
                     bound = min(bound, unpack(beam[room - 1]))
-                if cursor >= size:
-                    break
-        current = id_of(beam[cursor])
-        at = np.float64(unpack(beam[cursor]))
-        if at > bound:
+
+        # Choose the next nodes to expand, and fetch their links.
+        settled = cursor > SETTLED
+        chosen_before = queued
+        for _ in range(TOGETHER if settled else 1):
+            if cursor < size and unpack(beam[cursor]) <= bound:
+                queue[queued] = beam[cursor]
+                queued += 1
+                _fetch_links(links, degree, finger, screened, id_of(beam[cursor]))
+                cursor = _expand(beam, size, cursor)
+                steps += 1 / TOGETHER if settled else 1.0
+        if queued == 0 and estimated == count:
             break
-        cursor = _expand(beam, size, cursor)
 
         # Gather the unvisited neighbours: with FINGER, only those that could lie within the bound.
-        first = count
-        if screened and bound < np.inf:
-            for block in range(finger.blocks):
-                survivors = screen(q, segment, finger, current, block, at, bound, step, low)
-                while survivors:
-                    i = block * EDGES + lowest_bit(survivors)
-                    survivors &= survivors - 1
-                    if i < degree:
-                        count = _gather(links, current * degree + i, current * degree + i + 1, visited, touched, count)
-            if cursor < size:
-                fetch_edges(finger, id_of(beam[cursor]))
-        else:
-            count = _gather(links, current * degree, (current + 1) * degree, visited, touched, count)
-            # Once the front of the beam has settled, a second node's neighbours are fetched in the same wait.
-            if SETTLED < cursor < size and unpack(beam[cursor]) <= bound:
-                current = id_of(beam[cursor])
-                cursor = _expand(beam, size, cursor)
+        ready = chosen_before if settled else queued
+        gathered_before = count
+        for item in queue[:ready]:
+            current = id_of(item)
+            if screened and bound < np.inf:
+                at = np.float64(unpack(item))
+                for block in range(finger.blocks):
+                    survivors = screen(q, segment, finger, current, block, at, bound, step, low)
+                    start = current * degree + block * EDGES
+                    count = _gather_some(links, start, survivors, degree - block * EDGES, visited, touched, count)
+            else:
                 count = _gather(links, current * degree, (current + 1) * degree, visited, touched, count)
-        estimate_all(q, segment, touched, _list_nodes(names, touched, first, count), count - first)
+        queued -= ready
+        for i in range(queued):
+            queue[i] = queue[ready + i]
+
+        # Fetch their codes, and estimate those that have had time to arrive.
+        first = estimated
+        estimated = count
+        if settled and q.quantised and len(names) == 0:
+            fetch_codes(q, segment, touched, gathered_before, count)
+            estimated = gathered_before
+        start = _list_nodes(names, touched, first, count)
+        estimate_fetched(q, segment, touched, start, estimated - first, gathered_before - first)
 
         # Those that are near enough enter the beam, and each may tighten the bound.
-        near = _list_near(estimates, count - first, bound, places)
+        near = _list_near(estimates, estimated - first, bound, places)
         for i in places[:near]:
             if not estimates[i] < bound or (len(names) and touched[count + i] == q.hidden):
                 continue
@@ -281,8 +331,8 @@ def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, 
             barred = masked and not allowed(q, part, other)
             place = insert_sorted(beam, size, pack(estimates[i], other << 2 | BARRED * barred))
             size += 1
-            prefetch(links, other * degree)
-            prefetch(links, other * degree + 16)
+            if place < SOON:
+                _fetch_links(links, degree, finger, screened, other)
             cursor = min(cursor, place)
             live, edge = _move_edge(beam, place, barred, live, edge, width)
             if live == width:
@@ -322,15 +372,12 @@ def _refine(q: Query, part: Part, found: int) -> int:
     beam = q.beam
     nodes = q.touched
     last = np.float64(unpack(beam[min(found, part.want) - 1])) if found else 0.0
-    apart = q.length if q.metric == IP else 2 * math.sqrt(max(last, 0.0))
     # More effort asks for a higher recall, and so for more deviations of the error.
-    doubt = (
-        (2.5 + 0.5 * math.log(1 + q.last_effort / part.want)) * apart * segment.nibble_error / math.sqrt(segment.dims)
-    )
+    doubt = (2.5 + 0.5 * math.log(1 + q.last_effort / part.want)) * nibble_deviation(q, segment, last)
     count = 0
     for i in range(found):
         node = beam[i] & 0xFFFFFFFF
-        if unpack(beam[i]) - doubt * math.sqrt(segment.nibble_factors[2 * node + 1]) <= last:
+        if nibbles_could_reach(segment, node, unpack(beam[i]), doubt, last):
             nodes[count] = node
             count += 1
     for first in range(0, count, BLOCK):
