@@ -2,12 +2,19 @@
 -- search_path, which a filter needs. `key_type` is the type of key that is asked for. Users call the overloads in the
 -- next two files.
 
-CREATE OR REPLACE FUNCTION pgvec._search(
+CREATE OR REPLACE FUNCTION pgvec._search_in_python(
     index text, query bytea, key_type text, k integer, filter text, params text[], max_distance float8,
     after_distance float8, after_id text, recall float8, options jsonb
 ) RETURNS pgvec._hits STABLE LANGUAGE plpython3u AS $python$
-    query.search.search(index, query, key_type, k, filter, params, max_distance, after_distance, after_id, recall, options)
+    query.search.search_and_learn(
+        index, query, key_type, k, filter, params, max_distance, after_distance, after_id, recall, options)
 $python$;
+
+-- Calls the function above, unless that has left it a shortcut.
+CREATE OR REPLACE FUNCTION pgvec._search(
+    index text, query bytea, key_type text, k integer, filter text, params text[], max_distance float8,
+    after_distance float8, after_id text, recall float8, options jsonb
+) RETURNS pgvec._hits STABLE LANGUAGE c AS '$libdir/pgvec.so', 'pgvec_door_search';
 
 -- pgvec_py.psycopg calls this too: a row for each hit would cost a client more than many searches do.
 CREATE OR REPLACE FUNCTION pgvec._search_batch(

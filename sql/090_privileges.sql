@@ -4,7 +4,7 @@ DECLARE
     -- These act on any index for whoever calls them, so only pgvec's own SECURITY DEFINER functions may.
     private constant name[] := '{_after_ddl, _around_alter_type, _calibrate_stored, _concerned, _key_labels,
         _latest_length, _maintain, _next_work, _note_read, _note_write, _reconcile, _refuse_key,
-        _require_current_snapshot, _require_writer, _wake, _work}';
+        _require_current_snapshot, _require_writer, _search_in_python, _wake, _work}';
     readable constant name[] := '{indexes, progress, vectorizers, _length_epoch}';
     object record;
     grantee text;

@@ -30,14 +30,14 @@ class CacheFile:
         self.path = f"{folder}/{header['id']}-{header['checksum']:08x}"
         self.size = header["size"]
         self.stamp = 1_000_000_000 + header["checksum"] % 500_000_000
-        self._mapped = 0, 0, 0  # the size, modification time and inode of the file that `open` found
+        self.mapped = 0, 0, 0  # the size, modification time and inode of the file that `open` found
 
     def open(self) -> memoryview | None:
         """Maps the file. Returns None if it is missing or has been changed."""
         try:
             with open(self.path, "rb", buffering=0) as file:
                 found = os.fstat(file.fileno())
-                self._mapped = self.size, self.stamp, found.st_ino
+                self.mapped = self.size, self.stamp, found.st_ino
                 if found.st_size != self.size or found.st_mtime != self.stamp:
                     return None
                 return map_file(file.fileno(), self.size)
@@ -50,7 +50,7 @@ class CacheFile:
             found = os.stat(self.path)
         except FileNotFoundError:
             return True
-        return (found.st_size, found.st_mtime, found.st_ino) == self._mapped
+        return (found.st_size, found.st_mtime, found.st_ino) == self.mapped
 
 
 def _nameless_file(folder: str) -> tuple[int, bool]:

@@ -64,12 +64,12 @@ class GrowingLayer:
         self._spare_slots -= len(handles)
         self._spare_bytes -= len(values)
         if self._spare_slots < 0 or self._spare_bytes < 0:
-            self._make_room(len(handles), len(values))
+            self.make_room(len(handles), len(values))
         library("layers").append.raw(
             self.struct.address, parts, len(parts) // 8, locate(handles)[0], len(handles), values, len(values)
         )
 
-    def _make_room(self, slots: int, size: int) -> None:
+    def make_room(self, slots: int, size: int) -> None:
         """Makes room for so many more slots and bytes, which might all be of one column, and for some to spare."""
         layer = self.struct
         self._spare_slots = layer.slots + LEAST_ROOM // 8

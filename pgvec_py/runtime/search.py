@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
+from math import log2
 from struct import pack
 
 from pgvec_py.core.constants import NO_FINGER
 from pgvec_py.core.methods import METRICS
+from pgvec_py.native.kernels.protocol import RUNGS, RUNGS_AN_OCTAVE
 from pgvec_py.runtime.curve import effort_for
 from pgvec_py.runtime.effort import TUNING_UNIT, USUAL_RECALL, Efforts
 from pgvec_py.runtime.keys import INTEGER_KEYS, KeyKind
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
     from pgvec_py.core.options import Tuning
     from pgvec_py.runtime.segment import Selection
     from pgvec_py.runtime.signatures import PartStruct, QueryStruct
-    from pgvec_py.runtime.types import Bits, Buffer
+    from pgvec_py.runtime.types import Bits, Buffer, SearchableSegment
 
 INFINITY = float("inf")
 SCATTER_COST = 2.5  # of a node that a method scores, against one that a scan does
@@ -115,6 +118,35 @@ def _aim(part: PartStruct, selection: Selection, nodes: Bits | None) -> None:
         part.nodes_length = len(nodes) // 8
 
 
+def _eligible_at(segment: Segment, rung: int) -> int:
+    """Returns the most nodes that count as one rung. Plans round so, to choose just as a `Ladder` does."""
+    return max(1, int(segment.struct.nodes / 2 ** (rung / RUNGS_AN_OCTAVE)))
+
+
+class Ladder:
+    """Holds the part that a plan would have for a segment at each rung, for `native.kernels.shortcut` to aim."""
+
+    def __init__(self, segment: SearchableSegment | None, want: int, recall: float, tuning: Tuning | None) -> None:
+        scanning = _BLANK_PART.copy()
+        self.parts = [scanning] * RUNGS
+        if isinstance(segment, Segment) and segment.search:
+            for rung in takewhile(lambda rung: _eligible_at(segment, rung) > want, range(RUNGS)):
+                if searched := _method_search(segment, _eligible_at(segment, rung), want, recall, {}, tuning):
+                    self.parts[rung] = searched[1]
+        for part in self.parts:
+            part.want = part.want or want
+        self.addresses = pack(f"{RUNGS}q", *[part.address for part in self.parts])
+
+
+def ladder(segment: SearchableSegment | None, want: int, recall: float, tuning: Tuning | None) -> Ladder:
+    """Returns a segment's ladder, or for None one that only scans. A stored segment keeps its last."""
+    if not isinstance(segment, Segment):
+        return Ladder(None, want, recall, None)
+    if segment.last_ladder is None or segment.last_ladder[0] != (want, recall, tuning):
+        segment.last_ladder = (want, recall, tuning), Ladder(segment, want, recall, tuning)
+    return segment.last_ladder[1]
+
+
 class Plan:
     """How to search each selection for the `want` nearest rows: with its method, or by a scan where that is cheaper."""
 
@@ -148,7 +180,8 @@ class Plan:
             nodes, eligible = selection.nodes()
             searched = None
             if segment.search and want < eligible and isinstance(segment, Segment):
-                searched = _method_search(segment, eligible, want, recall, options, tuning)
+                rung = int(RUNGS_AN_OCTAVE * log2(segment.struct.nodes / eligible))
+                searched = _method_search(segment, _eligible_at(segment, rung), want, recall, options, tuning)
                 self.exact &= not (searched and segment.method.effort)
             cost, part = searched or (eligible, _BLANK_PART.copy())
             _aim(part, selection, nodes)

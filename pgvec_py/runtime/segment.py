@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pgvec_py.core.options import Tuning
     from pgvec_py.runtime.effort import Efforts
     from pgvec_py.runtime.library import Struct
+    from pgvec_py.runtime.search import Ladder
     from pgvec_py.runtime.signatures import SegmentStruct, SelectedPostingsStruct
     from pgvec_py.runtime.types import Bits, Buffer, Field, SearchableSegment, SegmentHeader
 
@@ -43,6 +44,7 @@ class Segment:
         self.search = 0  # the address of the method's search kernel; 0 to scan
         # The efforts of the last plan, after the k, recall and tuning that they are for; see `search.Plan`.
         self.last_efforts: tuple[tuple[int, float, Tuning | None], Efforts] | None = None
+        self.last_ladder: tuple[tuple[int, float, Tuning | None], Ladder] | None = None  # likewise
         if self.method.kernel:
             module, struct_name = self.method.kernel
             self.method_struct = self._method_struct(module, struct_name)

@@ -157,6 +157,10 @@ class _door_pack:
     address: int
     def __call__(self, call: int, /) -> int: ...
     def raw(self, call: int, /) -> int: ...
+class _door_search:
+    address: int
+    def __call__(self, call: int, /) -> int: ...
+    def raw(self, call: int, /) -> int: ...
 class _door_note_read:
     address: int
     def __call__(self, call: int, /) -> int: ...
@@ -190,6 +194,7 @@ class DoorLibrary:
     version_1: _door_version_1
     wake: _door_wake
     pack: _door_pack
+    search: _door_search
     note_read: _door_note_read
     note_write: _door_note_write
     guarded: _door_guarded
@@ -224,6 +229,42 @@ class _finger_encode:
 class FingerLibrary:
     Finger: type[FingerStruct]
     encode: _finger_encode
+
+class FollowerStruct(Struct):
+    is_valid: int
+    may_move: int
+    index_id: int
+    version: int  # its address; only `set` keeps it alive
+    version_length: int
+    found: int  # its address; only `set` keeps it alive
+    position: int  # its address; only `set` keeps it alive
+    position_length: int
+    words: int
+    next_position: int  # its address; only `set` keeps it alive
+    next_position_length: int
+    next_words: int
+    own_xid: int
+    own_seq: int
+    parts: int  # its address; only `set` keeps it alive
+    parts_length: int
+    counts: int  # its address; only `set` keeps it alive
+    counts_length: int
+    added: int  # its address; only `set` keeps it alive
+    text_size: int
+    metric: int
+    layers: int  # its address; only `set` keeps it alive
+    layers_length: int
+    changed: int  # its address; only `set` keeps it alive
+    spare_bytes: int
+    compare_entries: int
+    fetch: int
+    owner: int
+    settings: int  # its address; only `set` keeps it alive
+    settings_length: int
+    def __init__(self, *, is_valid: int = ..., may_move: int = ..., index_id: int = ..., version: Buffer = ..., found: FoundStruct = ..., position: Buffer = ..., words: int = ..., next_position: Buffer = ..., next_words: int = ..., own_xid: int = ..., own_seq: int = ..., parts: Buffer = ..., counts: Buffer = ..., added: SegmentStruct = ..., text_size: int = ..., metric: int = ..., layers: Buffer = ..., changed: LayerStruct = ..., spare_bytes: int = ..., compare_entries: int = ..., fetch: int = ..., owner: int = ..., settings: Buffer = ...) -> None: ...
+    def set(self, *, is_valid: int = ..., may_move: int = ..., index_id: int = ..., version: Buffer = ..., found: FoundStruct = ..., position: Buffer = ..., words: int = ..., next_position: Buffer = ..., next_words: int = ..., own_xid: int = ..., own_seq: int = ..., parts: Buffer = ..., counts: Buffer = ..., added: SegmentStruct = ..., text_size: int = ..., metric: int = ..., layers: Buffer = ..., changed: LayerStruct = ..., spare_bytes: int = ..., compare_entries: int = ..., fetch: int = ..., owner: int = ..., settings: Buffer = ...) -> None: ...  # type: ignore[override]
+class FollowerLibrary:
+    Follower: type[FollowerStruct]
 
 class GraphStruct(Struct):
     degree: int
@@ -874,6 +915,66 @@ class SearchLibrary:
     spread: _search_spread
     run_many: _search_run_many
 
+class ShortcutStruct(Struct):
+    key: int  # its address; only `set` keeps it alive
+    key_length: int
+    follower: int  # its address; only `set` keeps it alive
+    rel: int
+    files: int  # its address; only `set` keeps it alive
+    files_length: int
+    searches: int  # its address; only `set` keeps it alive
+    searches_length: int
+    program: int
+    values_plan: int
+    inputs: int  # its address; only `set` keeps it alive
+    inputs_length: int
+    narrowed: int  # its address; only `set` keeps it alive
+    narrowed_length: int
+    query: int  # its address; only `set` keeps it alive
+    k: int
+    ladders: int  # its address; only `set` keeps it alive
+    ladders_length: int
+    nodes: int  # its address; only `set` keeps it alive
+    nodes_length: int
+    plan: int  # its address; only `set` keeps it alive
+    plan_length: int
+    def __init__(self, *, key: Buffer = ..., follower: FollowerStruct = ..., rel: int = ..., files: Buffer = ..., searches: Buffer = ..., program: int = ..., values_plan: int = ..., inputs: Buffer = ..., narrowed: Buffer = ..., query: QueryStruct = ..., k: int = ..., ladders: Buffer = ..., nodes: Buffer = ..., plan: Buffer = ...) -> None: ...
+    def set(self, *, key: Buffer = ..., follower: FollowerStruct = ..., rel: int = ..., files: Buffer = ..., searches: Buffer = ..., program: int = ..., values_plan: int = ..., inputs: Buffer = ..., narrowed: Buffer = ..., query: QueryStruct = ..., k: int = ..., ladders: Buffer = ..., nodes: Buffer = ..., plan: Buffer = ...) -> None: ...  # type: ignore[override]
+class ShortcutsStruct(Struct):
+    attempt: int
+    shortcuts: int  # its address; only `set` keeps it alive
+    shortcuts_length: int
+    is_busy: int
+    hits: int
+    key: int  # its address; only `set` keeps it alive
+    key_length: int
+    key_size: int
+    scalars: int  # its address; only `set` keeps it alive
+    scalars_length: int
+    strings: int  # its address; only `set` keeps it alive
+    strings_length: int
+    result_type: int
+    guarded: int
+    find_rows: int
+    narrow: int
+    load_query: int
+    run: int
+    def __init__(self, *, attempt: int = ..., shortcuts: Buffer = ..., is_busy: int = ..., hits: int = ..., key: Buffer = ..., key_size: int = ..., scalars: Buffer = ..., strings: Buffer = ..., result_type: int = ..., guarded: int = ..., find_rows: int = ..., narrow: int = ..., load_query: int = ..., run: int = ...) -> None: ...
+    def set(self, *, attempt: int = ..., shortcuts: Buffer = ..., is_busy: int = ..., hits: int = ..., key: Buffer = ..., key_size: int = ..., scalars: Buffer = ..., strings: Buffer = ..., result_type: int = ..., guarded: int = ..., find_rows: int = ..., narrow: int = ..., load_query: int = ..., run: int = ...) -> None: ...  # type: ignore[override]
+class _shortcut_find_rows:
+    address: int
+    def __call__(self, table: ShortcutsStruct, shortcut: ShortcutStruct, call: int, /) -> int: ...
+    def raw(self, table: int, shortcut: int, call: int, /) -> int: ...
+class _shortcut_attempt:
+    address: int
+    def __call__(self, table_address: int, call: int, /) -> int: ...
+    def raw(self, table_address: int, call: int, /) -> int: ...
+class ShortcutLibrary:
+    Shortcut: type[ShortcutStruct]
+    Shortcuts: type[ShortcutsStruct]
+    find_rows: _shortcut_find_rows
+    attempt: _shortcut_attempt
+
 class SignsStruct(Struct):
     shuffles: int  # its address; only `set` keeps it alive
     shuffles_length: int
@@ -983,6 +1084,8 @@ def library(name: Literal["effort"]) -> EffortLibrary: ...
 @overload
 def library(name: Literal["finger"]) -> FingerLibrary: ...
 @overload
+def library(name: Literal["follower"]) -> FollowerLibrary: ...
+@overload
 def library(name: Literal["hnsw"]) -> HnswLibrary: ...
 @overload
 def library(name: Literal["hnsw_build"]) -> HnswBuildLibrary: ...
@@ -1020,6 +1123,8 @@ def library(name: Literal["records"]) -> RecordsLibrary: ...
 def library(name: Literal["rows"]) -> RowsLibrary: ...
 @overload
 def library(name: Literal["search"]) -> SearchLibrary: ...
+@overload
+def library(name: Literal["shortcut"]) -> ShortcutLibrary: ...
 @overload
 def library(name: Literal["signs"]) -> SignsLibrary: ...
 @overload

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from pgvec_py.server.query.opening import LastOpened
     from pgvec_py.server.query.partitions import Pruned
     from pgvec_py.server.query.prepared import PreparedSearch
+    from pgvec_py.server.query.shortcuts import Shortcuts
     from pgvec_py.server.query.view import View
 
     # Two caches of other classes: by a search's arguments but the query and the filter, and by a filter's number.
@@ -81,6 +82,8 @@ class IndexCache:
             del last_opened[name]
         for index_id in [index_id for index_id, cache in index_caches.items() if cache is self]:
             del index_caches[index_id]
+            if shortcuts:
+                shortcuts.forget(index_id)
         self.conditions.clear()
 
     def forget_opened(self, rel: int) -> None:
@@ -89,6 +92,8 @@ class IndexCache:
             root = last_opened[name].index
             if rel in root.by_table:
                 del last_opened[name]
+                if shortcuts:
+                    shortcuts.forget(root.record.id)
             _forget_with(root.snapshot_cache.narrowed, rel)
             _forget_with(root.partition_cache.latest, rel)
 
@@ -154,6 +159,8 @@ last_vectorizers: dict[str | None, tuple[Hashable, Vectorizer]] = {}
 # The rest is state, not caches.
 new_segments: list[list[Path]] = []  # for each `discarded_on_failure` that is running, the segments begun in it
 guarded_subtransaction = 0  # the id of the innermost one that `guard.subtransaction` began
+shortcuts: Shortcuts | None = None  # those of an index go when it or its view is released
+searches_before_shortcuts = 3  # since loading their library would slow a connection that searches only once
 worker: Worker | None = None  # if this process is one
 flush_considered: dict[int, tuple[int, int]] = {}  # by index id: the transaction's start, and its rows then. Bounded
 next_wake = 0.0  # the monotonic time before which no search wakes the worker again

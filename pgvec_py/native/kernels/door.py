@@ -5,12 +5,13 @@ from pgvec_py.native.kernels import externs as c
 from pgvec_py.native.kernels import offsets as at
 from pgvec_py.native.kernels import turns
 from pgvec_py.native.kernels.foreign import call_at, load, static, store, text, zeroed
-from pgvec_py.native.kernels.protocol import LEAVE, LIBRARY_PATH, NEVER, VACUUM
+from pgvec_py.native.kernels.protocol import LEAVE, LIBRARY_PATH, NEVER, SHORTCUTS, VACUUM
 from pgvec_py.native.kernels.values import pack_arguments
 
 SECONDS_AFTER_FAILURE = 10  # until a worker that was ended or failed is replaced
 LARGE_TRANSACTION = 1024  # logged rows, from which `server.maintenance.writers` decides whether the writer flushes
 LOCK_TIMEOUT = "20ms"  # far below deadlock_timeout, so that the worker is always the one to give up
+FUNCTION_INFO_BYTES = 128  # more than an FmgrInfo, whose first field is the function's address
 JUMP_BUFFER_BYTES = 512  # more than a sigjmp_buf
 # To truncate a table that is in constant use, a vacuum would try for five seconds, and cancel searches on standbys.
 VACUUM_SMALL_TABLES = "VACUUM (SKIP_LOCKED, TRUNCATE false) pgvec._changes, pgvec._segments, pgvec._indexes"
@@ -28,6 +29,8 @@ BOOTSTRAP_SUPERUSER = 10
 
 _magic = static("magic", max(at.MAGIC_SIZE))
 _version_1 = static("version_1", 4)
+_shortcuts = static("shortcuts", 8)
+_in_python = static("in_python", 16)  # the oid of that function, and the count of invalidations at which it held
 _transaction = static("transaction", 8)
 _rows_logged = static("rows_logged", 8)  # by that transaction
 
@@ -60,6 +63,28 @@ def wake(call: int) -> int:
 def pack(call: int) -> int:
     """Is pgvec._values(...)."""
     return pack_arguments(call)
+
+
+@kernel
+def search(call: int) -> int:
+    """Is pgvec._search: a shortcut if Python has left one, and otherwise pgvec._search_in_python."""
+    if not load(_shortcuts(), 64):
+        store(_shortcuts(), 64, c.find_rendezvous_variable(text(SHORTCUTS)))
+    table = load(load(_shortcuts(), 64), 64)
+    result: int = call_at(load(table, 64), table, call) if table else 0
+    if result:
+        return result
+    catalogs = load(c.SharedInvalidMessageCounter(), 64)
+    if not load(_in_python(), 64) or load(_in_python() + 8, 64) != catalogs or c.GetTopTransactionIdIfAny():
+        store(_in_python(), 64, c.DirectFunctionCall1Coll(c.regprocin(), 0, text("pgvec._search_in_python")))
+        store(_in_python() + 8, 64, -1 if c.GetTopTransactionIdIfAny() else catalogs)
+    own = load(call, 64)
+    other = zeroed(FUNCTION_INFO_BYTES)
+    c.fmgr_info(load(_in_python(), 64), other)
+    store(call, 64, other)
+    hits: int = call_at(load(other, 64), call)
+    store(call, 64, own)
+    return hits
 
 
 @kernel

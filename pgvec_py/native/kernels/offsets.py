@@ -4,6 +4,13 @@ OLDEST = 15
 NEWEST = 18
 
 # The same in every version, in bytes.
+ERROR_CODE = 48  # ErrorData.sqlerrcode
+PLAN_OF_OBJECT = 16  # PLyPlanObject.plan
+SNAPSHOT_XMAX = 8  # SnapshotData.xmax
+SNAPSHOT_RUNNING = 16  # SnapshotData.xip
+SNAPSHOT_COUNT = 24  # SnapshotData.xcnt
+SNAPSHOT_IN_RECOVERY = 45  # SnapshotData.takenDuringRecovery
+TUPLE_DATA = 16  # HeapTupleData.t_data
 ARGUMENT_COUNT = 30  # FunctionCallInfoBaseData.nargs
 RELATION_DESCRIPTION = 64  # RelationData.rd_att
 SCAN_KEY_SIZE = 72  # sizeof(ScanKeyData)

@@ -7,10 +7,17 @@ LIBRARY_PATH = f"$libdir/{LIBRARY}"
 ALIASES = {
     "Pg_magic_func": "magic",
     "pg_finfo_pgvec_door_pack": "version_1",
+    "pg_finfo_pgvec_door_search": "version_1",
     "pg_finfo_pgvec_door_wake": "version_1",
     "pg_finfo_pgvec_door_note_write": "version_1",
     "pg_finfo_pgvec_door_note_read": "version_1",
 }
+
+SHORTCUTS = "pgvec shortcuts"  # the rendezvous variable that holds the address of a `shortcut.Shortcuts`
+
+# How a segment is searched depends on how thinly its nodes pass a filter, rounded to one of so many steps.
+RUNGS_AN_OCTAVE = 4
+RUNGS = 31 * RUNGS_AN_OCTAVE
 
 # What a worker's round may return, besides the milliseconds to wait before the next.
 LEAVE = -1

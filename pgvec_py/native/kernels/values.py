@@ -12,6 +12,8 @@ from pgvec_py.native.kernels.foreign import load, store, zeroed
 NULL = -1
 BY_VALUE = 0
 WORD = 8
+TWO_WORDS = 16  # `zeroed` takes only a plain constant
+THREE_WORDS = 24
 STRING_BYTES = 32  # more than a StringInfoData
 
 

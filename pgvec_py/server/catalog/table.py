@@ -162,6 +162,13 @@ class Table:
                 rows = [row for row in self._look_up(keys[start:stop], value) if row["v"] is not None]
             yield rows
 
+    def one_row_statement(self, other: str) -> spi.Statement:
+        """Prepares the owner's look-up of the key $1, for its datum if $2 is true, and for the SQL `other`."""
+        datum = f"CASE WHEN $2 THEN {self.kind.datum(self, 't')} END"
+        sql = f"SELECT {datum}, {other} FROM {self.name} t WHERE {self.key.equals('t', '$1')}"
+        with as_owner(self.owner, by_key=True):
+            return self._statement(sql, f"{self.key.array_type.removesuffix('[]')} bool")
+
     def mean_bytes(self, keys: Sequence[Key]) -> int:
         """Returns the mean size of the values of the rows with these keys, without reading those from TOAST."""
         with as_owner(self.owner, by_key=True):

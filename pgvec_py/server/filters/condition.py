@@ -44,7 +44,7 @@ class Condition:
         self.expressions = expressions
         self.stats: dict[tuple[str, int], FilterStats] = {}  # by parameters and k; bounded
         self.last_stats: FilterStats | None = None
-        self._reads_clock = _may_read_clock(text for expression in expressions for text in expression.strings)
+        self.reads_clock = _may_read_clock(text for expression in expressions for text in expression.strings)
         self._parsed_in = self._epoch()
         self._count = max(expression.parameter_count for expression in expressions)
         self._types: Sequence[ParameterType] | None = None
@@ -53,7 +53,7 @@ class Condition:
         self.insides: Insides = {}
 
     def _epoch(self) -> tuple[int, int]:
-        return backend.catalog_version(), backend.transaction_start() if self._reads_clock else 0
+        return backend.catalog_version(), backend.transaction_start() if self.reads_clock else 0
 
     def is_current(self, table: Table) -> bool:
         """Tells whether parsing the filters again, under the same settings, would give the same statements."""
@@ -107,7 +107,7 @@ class Condition:
 
     def is_immutable(self, params: Params) -> bool:
         """Tells whether the first filter, with these values, passes the same rows while snapshot and settings last."""
-        if self._reads_clock or _may_read_clock(self._checked(params)):
+        if self.reads_clock or _may_read_clock(self._checked(params)):
             return False
         if self._immutable is None:
             types = self.parameter_types()

@@ -18,7 +18,7 @@ from pgvec_py.runtime.library import library
 from pgvec_py.runtime.segment import Selection
 from pgvec_py.server.catalog import filter_columns
 from pgvec_py.server.filters import clauses
-from pgvec_py.server.pg import backend, guard, nodes
+from pgvec_py.server.pg import backend, guard, nodes, writing
 from pgvec_py.server.pg.failures import describe
 
 if TYPE_CHECKING:
@@ -38,10 +38,10 @@ class Inside:
     """What an index can answer of one of a condition's filters, under the catalogs of `epoch`."""
 
     def __init__(self, record: IndexRecord, condition: Condition, number: int, params: Params) -> None:
-        self.epoch = backend.catalog_epoch()
+        self._epoch = backend.catalog_epoch()
         self.is_whole = False  # whether no clause is left over
         self._condition = condition
-        self._statement: Statement | None = None
+        self.statement: Statement | None = None
         query = f"SELECT FROM {record.table.name} WHERE {condition.expressions[number].text}"
         types = condition.parameter_types()
         arguments = condition.arguments(params)
@@ -69,21 +69,29 @@ class Inside:
         program = [*translated[0], *(step for found in translated[1:] for step in (*found, clauses.Step(steps.AND)))]
         words = [int(number) for step in program for number in step[:-1]]
         changes = [1 if step.kind >= steps.IS_NULL else 0 if step.kind == steps.COMPLEMENT else -1 for step in program]
-        self._program = library("narrowing").Program(
+        self.program = library("narrowing").Program(
             steps=pack(f"{len(words)}q", *words), depth=max(accumulate(changes))
         )
         values = [step.value for step in program if step.value] or ["NULL"]
         calls = [", ".join(values[i : i + MOST_ARGUMENTS]) for i in range(0, len(values), MOST_ARGUMENTS)]
         packed = " OPERATOR(pg_catalog.||) ".join(f"pgvec._values({arguments})" for arguments in calls)
-        self._statement = plpy.prepare(f"SELECT {packed} AS packed", parameter_types)
+        self.statement = plpy.prepare(f"SELECT {packed} AS packed", parameter_types)
+
+    def is_current(self) -> bool:
+        return self._epoch == backend.catalog_epoch()
+
+    def inputs(self) -> list[int]:
+        """Returns for each parameter the oid of its type's input function, and the argument that this takes."""
+        with guard.subtransaction():
+            return [oid for kind in self._condition.parameter_types() for oid in writing.input_function(kind.oid)]
 
     def passing(self, index: OpenIndex, params: Params) -> list[Selection] | None:
         """Returns the rows that pass the clauses that are answered, or None if PostgreSQL has to see to them all."""
         arguments = self._condition.arguments(params)
-        if self._statement is None or arguments is None:
+        if self.statement is None or arguments is None:
             return None
         try:
-            values = self._statement.execute(arguments)[0]["packed"]
+            values = self.statement.execute(arguments)[0]["packed"]
         except plpy.SPIError as failure:  # SELECT might never have come to the part that failed
             _reraise_cancel(failure)
             return None
@@ -101,7 +109,7 @@ class Inside:
         out = memoryview(bytearray(start + sum(sizes) + 8))
         address = addressof(c_char.from_buffer(out))
         parts = rows.parts, len(rows.parts) // 8
-        guard.call(_narrow, self._program.address, values, *parts, rows.layers, len(rows.layers) // 8, address)
+        guard.call(_narrow, self.program.address, values, *parts, rows.layers, len(rows.layers) // 8, address)
         narrowed = []
         for selection, size, count in zip(rows.selections, sizes, out.cast("q"), strict=False):
             if count:

@@ -14,7 +14,6 @@ from time import perf_counter
 
 from pgvec_py.runtime.keys import KeyKind
 from pgvec_py.server.filters import costs
-from pgvec_py.server.pg import backend
 from pgvec_py.server.session import remember
 
 TYPE_CHECKING = False
@@ -65,7 +64,7 @@ def _inside(index: OpenIndex, condition: Condition, params: Params, number: int)
     if not index.record.definition.filter_columns or index.unindexed or index.shards:
         return None
     known = condition.insides.get(number)
-    if known is None or known.epoch != backend.catalog_epoch():
+    if known is None or not known.is_current():
         if condition.arguments(params) is None:
             return None
         from pgvec_py.server.filters.inside import Inside  # not at the top, since most indexes have no such columns

@@ -28,6 +28,7 @@ _pg.GetCurrentTransactionStartTimestamp.restype = ctypes.c_int64
 _pg.GetCurrentTimestamp.restype = ctypes.c_int64
 _pg.ReadNextFullTransactionId.restype = ctypes.c_uint64
 _pg.GetTopFullTransactionIdIfAny.restype = ctypes.c_uint64
+_pg.RecoveryInProgress.restype = c_bool
 _pg.ActiveSnapshotSet.restype = c_bool
 _pg.IsTransactionBlock.restype = c_bool
 _pg.InSecurityRestrictedOperation.restype = c_bool
@@ -108,6 +109,21 @@ def settings() -> tuple[object, ...]:
     """Returns everything about the session that decides how a filter, or one of its parameters, is read."""
     abbreviations = _pg.GetConfigOption(b"timezone_abbreviations", True, False)
     return user(), in_restricted_operation(), abbreviations, *[setting.value for setting in _SETTINGS]
+
+
+def allows_shortcuts() -> bool:
+    """Tells whether native code could follow this server's snapshots, and notice a transaction's DDL."""
+    return not _has_assertions and not _pg.RecoveryInProgress()
+
+
+def watched_variables() -> tuple[list[int], list[int]]:
+    """Returns where `settings` and a fingerprint are read: the address and size of each scalar, and of each string's
+    pointer the address.
+    """
+    variables = (*_SETTINGS, _isolation, _invalidations)
+    scalars = [variable for variable in variables if not isinstance(variable, c_char_p)]
+    strings = [ctypes.addressof(variable) for variable in variables if isinstance(variable, c_char_p)]
+    return [number for scalar in scalars for number in (ctypes.addressof(scalar), ctypes.sizeof(scalar))], strings
 
 
 def _snapshot_key() -> SnapshotKey:
@@ -240,6 +256,8 @@ _BY_KEY = (
     (b"enable_bitmapscan", b"off"),
     (b"plan_cache_mode", b"force_generic_plan"),
 )
+_ALL_ROWS = b"row_security", b"off"
+OWNER_BY_KEY = (*_BY_KEY, _ALL_ROWS)
 
 
 def as_extension(writing: bool = False) -> Role:
@@ -258,4 +276,4 @@ def as_speller() -> Role:
 
 def as_owner(owner: int, by_key: bool = False) -> Role:
     """Runs a block as a table's owner, to read all its rows. `by_key` is for look-ups by the primary key."""
-    return Role(owner, (*(_BY_KEY if by_key else _SAFE), (b"row_security", b"off")))
+    return Role(owner, OWNER_BY_KEY if by_key else (*_SAFE, _ALL_ROWS))

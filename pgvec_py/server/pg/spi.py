@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from ctypes import c_uint64
+
 import plpy
 
+from pgvec_py.native.kernels.offsets import PLAN_OF_OBJECT
 from pgvec_py.server import session
 from pgvec_py.server.pg.backend import as_extension
 
@@ -40,6 +43,11 @@ def prepare(sql: str, types: str = "") -> Statement:
     """Prepares a statement. `types` lists its parameters' types, by their names in pg_catalog, with spaces between."""
     statement: Statement = plpy.prepare(sql, [f"pg_catalog.{name}" for name in types.split()])
     return statement
+
+
+def plan_address(statement: Statement) -> int:
+    """Returns a statement as SPI's C functions take it. It lasts as long as the statement."""
+    return c_uint64.from_address(id(statement) + PLAN_OF_OBJECT).value
 
 
 def run(sql: str, types: str = "", *args: object) -> Rows:

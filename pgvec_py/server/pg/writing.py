@@ -36,11 +36,17 @@ def _as_text(value: object) -> str:
     return str(value)
 
 
-def _datum(value: object, type_oid: int) -> int:
+def input_function(type_oid: int) -> tuple[int, int]:
+    """Returns the oid of a type's input function, and the argument that this takes."""
     reader = c_uint()
     parameter = c_uint()
     guard.call("getTypeInputInfo", type_oid, addressof(reader), addressof(parameter))
-    return guard.call("OidInputFunctionCall", reader.value, guard.to_server(_as_text(value)), parameter.value, -1)
+    return reader.value, parameter.value
+
+
+def _datum(value: object, type_oid: int) -> int:
+    reader, parameter = input_function(type_oid)
+    return guard.call("OidInputFunctionCall", reader, guard.to_server(_as_text(value)), parameter, -1)
 
 
 def _first_value() -> str | None:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from pgvec_py.server.session import PreparedSearches
     from pgvec_py.server.shards.routes import Route
 
-WAKE_SECONDS = 1.0  # between a connection's attempts to wake a worker
+WAKE_SECONDS = 1.0  # between a connection's vain attempts to wake a worker
 # TRUNCATE and rewrites are not MVCC: a snapshot that still sees the old file finds the new one's rows, or none.
 _FILE = "SELECT pg_relation_filenode($1)::int8"
 
@@ -137,8 +137,8 @@ class Index:
     def wake_worker(self) -> None:
         """Starts a worker if there is none. The one that a write woke may have found no slot, or met a restart."""
         if monotonic() > session.next_wake:
-            session.next_wake = monotonic() + WAKE_SECONDS
             self.needs_upkeep = self._contents.needs_upkeep = not changelog.wake_worker()
+            session.next_wake = monotonic() + WAKE_SECONDS if self.needs_upkeep else 0.0
 
     def intact(self) -> bool:
         """Tells whether its cache files are untouched."""

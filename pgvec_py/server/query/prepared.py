@@ -7,6 +7,7 @@ from pgvec_py.runtime.library import library
 from pgvec_py.runtime.search import Plan
 from pgvec_py.server.filters.condition import condition_for
 from pgvec_py.server.filters.strategy import known_matches
+from pgvec_py.server.pg import backend
 from pgvec_py.server.query import results
 
 TYPE_CHECKING = False
@@ -37,12 +38,15 @@ class PreparedSearch:
     def __init__(self, request: Request, key_type: str | None) -> None:
         index = request.index
         self._key_type = key_type
-        self._k = request.k
+        self.k = request.k
         self._want = _wanted(request)
         self._is_stable = bool(request.first_block)
+        self.recall = request.recall
+        # A shortcut returns keys as it holds them, and does not convert them from UTF-8.
+        self.suits_shortcut = backend.IN_UTF8 if index.table.key_kind.is_text else key_type != "text"
         self._settings = request.recall, request.options, 0, index.spec.tuning
         distances, keys = (bytearray(results.packed([0] * self._want, element)) for element in (FLOAT8, INT8))
-        as_written = key_type != "text" and not index.table.key_kind.is_text and self._k == self._want
+        as_written = key_type != "text" and not index.table.key_kind.is_text and self.k == self._want
         self._result = (distances, keys, None) if as_written else None
         self._struct = library("search").Repeat(
             query=index.searcher.query, keys=unpacked(keys, "q"), distances=unpacked(distances, "d")
@@ -64,10 +68,10 @@ class PreparedSearch:
             self._struct.set(plan=self._plan.addresses)
             index.searcher.reserve(self._plan.nodes, self._want)
         count = _repeat(self._address, datum, len(datum))
-        if self._result and count == self._k:
+        if self._result and count == self.k:
             return self._result
         if count < 0:  # the query is one to refuse or skip
             return None
-        count = min(count, self._k)
+        count = min(count, self.k)
         keys = index.table.key_kind.from_handles(self._struct.held["keys"][:count])
         return results.hits(index.table, self._key_type, keys, self._struct.held["distances"][:count])

@@ -9,6 +9,7 @@ from pgvec_py.core.errors import WRONG_TYPE, PgvecError
 from pgvec_py.server import session
 from pgvec_py.server.catalog import lookup
 from pgvec_py.server.filters.condition import condition_for
+from pgvec_py.server.pg import backend
 from pgvec_py.server.pg.counters import SEARCHES
 from pgvec_py.server.query import paging, results
 from pgvec_py.server.query.opening import open_index, open_root
@@ -18,6 +19,8 @@ from pgvec_py.server.storage import store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Hashable
+
     from pgvec_py.server.filters.condition import Params
     from pgvec_py.server.filters.protocols import Hits
     from pgvec_py.server.query.index import Index
@@ -70,6 +73,48 @@ def search(
     if plain and not prepared and how != "shards" and can_prepare(request):
         session.remember(index.prepared, key, PreparedSearch(request, key_type))
     return results.hits(index.table, key_type, keys, distances)
+
+
+def search_and_learn(
+    name: str,
+    datum: bytes | None,
+    key_type: str | None,
+    k: int | None,
+    filter: str | None,
+    params: Params,
+    max_distance: float | None,
+    after_distance: float | None,
+    after_id: str | None,
+    recall: float | None,
+    options: str | None,
+) -> results.PackedHits:
+    """Is `search` as SQL calls it. It leaves a shortcut for a search that is repeated."""
+    key = session.shortcuts and session.shortcuts.wanted_key()
+    hits = search(name, datum, key_type, k, filter, params, max_distance, after_distance, after_id, recall, options)
+    if key:
+        _leave_shortcut(key, name, (key_type, k, recall, None, 0), filter)
+    elif session.shortcuts is None:
+        session.searches_before_shortcuts -= 1
+        if session.searches_before_shortcuts <= 0 and backend.allows_shortcuts():
+            from pgvec_py.server.query.shortcuts import Shortcuts  # not at the top, since a first search would wait
+
+            session.shortcuts = Shortcuts()
+    return hits
+
+
+def _leave_shortcut(key: bytes, name: str, arguments: Hashable, filter: str | None) -> None:
+    """Does so if the search was a prepared one, of a plain table, with all of its filter inside the index."""
+    last = session.last_opened.get(name)
+    if session.shortcuts is None or last is None or last.fingerprint != backend.snapshot_fingerprint():
+        return
+    index = last.index
+    prepared = index.prepared.get(arguments)
+    if prepared is None or not prepared.suits_shortcut or index.table.partitioned or index.needs_upkeep:
+        return
+    condition = condition_for(index, filter)
+    inside = condition.insides.get(0) if condition else None
+    if condition is None or (inside and inside.is_whole and inside.is_current() and not condition.reads_clock):
+        session.shortcuts.add(key, index, last.follows_catalogs, inside, prepared.k, prepared.recall)
 
 
 def nearest(name: str, datum: bytes | None, given: SearchArguments, searches: int = 1) -> Hits:

@@ -64,6 +64,10 @@ class View:
     def is_of(self, record: IndexRecord) -> bool:
         return self._version == (record.version, record.dims)
 
+    def unread(self) -> tuple[LogPosition, tuple[int, int]]:
+        """Returns what is unread, and the xid and seq of the last own row that was read, or zeros."""
+        return self._position, self._own or (0, 0)
+
     def needs_upkeep(self) -> bool:
         """Tells whether a worker would find something to do, or the pending rows did not even fit."""
         if self._version is None or self._seen or len(self._stored) > TIDY_SEGMENTS:
