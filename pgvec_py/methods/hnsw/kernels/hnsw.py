@@ -239,7 +239,8 @@ def walk(q: Query, part: Part, links: I32, degree: int, names: I32, entry: int, 
     is_search = width == 0  # and not a descent through an upper level, or a build
     masked = is_search and len(part.nodes) != 0  # a filter bars some nodes
     paced = is_search and len(part.contrasts) != 0  # the effort follows the contrast of the hits
-    screened = is_search and q.quantised != 0 and finger.bits != 0 and not part.flags & NO_FINGER
+    coded = q.quantised != 0 or part.flags & NO_CODES != 0  # FINGER needs the query's code, even in a walk on float32
+    screened = is_search and coded and finger.bits != 0 and not part.flags & NO_FINGER
     step, low = tabulate(q, segment, finger) if screened else (0.0, 0.0)
 
     want, growth = (part.want, graph.growth) if is_search else (width, 0.0)
