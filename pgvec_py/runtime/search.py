@@ -39,8 +39,7 @@ SLACK = 1024  # items of scratch space beyond one for each node
 QUICK_COST = 0.7  # of each node
 QUICK_LEAST = 2000  # nodes; for fewer, or under 2 * HIT_COST for each hit, an exact scan is as quick
 QUICK_RECALL = 0.999  # it is not trusted with this or more
-# A filter's hits stand out less, so a walk's work grows as the square of the thinning, up to this factor more.
-MOST_FADING = 4
+MASKED_WORK = 3  # of a walk for a filter's hits, which stand out less, against its calibration's least
 _BLANK_PART = library("layout").Part()
 
 
@@ -95,10 +94,11 @@ def _method_search(
         return None
     else:
         efforts = _efforts(segment, want, recall, tuning)
-        cost = efforts.least_work * node_cost * (min(thinning, MOST_FADING) if is_quick else 1)
+        cost = efforts.least_work * node_cost * (MASKED_WORK if is_quick else 1)
         template = efforts.part
-        if cost < scanning:
-            effort = int(max(efforts.least, min(efforts.most, efforts.within(scanning / node_cost)))) + 1
+        if cost < scanning:  # a walk that gives up is followed by an exact scan
+            work = scan_cost(eligible, want) / node_cost
+            effort = int(max(efforts.least, min(efforts.most, efforts.within(work)))) + 1
     if cost >= scanning:
         return (QUICK_COST * eligible, _quick_part()) if is_quick else None
     part = template.copy()
