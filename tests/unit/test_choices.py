@@ -1,4 +1,4 @@
-"""Which method builds a segment, and whether a search uses it or scans. No kernel is compiled."""
+"""Which method builds a segment, and whether a search uses it or scans."""
 
 from types import SimpleNamespace
 
@@ -8,7 +8,7 @@ from pgvec_py.build.choose import choose
 from pgvec_py.core.constants import CALIBRATED
 from pgvec_py.core.methods import METHODS
 from pgvec_py.core.options import Spec
-from pgvec_py.runtime.search import _method_search, scan_cost
+from pgvec_py.runtime.search import _method_search, _scans_quickly
 
 NODES = 100_000
 
@@ -30,9 +30,14 @@ def test_the_method_of_a_segment(asked, dims, nodes, expected):
     assert choose(Spec(asked, "l2", dims, 0.95, {}), nodes)[0] == expected
 
 
-def segment(method, **header):
+def segment(method, nibbles=0, **header):
     return SimpleNamespace(
-        method=METHODS[method], header=header, struct=SimpleNamespace(nodes=NODES), last_efforts=None
+        method=METHODS[method],
+        header=header,
+        struct=SimpleNamespace(nodes=NODES, nibbles_length=nibbles),
+        last_efforts=None,
+        method_struct=SimpleNamespace(address=1),
+        search=1,
     )
 
 
@@ -49,8 +54,7 @@ def rule(k):
 
 
 def scans(segment, eligible=NODES, recall=0.95, **options):
-    cost, _ = _method_search(segment, eligible, 10, recall, options, None)
-    return cost >= scan_cost(eligible, 10)
+    return _method_search(segment, eligible, 10, recall, options, None) is None
 
 
 def test_a_graph_is_searched_unless_a_filter_leaves_few_rows():
@@ -58,11 +62,20 @@ def test_a_graph_is_searched_unless_a_filter_leaves_few_rows():
     assert not scans(graph)
     assert not scans(graph, eligible=NODES // 2)
     assert scans(graph, eligible=NODES // 100)
-    assert _method_search(graph, NODES, 10, 0.95, {}, None)[1]["flags"] == CALIBRATED
+    assert _method_search(graph, NODES, 10, 0.95, {}, None)[1].flags == CALIBRATED
 
 
 def test_only_a_scan_promises_a_recall_of_one():
     assert scans(segment("hnsw", rules=[rule(10), rule(100)]), recall=1)
+
+
+def test_only_many_matches_of_an_approximate_search_are_scanned_on_four_bits():
+    graph = segment("hnsw", nibbles=1)
+    assert _scans_quickly(graph, 5000, 10, 0.95, {})
+    assert not _scans_quickly(graph, 500, 10, 0.95, {})
+    assert not _scans_quickly(graph, 5000, 10, 1, {})
+    assert not _scans_quickly(graph, 5000, 10, 0.95, {"ef": 100})
+    assert not _scans_quickly(segment("hnsw"), 5000, 10, 0.95, {})
 
 
 def test_a_segment_with_no_calibration_is_scanned():

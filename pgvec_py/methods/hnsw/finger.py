@@ -22,7 +22,7 @@ EDGES = 32  # in a block
 CAUTION = 0.5  # deviations of the estimate's error added to every cosine: an error then costs work, not a neighbour
 WORTH_KEEPING = 0.8  # of the plain kernel's time: a smaller gain is not worth a kilobyte a node
 UNSCREENED = 130  # nodes scored on the way down, while the beam fills, and to re-rank
-LEAST_GAIN = 11  # at 8, FINGER saves under a tenth of the time; at about twice that, over a third
+LEAST_GAIN = 8  # at 4.6, FINGER saved under a tenth of the time; at 12, over a third
 TESTED_RECALL = 0.98  # about what queries that are like the rows get by default
 NODE_COST = 5.0  # see `runtime.search.Plan`: each node scored stands for edge records too
 
