@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from pgvec_py.server.functions.vectorizers import Vectorizer
     from pgvec_py.server.maintenance.worker import Worker
     from pgvec_py.server.pg.spi import Statement
+    from pgvec_py.server.query.grouping import Grouping
     from pgvec_py.server.query.index import Index
     from pgvec_py.server.query.opening import LastOpened
     from pgvec_py.server.query.partitions import Pruned
@@ -147,6 +148,8 @@ index_caches: dict[int, IndexCache] = {}
 # By an index's name as it was given. Bounded; replaced when the snapshot's fingerprint or a cache file changes, and
 # dropped when what it refers to is released.
 last_opened: dict[str, LastOpened] = {}
+# By the parsed `group_by`, which is replaced whenever parsing it again could give another meaning. Bounded.
+groupings: dict[Condition, Grouping] = {}
 # By role and foreign table: the stamp of its server, and a dblink connection. Closed when it breaks or that changes.
 idle_links: dict[tuple[int, int], tuple[str, str]] = {}
 # By a vectorizer's name: the statement that identifies its row. Bounded.

@@ -114,7 +114,7 @@ def optimize(name: str, force: bool | None) -> None:
             rebuild(record, strict=True)
             versions.set_error(record.id, None)
         # At once, for whoever has to erase a vector. After a rollback, a search writes them again.
-        store.remove_files(store.unused_files(record, inventory.ids_in_use(record.id)))
+        store.remove_files(store.unused_files(record.folder, inventory.ids_in_use(record.id)))
     garbage.collect()
 
 

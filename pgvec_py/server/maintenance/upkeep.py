@@ -100,7 +100,7 @@ class Upkeep:
                 merge.end()
         self._forget_ended_merges()
         self.review_at = math.inf
-        self._clean(record, segments)
+        self._clean(segments)
         free = [segment for segment in segments if segment.live and segment.id not in self._claimed()]
         if record.state == "ready" and (len(free) > 1 or any(segment.live < segment.rows for segment in free)):
             self._merge(record, free, running)
@@ -109,11 +109,16 @@ class Upkeep:
             if self.shows_error:
                 versions.set_error(self._locked().id, None)
 
-    def _clean(self, record: IndexRecord, segments: list[SegmentFacts]) -> None:
-        """Deletes some of a segment that is out of use, and all files but those of the segments in use."""
-        if store.unused_files(record, inventory.ids_in_use(self.id)):
+    def remove_unused_files(self) -> None:
+        """Removes all cache files but those of the segments in use."""
+        folder = registry.cache_folder(self.id)
+        if store.unused_files(folder, inventory.ids_in_use(self.id)):
             self._locked()  # or they may be of a build that has not committed yet
-            store.remove_files(store.unused_files(record, inventory.ids_in_use(self.id)))
+            store.remove_files(store.unused_files(folder, inventory.ids_in_use(self.id)))
+
+    def _clean(self, segments: list[SegmentFacts]) -> None:
+        """Deletes unused files, and some of a segment that is out of use."""
+        self.remove_unused_files()
         arriving = {merge.result.header["id"] for merge in self.merges if merge.result}
         retired = [segment.id for segment in segments if not segment.live and segment.id not in arriving]
         if retired:

@@ -101,8 +101,13 @@ class Worker:
                 active_at = time.time()
             patience = OPEN_WRITER_SECONDS if self.neighbours.are_writing() else IDLE_SECONDS
             if time.time() > active_at + patience or (is_last_pass and not self._merges()):
-                return
+                break
             yield int(1000 * pause)
+        else:
+            return
+        for index in self.indexes.values():  # a rolled-back build leaves its files, and no new version
+            if index.retry_at <= time.time():
+                self._attempt(index, index.remove_unused_files)
 
     def _look(self, in_a_hurry: bool) -> tuple[list[Upkeep], bool, float]:
         """Returns the indexes to flush, whether to vacuum, and the seconds until the next look."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import plpy
 
 from pgvec_py.core.errors import BAD_PARAMETER, SYNTAX_ERROR, PgvecError
+from pgvec_py.server import session
 from pgvec_py.server.filters.condition import prepare_condition
 from pgvec_py.server.pg import spi
 from pgvec_py.server.query.group_costs import GroupStats
@@ -35,9 +36,6 @@ _EQUALITY = """
     ) own ON true WHERE t.oid = $1
 """
 _MAY_USE = "SELECT pg_catalog.has_schema_privilege($1, 'USAGE')"
-
-# By the parsed expression, which is replaced whenever parsing it again could give another meaning. Bounded.
-_groupings: dict[Condition, Grouping] = {}
 
 
 class Grouping:
@@ -128,8 +126,8 @@ def grouping_for(index: Index, group_by: str, filter: str | None, params: Params
             )
         parsed = _parsed(index, expression.filled(lambda number: plpy.quote_nullable(texts[number - 1])))
         params = texts[:of_filter]
-    grouping = _groupings.get(parsed)
+    grouping = session.groupings.get(parsed)
     if grouping is None:
         grouping = Grouping(index.table, parsed.expressions[0].text)
-        remember(_groupings, parsed, grouping, MAX_TABLE_STATEMENTS)
+        remember(session.groupings, parsed, grouping, MAX_TABLE_STATEMENTS)
     return grouping, params

@@ -116,11 +116,11 @@ def load(record: IndexRecord, known: Iterable[StoredSegment] = ()) -> list[Selec
     return selections
 
 
-def unused_files(record: IndexRecord, in_use: Iterable[str], before: float = float("inf")) -> list[str]:
-    """Lists an index's cache files that were made `before` a time, but for those of the segments with these ids."""
+def unused_files(folder: str, in_use: Iterable[str], before: float = float("inf")) -> list[str]:
+    """Lists the files in an index's folder that were made `before` a time, but for those of the segments with these ids."""
     kept = (".", *in_use)  # a dot is how NFS keeps a deleted file that is still open
     try:
-        files = [file for file in os.scandir(record.folder) if not file.name.startswith(kept)]
+        files = [file for file in os.scandir(folder) if not file.name.startswith(kept)]
         return [file.path for file in files if file.stat().st_ctime < before]
     except FileNotFoundError:  # no files yet, or another backend is removing them
         return []
@@ -141,4 +141,4 @@ def remove_files(paths: list[str]) -> None:
 def remove_old_files(record: IndexRecord, selections: list[Selection]) -> None:
     """Removes the cache files that a committed version has left behind. A later version's files are younger than it."""
     in_use = [stored.header["id"] for stored in with_layers(selections)]
-    remove_files(unused_files(record, in_use, record.written))
+    remove_files(unused_files(record.folder, in_use, record.written))
