@@ -30,6 +30,14 @@ from pgvec_py.psycopg import as_vector, copy_vectors, searcher
 CLIENTS = 8
 LEVELS = ("READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
 TAGS = 200
+FILTER_COLUMNS = ["shelf", "labels", f"source % {TAGS}"]
+FILTERS = (
+    f"source % {TAGS} = $1",
+    "shelf BETWEEN $1 AND $1 + 1",
+    f"labels && ARRAY[$1::int::text] AND NOT shelf > {TAGS // 2}",
+    f"shelf IS NULL AND source % {TAGS} = $1 AND id % 2 = 0",  # PostgreSQL checks the last clause
+    f"id % {TAGS} = $1",  # and all of this
+)
 PARTS = ("mix", "memory")
 ENDINGS = ("pg_cancel_backend", "pg_terminate_backend", "SIGKILL")  # of the worker, once each between two kills
 
@@ -52,7 +60,7 @@ def reconnect(cluster: Cluster) -> Connection:
 class Client:
     """Writes only keys of its own, so any deadlock is pgvec's. `rows` is what it knows it has committed.
 
-    A row's `source` is the number of its vector in the data set.
+    A row's `source` is the number of its vector in the data set. Its `shelf` and `labels` change by themselves.
     """
 
     def __init__(self, number: int, cluster: Cluster, data: Dataset, start: int) -> None:
@@ -141,6 +149,10 @@ class Client:
         elif draw < 0.35 and keys:
             self.db.execute("UPDATE items SET id = %s WHERE id = %s", [fresh[0], keys[0]])
             rows[fresh[0]] = rows.pop(keys[0])
+        elif draw < 0.55 and keys:
+            sql = f"""UPDATE items SET shelf = nullif((id + %s) %% {TAGS}, 0),
+                labels = ARRAY[(%s %% {TAGS})::text, 'all'] WHERE id = ANY (%s)"""
+            self.db.execute(sql, [sources[0], sources[-1], keys])
         elif len(rows) > self.usual * self.rng.uniform(0.8, 1.2):
             self.db.execute("DELETE FROM items WHERE id = ANY (%s)", [keys])
             for key in keys:
@@ -156,11 +168,13 @@ class Client:
         nearest = self.db.execute(
             "SELECT id, distance, source FROM pgvec.search('idx', %s) LEFT JOIN items USING (id)", [as_vector(query)]
         ).fetchall()
+        filter = FILTERS[self.rng.integers(len(FILTERS))]
+        where = filter.replace("%", "%%").replace("$1", str(tag))
         tagged = self.db.execute(
             f"""SELECT id, distance, source
-            FROM pgvec.search('idx', %s, k => 1000000, filter => 'source %% {TAGS} = $1', params => ARRAY[%s])
-            FULL JOIN (SELECT id, source FROM items WHERE source %% {TAGS} = %s) t USING (id)""",
-            [as_vector(query), str(tag), tag],
+            FROM pgvec.search('idx', %s, k => 1000000, filter => %s, params => ARRAY[%s])
+            FULL JOIN (SELECT id, source FROM items WHERE {where}) t USING (id)""",
+            [as_vector(query), filter, str(tag)],
         ).fetchall()
         if len({key for key, _, _ in nearest}) != 10 or len({key for key, _, _ in tagged}) != len(tagged):
             raise Wrong(f"a search was short or repeated a key: {nearest}")
@@ -227,7 +241,9 @@ def check_upkeep(cluster: Cluster, db: Connection) -> float:
     pending, error = db.execute("SELECT pending, upkeep_error FROM pgvec.indexes WHERE name = 'idx'").fetchall()[0]
     if pending or error is not None:
         raise Wrong(f"the worker left {pending} rows pending, and its error is {error!r}")
-    segments = tuple(segment for (segment,) in db.execute("SELECT id::text FROM pgvec._segments WHERE rows > 0"))
+    sql = """WITH used AS (SELECT id, layers FROM pgvec._segments WHERE rows > 0)
+        SELECT id::text FROM used UNION SELECT json_array_elements(layers::json) ->> 'id' FROM used"""
+    segments = tuple(segment for (segment,) in db.execute(sql))
     files = (cluster.data / harness.CACHE_FOLDER).glob("[0-9]*/*/**/*")  # in the folders of indexes
     if stray := [file.name for file in files if file.is_file() and not file.name.startswith(segments)]:
         raise Wrong(f"{len(stray)} cache files belong to no segment: {stray[:5]}")
@@ -238,12 +254,15 @@ def mix(data: Dataset, seconds: float, kills: int, rows: int) -> None:
     logging.getLogger("psycopg").setLevel(logging.ERROR)  # it warns of each pipeline that an error cuts short
     with scratch_server() as cluster:
         with cluster.connect() as db:
-            db.execute("CREATE TABLE items (id bigint PRIMARY KEY, source int, v real[])")
+            db.execute("CREATE TABLE items (id bigint PRIMARY KEY, source int, shelf int, labels text[], v real[])")
+            for indexed in ("(shelf)", "USING gin (labels)", f"((id % {TAGS}))"):
+                db.execute(f"CREATE INDEX ON items {indexed}")
             db.execute(f"CREATE INDEX ON items ((source % {TAGS}))")
             db.execute("CREATE TABLE ledger (client int PRIMARY KEY, commits bigint)")
             db.execute("INSERT INTO ledger SELECT generate_series(0, %s), 0", [CLIENTS - 1])
             copy_vectors(db, "items", "v", data.rows[:rows], {"id": range(rows), "source": range(rows)})
-            db.execute("SELECT pgvec.create_index('items', 'v', metric => 'l2', name => 'idx')")
+            sql = "SELECT pgvec.create_index('items', 'v', metric => 'l2', name => 'idx', filter_columns => %s)"
+            db.execute(sql, [FILTER_COLUMNS])
         clients, stop = [Client(number, cluster, data, rows) for number in range(CLIENTS)], threading.Event()
         with ThreadPoolExecutor(CLIENTS) as pool:
             futures = [pool.submit(client.run, stop) for client in clients]

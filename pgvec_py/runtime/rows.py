@@ -52,7 +52,8 @@ class Rows:
         self.layers = stored.words
         if changed:
             self.layers += pack("3q", changed.struct.address, 0, changed.struct.slots)
-        self._kept_alive = stored, changed
+        self.changed = changed
+        self._kept_alive = stored
 
     def holders(self, handles: memoryview) -> list[int]:
         """Returns the numbers of the selections that may have a row with one of these keys."""

@@ -433,6 +433,10 @@ class _layers_arrange:
     address: int
     def __call__(self, layer: LayerStruct, compare_address: int, /) -> int: ...
     def raw(self, layer: int, compare_address: int, /) -> int: ...
+class _layers_is_in_order:
+    address: int
+    def __call__(self, run: RunStruct, function: int, collation: int, /) -> int: ...
+    def raw(self, run: int, function: int, collation: int, /) -> int: ...
 class _layers_first_equal:
     address: int
     def __call__(self, run: RunStruct, place: int, /) -> int: ...
@@ -443,6 +447,7 @@ class LayersLibrary:
     append: _layers_append
     compare_entries: _layers_compare_entries
     arrange: _layers_arrange
+    is_in_order: _layers_is_in_order
     first_equal: _layers_first_equal
 
 class SegmentStruct(Struct):

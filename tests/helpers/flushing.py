@@ -38,6 +38,7 @@ def wait_for_flush(db, index="idx", below=1):
 
 
 def stray_files(site):
-    """The cache files that belong to no segment."""
-    known = one(site.db, "SELECT ARRAY(SELECT id::text FROM pgvec._segments)")
+    """The cache files that belong to no segment, and to none of its layers."""
+    layers = "SELECT json_array_elements(layers::json) ->> 'id' FROM pgvec._segments"
+    known = one(site.db, f"SELECT ARRAY(SELECT id::text FROM pgvec._segments UNION {layers})")
     return {path for path in site.cache_files() if path.name[:36] not in known}

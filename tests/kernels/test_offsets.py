@@ -1,24 +1,30 @@
 """The layouts and numbers that pgvec assumes of PostgreSQL, against the installed server's headers."""
 
+import ast
 import ctypes
 import os
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from pgvec_py.deploy import host
 from pgvec_py.deploy.scripts import PACKAGE
-from pgvec_py.native.kernels import door, offsets, turns
+from pgvec_py.native.kernels import door, layers, log, offsets, steps, turns, values
 
 HEADERS = """pg_config.h pg_config_manual.h fmgr.h postgres.h nodes/pg_list.h nodes/parsenodes.h postmaster/bgworker.h
     utils/elog.h executor/spi.h storage/lock.h storage/lockdefs.h storage/latch.h storage/waiteventset.h access/xact.h
-    utils/guc.h utils/wait_event.h utils/wait_classes.h catalog/pg_authid_d.h"""
+    utils/guc.h utils/wait_event.h utils/wait_classes.h catalog/pg_authid_d.h access/skey.h access/stratnum.h
+    utils/fmgroids.h catalog/pg_operator_d.h catalog/pg_am_d.h access/nbtree.h nodes/primnodes.h storage/relfilenode.h
+    storage/relfilelocator.h lib/stringinfo.h utils/rel.h"""
 SCALARS = {
     **dict.fromkeys(["char", "bool", "uint8"], ctypes.c_int8),
-    **dict.fromkeys(["short", "uint16"], ctypes.c_int16),
+    **dict.fromkeys(["short", "uint16", "AttrNumber", "StrategyNumber"], ctypes.c_int16),
     **dict.fromkeys(["int", "uint32", "Oid", "NodeTag", "BgWorkerStartTime", "pid_t", "ParseLoc"], ctypes.c_int32),
-    **dict.fromkeys(["Datum", "fmNodePtr", "TupleDesc", "uint64"], ctypes.c_int64),
+    **dict.fromkeys(["BackendId", "ProcNumber", "SubTransactionId", "RelFileNumber"], ctypes.c_int32),
+    **dict.fromkeys(["Datum", "fmNodePtr", "TupleDesc", "uint64", "PGFunction", "MemoryContext"], ctypes.c_int64),
+    **dict.fromkeys(["SMgrRelation", "Form_pg_class"], ctypes.c_int64),
 }
 
 
@@ -42,7 +48,7 @@ class Headers:
         match = re.search(rf"struct {name}\s*{{([^{{}}]*)}}", self.text)
         body = (match or re.search(rf"struct\s*{{([^{{}}]*)}}\s*{name};", self.text))[1]
         fields = []
-        for declaration in re.sub(r"#.*|pg_node_attr\(.*?\)|\b(const|struct)\b", "", body).split(";")[:-1]:
+        for declaration in re.sub(r"#.*|pg_node_attr\(.*?\)|\b(const|struct|unsigned)\b", "", body).split(";")[:-1]:
             kind, star, field, count = re.fullmatch(r"\s*(\w+)\s+(\**)(\w+)(?:\[(\w+)\])?\s*", declaration).groups()
             element = ctypes.c_void_p if star else SCALARS.get(kind) or self.struct(kind)
             fields.append((field, element * self.number(count) if count else element))
@@ -64,6 +70,9 @@ def test_the_offsets_of_the_native_library(headers, installation):
     version = installation.version - offsets.OLDEST
     assumed = {
         ("FunctionCallInfoBaseData", "args"): offsets.FIRST_ARGUMENT,
+        ("FunctionCallInfoBaseData", "nargs"): offsets.ARGUMENT_COUNT,
+        ("RelationData", "rd_att"): offsets.RELATION_DESCRIPTION,
+        ("StringInfoData", "len"): values.WORD,
         ("List", "elements"): offsets.LIST_ELEMENTS,
         ("RawStmt", "stmt"): offsets.RAW_STATEMENT,
         ("BackgroundWorker", "bgw_type"): offsets.WORKER_TYPE,
@@ -82,6 +91,9 @@ def test_the_offsets_of_the_native_library(headers, installation):
     assert {place: headers.offset(*place) for place in assumed} == assumed
     assert ctypes.sizeof(headers.struct("Pg_magic_struct")) == offsets.MAGIC_SIZE[version]
     assert ctypes.sizeof(headers.struct("BackgroundWorker")) <= turns.WORKER_BYTES
+    assert ctypes.sizeof(headers.struct("ScanKeyData")) == offsets.SCAN_KEY_SIZE
+    assert ctypes.sizeof(headers.struct("StringInfoData")) <= values.STRING_BYTES
+    assert ctypes.sizeof(headers.struct("FmgrInfo")) <= layers.COMPARISON_BYTES - layers.FUNCTION
 
 
 def test_the_start_of_an_error(headers):
@@ -116,6 +128,55 @@ def test_the_numbers(headers):
     assert {name: headers.number(name) for name in assumed} == assumed
     events = sum(map(headers.number, ["WL_LATCH_SET", "WL_TIMEOUT", "WL_EXIT_ON_PM_DEATH"]))
     assert events == turns.LATCH_TIMEOUT_OR_POSTMASTER_DEATH
+
+
+def test_the_numbers_of_the_log(headers, db):
+    assumed = {
+        "AccessShareLock": log.ACCESS_SHARE,
+        "BTLessEqualStrategyNumber": log.AT_MOST,
+        "BTEqualStrategyNumber": log.EQUALS,
+        "BTGreaterEqualStrategyNumber": log.AT_LEAST,
+        **{f"F_{name}": getattr(log, name) for name in ("INT8EQ", "XID8EQ", "XID8LE", "XID8GE", "PG_LSN_GE")},
+    }
+    assert {name: headers.number(name) for name in assumed} == assumed
+    sql = "SELECT attname, attnum FROM pg_attribute WHERE attrelid = %s::regclass"
+    indexes, changes = (dict(db.execute(sql, [f"pgvec.{table}"]).fetchall()) for table in ("_indexes", "_changes"))
+    assert [indexes["id"], indexes["version"]] == [log.ID, log.VERSION]
+    names = "index_id", "xid", "seq", "key", "filter_only"
+    assert [changes[name] for name in names] == [log.ID, log.XID, log.SEQ, log.KEY, log.FILTER_ONLY]
+    assert max(*indexes.values(), *changes.values()) <= log.MOST_COLUMNS
+
+
+def constants_of(module):
+    """The constants of a module that can be imported only in a backend."""
+    names = {"steps": steps, **vars(steps)}
+    for statement in ast.parse((PACKAGE / module).read_text()).body:
+        if isinstance(statement, ast.Assign):
+            exec(ast.unparse(statement), names)
+    return SimpleNamespace(**names)
+
+
+def test_the_numbers_of_clauses(headers):
+    clauses, columns = constants_of("server/filters/clauses.py"), constants_of("server/catalog/filter_columns.py")
+    assumed = {
+        "BTREE_AM_OID": columns.B_TREE,
+        "BTORDER_PROC": columns.COMPARISON,
+        "F_TIMESTAMP_CMP_TIMESTAMPTZ": clauses.TIMESTAMP_CMP_TIMESTAMPTZ,
+        "IS_NOT_NULL": clauses.IS_NOT_NULL,
+        "IS_TRUE": 0,
+        "IS_NOT_TRUE": 1,
+        "IS_FALSE": 2 * clauses.IS_FALSE,
+        "IS_NOT_FALSE": 2 * clauses.IS_FALSE + 1,
+        "IS_UNKNOWN": 2 * clauses.IS_UNKNOWN,
+        "IS_NOT_UNKNOWN": 2 * clauses.IS_UNKNOWN + 1,
+    }
+    assert {name: headers.number(name) for name in assumed} == assumed
+    tests = {"OVERLAP": steps.OVERLAPS, "CONTAINS": steps.CONTAINS, "CONTAINED": steps.IS_CONTAINED}
+    assert {name: clauses.ARRAY_TESTS[headers.number(f"OID_ARRAY_{name}_OP")][0] for name in tests} == tests
+    words = {"Less": steps.BELOW, "Equal": steps.EQUAL, "Greater": steps.ABOVE}
+    for name in ("Less", "LessEqual", "Equal", "GreaterEqual", "Greater"):
+        orders = sum(order for word, order in words.items() if word in name)
+        assert clauses.ORDERS_BY_STRATEGY[headers.number(f"BT{name}StrategyNumber")] == orders
 
 
 def test_the_name_in_a_folders_entry(tmp_path):

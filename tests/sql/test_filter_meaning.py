@@ -9,10 +9,12 @@ from psycopg.sql import Literal
 
 from pgvec_py.core.lexer import Expression
 from tests.helpers.brute_force import call, ids, search
+from tests.helpers.flushing import wait_for_flush
 from tests.helpers.sites import one
 
 STEPS = 5 * int(os.environ.get("PGVEC_FUZZ_EXAMPLES", 40))
 ROWS = 60
+LONG_RUN = 6000  # rows, so that a column has prefixes even without its NULLs
 TYPES = """CREATE EXTENSION pg_trgm; CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('sad', 'glad', 'today');
     CREATE DOMAIN flag AS boolean; CREATE DOMAIN code AS char(2); CREATE TYPE pair AS (a boolean, b date);
     CREATE FUNCTION is_chosen(int, int) RETURNS boolean STABLE RETURN $1 % $2 = current_setting('app.n')::int;
@@ -26,7 +28,7 @@ VALUES = {
     "bigint": ["1", "9007199254740993", "9007199254740992"],
     "numeric(6, 2)": ["1.10", "1.104", "NaN"],
     "real": ["0.1", "0.30000001", "-Infinity"],
-    "float8": ["0.1", "0.30000000000000004", "0.3", "NaN"],
+    "float8": ["0.1", "0.30000000000000004", "0.3", "NaN", "0", "-0"],
     "money": ["1.50", "-2"],
     "boolean": ["t", "f", "no"],
     "flag": ["t", "off"],
@@ -67,6 +69,11 @@ VALUES = {
     "bytea[]": ['{"\\\\x00"}', "{a}"],
     "char(2)[]": ["{US}", "{U}"],
     "float8[]": ["{0.30000000000000004}", "{0.3}"],
+    "varchar[]": ["{a,b}", "{b}", "{}"],
+    "citext[]": ["{Ab,c}", "{aB}", "{NULL,c}"],
+    "numeric[]": ["{1.0,NaN}", "{1.00}", "{{1,2},{NaN,1}}"],
+    "mood[]": ["{sad,glad}", "{glad}"],
+    "flag[]": ["{t}", "{f,NULL}"],
     "timestamptz[]": ["{2024-01-02}", '{"2024-01-02 00:00+00"}'],
 }
 SETTINGS = {
@@ -89,6 +96,20 @@ SETTINGS = {
 }
 COLUMNS = {kind: f"c{place}" for place, kind in enumerate(VALUES)}
 TEXT, FLOAT, BYTES, MOMENT = (COLUMNS[kind] for kind in ("text", "float8", "bytea", "timestamptz"))
+ORDERED = [column for kind, column in COLUMNS.items() if kind not in ("box", "pair")]
+CROSS_TYPES = {
+    "smallint": "bigint",
+    "bigint": "numeric",
+    "real": "float8",
+    "date": "timestamptz",
+    "timestamp": "timestamptz",
+    "timestamptz": "timestamp",
+    "name": "text",
+    "text": "name",
+    "citext": "text",
+    "varchar(3)": "bpchar",
+}
+ELEMENTS = {"int[]": "1", "text[]": "a", "varchar[]": "b", "citext[]": "AB", "numeric[]": "NaN", "mood[]": "sad"}
 OTHER_CONDITIONS = [
     (f"{TEXT} % {{}}", "running shoes"),
     (f"{TEXT} @@ {{}}", "running"),
@@ -128,34 +149,53 @@ class Question:
         if depth and rng.random() < 0.3:
             (left, first), (right, second) = (self._condition(rng, depth - 1) for _ in range(2))
             return f"({left}) {rng.choice(['AND', 'OR', 'AND NOT'])} ({right})", first + second
-        if rng.random() < 0.25:
+        if depth and rng.random() < 0.3:
+            inner, values = self._condition(rng, depth - 1)
+            test = rng.choice(["NOT (%s)", "NOT (%s)", "(%s) IS NOT TRUE", "(%s) IS FALSE", "(%s) IS UNKNOWN"])
+            return test % inner, values
+        if rng.random() < 0.1:
+            kind = rng.choice(list(ELEMENTS))
+            test = f"{rng.choice(['=', '<>', '<', '>='])} {rng.choice(['ANY', 'ALL'])}"
+            return f"{{}} {test} ({COLUMNS[kind]})", [None if rng.random() < 0.2 else ELEMENTS[kind]]
+        if rng.random() < 0.2:
             template, value = rng.choice(OTHER_CONDITIONS)
             return template, [value]
         kind = rng.choice(list(VALUES))
         column, picked = COLUMNS[kind], rng.choices(VALUES[kind], k=2)
         cast = "::pair" if kind == "pair" else "::regclass" if kind == "regclass" else ""
+        if rng.random() < 0.05:
+            return f"{column} IS {rng.choice(['', 'NOT'])} NULL", []
+        if kind.endswith("]") and rng.random() < 0.7:
+            return rng.choice([" && ", " @> ", " <@ "]).join(rng.sample([column, "{}"], 2)), picked[:1]
+        if kind in CROSS_TYPES and rng.random() < 0.5:
+            cast = f"::{CROSS_TYPES[kind]}"
         if not kind.endswith("]") and rng.random() < 0.3:
             members = ['"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"')) for text in picked]
-            array = "{" + (";" if kind == "box" else ",").join(members + ["NULL"] * (rng.random() < 0.1)) + "}"
-            return f"{column} {rng.choice(['= ANY', '<> ALL', '< ANY'])} ({{}}{cast and cast + '[]'})", [array]
+            array = "{" + (";" if kind == "box" else ",").join(members + ["NULL"] * (rng.random() < 0.2)) + "}"
+            test = rng.choice(["= ANY", "<> ALL", "< ANY", "<> ANY", ">= ALL", "= ALL"])
+            return f"{column} {test} ({{}}{cast and cast + '[]'})", ["{}" if rng.random() < 0.1 else array]
         if rng.random() < 0.2:
             return f"{column} {rng.choice(['BETWEEN {0} AND {0}', 'IN ({0}, {0})']).format('{}' + cast)}", picked
-        operator = rng.choice(["=", "<>", "<", ">=", "IS DISTINCT FROM"])
-        return f"{column} {operator} {{}}{cast}", [None if rng.random() < 0.05 else picked[0]]
+        operator = rng.choice(["=", "<>", "<", "<=", ">", ">=", "IS DISTINCT FROM"])
+        return f" {operator} ".join(rng.sample([column, "{}" + cast], 2)), [None if rng.random() < 0.05 else picked[0]]
 
 
 def outcome(db, sql):
     """The sorted ids, or the error."""
     try:
         with db.transaction():
-            return sorted(ids(db.execute(sql, prepare=False).fetchall()))
+            return db.execute(f"SELECT array_agg(id ORDER BY id)::text FROM ({sql}) found", prepare=False).fetchone()
     except (psycopg.DataError, psycopg.ProgrammingError, psycopg.NotSupportedError) as error:
         return error
 
 
-def searches(question):
+def arguments_of(question):
     params = ", ".join(map(constant, question.params))
-    arguments = f"k => {ROWS}, filter => {constant(question.filter)}, params => ARRAY[{params}]::text[]"
+    return f"filter => {constant(question.filter)}, params => ARRAY[{params}]::text[]"
+
+
+def searches(question, rows):
+    arguments = f"k => {rows}, {arguments_of(question)}"
     return [
         f"SELECT id FROM pgvec.search('public.idx', '[0]', {arguments})",
         f"SELECT id FROM pgvec.search_batch('public.idx', '[[0]]', {arguments})",
@@ -163,10 +203,13 @@ def searches(question):
     ]
 
 
-@pytest.mark.parametrize("partitioned", [False, True])
-def test_random_filters_agree_with_select(site, partitioned):
+@pytest.mark.parametrize(
+    ("partitioned", "inside", "rows"),
+    [(False, False, ROWS), (True, False, ROWS), (False, True, LONG_RUN), (True, True, ROWS)],
+)
+def test_random_filters_agree_with_select(site, partitioned, inside, rows):
     """A few questions are asked again and again, between changes of settings and rows, so that all caches are used."""
-    db, writer, rng = site.db, site.connect(), random.Random(f"{partitioned} {STEPS}")
+    db, writer, rng = site.db, site.connect(), random.Random(f"{partitioned} {inside} {STEPS}")
     db.execute(TYPES)
     columns = ", ".join(f"{name} {kind}" for kind, name in COLUMNS.items())
     partitioning = "PARTITION BY RANGE (id)" if partitioned else ""
@@ -181,16 +224,25 @@ def test_random_filters_agree_with_select(site, partitioned):
 
     for key in range(ROWS):
         write_row(key)
-    call(db, "create_index", "items", "v", name="idx", metric="l2")
-    call(db, "create_index", "items", "body", name="words", method="bm25")
+    db.execute(f"""INSERT INTO items SELECT g, ARRAY[g], body, {", ".join(COLUMNS.values())}
+        FROM generate_series({ROWS}, {rows - 1}) g JOIN items ON id = g % {ROWS}""")
+    kept = rng.sample(ORDERED, len(ORDERED)) * inside  # an index takes 32, so two share them out
+    call(db, "create_index", "items", "v", name="idx", metric="l2", filter_columns=kept[:32])
+    call(db, "create_index", "items", "body", name="words", method="bm25", filter_columns=kept[-32:])
     db.execute("SET app.n = 0; SET escape_string_warning = off")
 
     answered = 0
+    ways = []
     for step in range(STEPS):
-        if step % 8 == 0:
+        if step % (3 if inside else 8) == 0:
             questions = [Question(rng) for _ in range(4)]
         if rng.random() < 0.1:
             write_row(rng.randrange(ROWS))
+        if inside and rng.random() < 0.3:
+            changes = [f"{COLUMNS[kind]} = {constant(rng.choice([*VALUES[kind], None]))}" for kind in VALUES]
+            writer.execute(f"UPDATE items SET {', '.join(rng.sample(changes, 9))} WHERE id % 599 = {step % ROWS}")
+        if inside and step % 90 == 89:
+            wait_for_flush(db)
         with db.transaction():
             for name in rng.sample(list(SETTINGS), rng.choice([0, 1, 8])):
                 db.execute("SELECT set_config(%s, %s, %s)", [name, rng.choice(SETTINGS[name]), rng.random() < 0.3])
@@ -199,9 +251,14 @@ def test_random_filters_agree_with_select(site, partitioned):
                 if isinstance(expected, psycopg.Error):
                     continue
                 answered += 1
-                for sql in rng.choices(searches(question), [4, 1, 1], k=2):
+                for sql in rng.choices(searches(question, rows), [4, 1, 1 + 2 * inside], k=2 - inside):
                     assert outcome(db, sql) == expected, (step, sql)
+                if step % 9 == 0:
+                    sql = f"SELECT pgvec.explain('public.idx', '[0]', {arguments_of(question)}) ->> 'filter'"
+                    ways.append(db.execute(sql, prepare=False).fetchone()[0])
     assert answered > 3 * STEPS
+    assert ways.count("inside") >= inside * len(ways) / 5
+    assert call(db, "check", "public.idx") == call(db, "check", "public.words") == []
 
 
 @pytest.fixture

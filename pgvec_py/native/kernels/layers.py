@@ -146,6 +146,17 @@ def arrange(layer: Layer, compare_address: int) -> int:
 
 
 @kernel
+def is_in_order(run: Run, function: int, collation: int) -> int:
+    """Tells whether a run's entries ascend, which a new version of their collation can undo."""
+    comparison = zeroed(COMPARISON_BYTES)
+    prepare(comparison, run, function, collation)
+    for i in range(1, run.size):
+        if _compare(comparison, run.entries[2 * i - 2], _datum(comparison, run.entries[2 * i])) > 0:
+            return 0
+    return 1
+
+
+@kernel
 def first_equal(run: Run, place: int) -> int:
     """Returns the place of the first entry that equals the one at `place`."""
     comparison = zeroed(COMPARISON_BYTES)

@@ -38,9 +38,10 @@ def _describe(record: registry.IndexRecord, counts: list[int]) -> dict[str, obje
     """Returns one index's row of pgvec.indexes, as its owner sees it."""
     partitions = record.partitions()
     spec = record.spec
-    sql = "SELECT header, rows FROM pgvec._segments WHERE index_id = ANY ($1) AND rows > 0 ORDER BY rows DESC"
+    sql = "SELECT header, layers, rows FROM pgvec._segments WHERE index_id = ANY ($1) AND rows > 0 ORDER BY rows DESC"
     stored = spi.read(sql, "int8[]", [partition.id for partition in partitions if partition.state == "ready"])
     headers = [json.loads(row["header"]) for row in stored]
+    layers = [layer for row in stored for layer in json.loads(row["layers"] or "[]")]
     rows = sum(row["rows"] for row in stored)
     largest = headers[0] if headers else {"method": "flat", "reason": "no rows are in segments yet"}
     return {
@@ -58,7 +59,7 @@ def _describe(record: registry.IndexRecord, counts: list[int]) -> dict[str, obje
         "dead_rows": sum(header["values"]["rows"] for header in headers) - rows,
         "pending": sum(changelog.count(partition.id, partition.log_position).rows for partition in partitions),
         "segments": len(headers),
-        "bytes": sum(header["size"] for header in headers),
+        "bytes": sum(header["size"] for header in (*headers, *layers)),
         "finger": bool(headers) and store.has_finger(headers[0]),
         "filter_columns": _filter_columns(record),
         "searches": counts[counters.SEARCHES],

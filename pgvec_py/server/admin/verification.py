@@ -19,6 +19,7 @@ from pgvec_py.runtime.pending import FAULTY, decode
 from pgvec_py.runtime.segment import FORMAT, Selection
 from pgvec_py.runtime.types import Key, SearchableSegment
 from pgvec_py.runtime.workers import signals_blocked
+from pgvec_py.server.admin import filter_values
 from pgvec_py.server.catalog import lookup, registry
 from pgvec_py.server.catalog.table import Table
 from pgvec_py.server.pg import backend, spi
@@ -48,19 +49,25 @@ def check(name: str) -> Iterator[Fault]:
             index = load(root, IndexCache())
             if root.table.partitioned:
                 index = partitions.open_local(index, partitions.partition_files(root.rel))
+        opened = dict(zip(index.by_table, index.rows, strict=True))
         for partition in root.partitions():
-            if partition.rel in index.by_table:
-                selections = index.by_table[partition.rel]
+            if partition.rel in opened:
+                selections = opened[partition.rel].selections
                 yield from islice(_rows(partition, selections), MAX_FAULTS)
+                if partition.definition.filter_columns:
+                    yield from islice(filter_values.faults(partition, opened[partition.rel]), MAX_FAULTS)
                 yield from (fault for segment in store.stored_segments(selections) for fault in _graph(segment))
 
 
 def _storage(partition: registry.IndexRecord) -> Iterator[Fault]:
-    """Yields the faults of a table's stored segments and their cache files."""
+    """Yields the faults of a table's stored segments, their layers, and the cache files of both."""
     if partition.state == "stale":
         yield "stale", f"a trigger on {partition.table.name} is disabled or missing, so searches scan the table"
-    for row in spi.read("SELECT header FROM pgvec._segments WHERE index_id = $1 AND rows > 0", "int8", partition.id):
-        header = json.loads(row["header"])
+    stored = spi.read(
+        "SELECT header, layers FROM pgvec._segments WHERE index_id = $1 AND rows > 0", "int8", partition.id
+    )
+    layers = [layer for row in stored for layer in json.loads(row["layers"] or "[]")]
+    for header in (*(json.loads(row["header"]) for row in stored), *layers):
         if header["format"] != FORMAT:
             yield "unknown format", f"{header['id']} has format {header['format']}, not {FORMAT}. {REBUILD}"
             continue

@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import plpy
-
 from pgvec_py.core.errors import (
     BAD_PARAMETER,
     CORRUPTED,
@@ -36,6 +34,7 @@ _CONDITION = """SELECT tgqual::text AS condition, 'pgvec._values'::regproc::oid:
     WHERE tgrelid = $1 AND tgfoid = 'pgvec._upkeep'::regproc AND tgtype = 17
         AND strpos(encode(tgargs, 'escape'), format('"tag": %s,', $2)) > 0"""
 _COMPOSITE = "SELECT FROM pg_type WHERE oid IN (SELECT pgvec._types_within(ARRAY[$1])) AND typtype IN ('c', 'p')"
+_TEMPORARY = "SELECT FROM pg_proc WHERE oid = ANY ($1) AND pronamespace = pg_my_temp_schema()"
 _VIRTUAL = "SELECT FROM pg_attribute WHERE attrelid = $1 AND attnum = ANY ($2) AND attgenerated = 'v'"
 
 
@@ -47,7 +46,9 @@ class Order:
         self.collation = oid_of("exprCollation", expression.pointer())
         element_type = oid_of("get_element_type", self.type)
         self.is_array = bool(element_type)
-        operator_class = oid_of("GetDefaultOpClass", element_type or self.type, B_TREE)
+        # Kernels get any array as its elements, and so could not compare elements that are arrays themselves.
+        is_nested = element_type and oid_of("get_base_element_type", element_type)
+        operator_class = 0 if is_nested else oid_of("GetDefaultOpClass", element_type or self.type, B_TREE)
         self.family = operator_class and oid_of("get_opclass_family", operator_class)
         self.input_type = operator_class and oid_of("get_opclass_input_type", operator_class)
         self.function = operator_class and self.comparison_with(self.input_type)
@@ -126,13 +127,15 @@ def _define(table: Table, text: str) -> FilterColumn:
     sql = "SELECT FROM pg_attribute WHERE attrelid = $1 AND attname::text = $2 AND attnum > 0"
     spelled = spi.quote(text) if len(spi.read(sql, "oid text", table.oid, text)) else text
     syntax.check_expression(spelled, "filter column")
-    plpy.prepare(f"SELECT FROM {table.name} WHERE ({spelled}\n) IS NULL")  # which refuses aggregates and their like
     with guard.subtransaction():
-        expression = nodes.query(f"SELECT ({spelled}\n) FROM {table.name}").children("targetList")[0].child("expr")
+        query = nodes.query(f"SELECT FROM {table.name} WHERE ({spelled}\n) IS NULL")  # where no aggregate may stand
+        expression = query.child("jointree").child("quals").child("arg")
         with backend.as_owner(table.owner):
             fault = unfitness(expression, table.oid)
         with backend.as_speller():
             column = FilterColumn(expression, table.oid)
+    if not fault and not spi.can_send(column.shown):
+        fault = NOT_SUPPORTED, "has letters beyond ASCII; expected none in a database that is not in UTF-8"
     if fault:
         raise PgvecError(fault[0], f"filter column {text!r:.200} {fault[1]}")
     return column
@@ -147,6 +150,8 @@ def unfitness(expression: Node, rel: int) -> tuple[str, str] | None:
         return BAD_DEFINITION, "uses no column, a system column or the whole row; expected ordinary columns"
     if len(spi.read(_VIRTUAL, "oid int2[]", rel, numbers)):
         return NOT_SUPPORTED, "uses a virtual column; expected stored columns"
+    if len(spi.read(_TEMPORARY, "oid[]", expression.functions())):  # which would take the triggers with it, unnoticed
+        return NOT_SUPPORTED, "calls a temporary function; expected one that outlasts the session"
     if guard.call("contain_mutable_functions", guard.call("expression_planner", expression.pointer())) & 0xFF:
         return BAD_DEFINITION, "is not immutable; expected what an index could be made on"
     order = Order(expression)

@@ -104,7 +104,8 @@ class Trigger:
 
     def redefine(self, definition: str) -> None:
         """Gives the trigger another argument. It then fires as a new one does, until `reconcile` has seen to that."""
-        text = spi.value(spi.read("SELECT pg_get_triggerdef($1)", "oid", self.oid))
+        with backend.as_speller():
+            text = spi.value(spi.run("SELECT pg_get_triggerdef($1)", "oid", self.oid))
         head = text[len("CREATE ") : text.rindex(" EXECUTE FUNCTION pgvec._upkeep('{")]
         with backend.as_owner(self.owner):
             writing.execute(

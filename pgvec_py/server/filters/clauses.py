@@ -14,14 +14,14 @@ from typing import NamedTuple
 from pgvec_py.native.kernels import steps
 from pgvec_py.native.kernels.steps import ABOVE, BELOW, EQUAL
 from pgvec_py.server.catalog.filter_columns import FilterColumn, Order, unfitness
-from pgvec_py.server.pg import guard, nodes
+from pgvec_py.server.pg import backend, guard, nodes, spi
 from pgvec_py.server.pg.nodes import Node, oid_of
 
 MOST_STEPS = 2000  # of a clause; a longer one goes to PostgreSQL
 MOST_DEPTH = 50
 ANY_ORDER = BELOW | EQUAL | ABOVE
 
-# PostgreSQL's own numbers, from stratnum.h, pg_operator.dat and primnodes.h.
+# PostgreSQL's own numbers, from stratnum.h, pg_operator.dat, pg_proc.dat and primnodes.h.
 ORDERS_BY_STRATEGY = (0, BELOW, BELOW | EQUAL, EQUAL, EQUAL | ABOVE, ABOVE)
 # By operator: what it tests with the column on its left, and on its right.
 ARRAY_TESTS = {
@@ -29,9 +29,12 @@ ARRAY_TESTS = {
     2751: (steps.CONTAINS, steps.IS_CONTAINED),
     2752: (steps.IS_CONTAINED, steps.CONTAINS),
 }
+TIMESTAMP_CMP_TIMESTAMPTZ = 2526
 IS_NOT_NULL = 1
 IS_FALSE = 1  # BoolTestType is twice this, or 0 for TRUE or 2 for UNKNOWN, and one more with NOT
 IS_UNKNOWN = 2
+
+_FORBIDDEN = "SELECT FROM pg_catalog.unnest($1) f WHERE NOT pg_catalog.has_function_privilege(f, 'EXECUTE')"
 
 
 class Step(NamedTuple):
@@ -72,10 +75,16 @@ def _is_same_for_every_row(node: Node) -> bool:
 
 def _relabelled(node: Node) -> list[Node]:
     """Returns a node, and what lies under each cast of it that changes no bytes."""
-    is_free_array_cast = (
-        node.kind == "ARRAYCOERCEEXPR" and _relabelled(node.child("elemexpr"))[-1].kind == "CASETESTEXPR"
-    )
-    return [node, *_relabelled(node.child("arg"))] if node.kind == "RELABELTYPE" or is_free_array_cast else [node]
+    forms = [node]
+    while _is_free_cast(forms[-1]):
+        forms.append(forms[-1].child("arg"))
+    return forms
+
+
+def _is_free_cast(node: Node) -> bool:
+    if node.kind == "ARRAYCOERCEEXPR":
+        return _relabelled(node.child("elemexpr"))[-1].kind == "CASETESTEXPR"
+    return node.kind == "RELABELTYPE"
 
 
 def _mirrored(orders: int) -> int:
@@ -94,16 +103,18 @@ class Translator:
     def steps(self, clause: Node) -> list[Step] | None:
         """Returns the steps that find the rows for which a clause is true, or None if the index cannot."""
         try:
-            return self._translate(clause, False, 0)
+            found = self._translate(clause, False, 0)
         except Unanswerable:
             return None
+        return None if len(spi.run(_FORBIDDEN, "oid[]", clause.functions())) else found
 
     def lacking(self, clause: Node) -> list[Node]:
         """Returns the expressions that the index would need as filter columns to answer a clause, if any would do."""
         lacking = self._lacking = list[Node]()
-        found = self.steps(clause)
-        self._lacking = None
-        return lacking if found else []
+        try:
+            return lacking if self.steps(clause) else []
+        finally:
+            self._lacking = None
 
     def _translate(self, node: Node, negated: bool, depth: int) -> list[Step]:
         """Returns the steps for the rows of which an expression is true, or if `negated` false."""
@@ -155,6 +166,8 @@ class Translator:
             raise Unanswerable
         operator = node.number("opno")
         if node.kind == "OPEXPR" and order.is_array and operator in ARRAY_TESTS:
+            if Order(column).function != order.function:  # a cast has given the elements another equality
+                raise Unanswerable
             kind = ARRAY_TESTS[operator][is_on_right]
             return Step(kind, negated, number, EQUAL, order.function, order.collation, self._value(value))
         over_elements = node.kind == "SCALARARRAYOPEXPR" and is_on_right
@@ -172,7 +185,8 @@ class Translator:
         accepted = ORDERS_BY_STRATEGY[oid_of("get_op_opfamily_strategy", operator, order.family)]
         if not accepted:
             opposite = oid_of("get_negator", operator)
-            if ORDERS_BY_STRATEGY[oid_of("get_op_opfamily_strategy", opposite, order.family)] != EQUAL:
+            is_equality = ORDERS_BY_STRATEGY[oid_of("get_op_opfamily_strategy", opposite, order.family)] == EQUAL
+            if not is_equality or oid_of("get_negator", opposite) != operator:
                 raise Unanswerable
             accepted = BELOW | ABOVE
         own_type = c_uint()
@@ -182,11 +196,14 @@ class Translator:
         function = order.comparison_with(other_type.value)
         if own_type.value != order.input_type or not function:
             raise Unanswerable
+        # The local times that a change of clocks skips are later moments than those just after them.
+        if function == TIMESTAMP_CMP_TIMESTAMPTZ and not backend.has_fixed_time_zone():
+            raise Unanswerable
         return _mirrored(accepted) if is_on_right else accepted, function
 
     def _find_column(self, node: Node) -> int | None:
         forms = _relabelled(node)
-        matches = (i for i, (pointer, _) in enumerate(self._columns) if any(form.equals(pointer) for form in forms))
+        matches = (i for form in forms for i, (pointer, _) in enumerate(self._columns) if form.equals(pointer))
         return next(matches, None)
 
     def _column(self, node: Node) -> tuple[int, Order]:
@@ -200,9 +217,12 @@ class Translator:
         self._lacking.append(bare)
         return 0, Order(bare)
 
-    def _value(self, node: Node) -> str:
-        """Returns SQL for an expression, if that parses back to the very same. A setting could have rounded it."""
+    def _value(self, value: Node) -> str:
+        """Returns SQL for an expression's bytes, if that parses back to the very same. A setting could round it."""
+        node = _relabelled(value)[-1]
         sql = node.sql(self._rel)
+        if not spi.can_send(sql):
+            raise Unanswerable
         if node.kind != "PARAM":
             query = nodes.query(f"SELECT FROM pg_catalog.num_nulls({sql})", self._parameter_types)
             call = query.children("rtable")[0].children("functions")[0].child("funcexpr")

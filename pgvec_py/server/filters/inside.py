@@ -5,8 +5,10 @@ Where a clause is left over, PostgreSQL checks the whole filter on the rows that
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import addressof, c_char
-from itertools import accumulate
+from itertools import accumulate, chain, repeat
 from struct import pack
 from typing import TYPE_CHECKING
 
@@ -23,6 +25,7 @@ from pgvec_py.server.pg.failures import describe
 
 if TYPE_CHECKING:
     from pgvec_py.runtime.rows import Rows
+    from pgvec_py.server.catalog.filter_columns import FilterColumn
     from pgvec_py.server.catalog.registry import IndexRecord
     from pgvec_py.server.filters.condition import Condition, Params
     from pgvec_py.server.filters.protocols import OpenIndex
@@ -42,30 +45,24 @@ class Inside:
         self.is_whole = False  # whether no clause is left over
         self._condition = condition
         self.statement: Statement | None = None
-        query = f"SELECT FROM {record.table.name} WHERE {condition.expressions[number].text}"
-        types = condition.parameter_types()
+        self.answered: list[bool] = []  # for each clause
         arguments = condition.arguments(params)
+        query = _query(record, condition, number)
         if arguments is None or len(query) > MOST_CHARACTERS:
             return
-        names = [kind.name for kind in types]
-        plpy.prepare(f"{query} LIMIT 0", names).execute(
-            arguments
-        )  # which raises whatever SELECT would for want of rights
-        columns = filter_columns.of(record).columns
-        self._types = filter_columns.of(record).types
-        try:
-            with guard.subtransaction():
-                oids = [kind.oid for kind in types]
-                translator = clauses.Translator(record.rel, columns, oids)
-                translated = [translator.steps(clause) for clause in clauses.conjuncts(nodes.query(query, oids))]
-            self._compile([found for found in translated if found], names)
-            self.is_whole = all(translated)
-        except (PgvecError, plpy.SPIError) as failure:  # as where a policy names a schema that the caller may not
-            _reraise_cancel(failure)
+        names = [kind.name for kind in condition.parameter_types()]
+        plpy.prepare(f"{query} LIMIT 0", names).execute(arguments)  # to raise what SELECT would for want of rights
+        with _unless_it_fails():
+            columns = filter_columns.of(record)
+            self._types = columns.types
+            translator = _translator(record, condition, columns.columns)
+            translated = [_steps(translator, clause) for clause in _clauses(query, condition)]
+            if all(translated) or any(step.kind != steps.CONSTANT for found in translated for step in found):
+                self._compile([found for found in translated if found], names)
+                self.answered = [bool(found) for found in translated]
+                self.is_whole = all(translated)
 
     def _compile(self, translated: list[list[clauses.Step]], parameter_types: list[str]) -> None:
-        if not translated:
-            return
         program = [*translated[0], *(step for found in translated[1:] for step in (*found, clauses.Step(steps.AND)))]
         words = [int(number) for step in program for number in step[:-1]]
         changes = [1 if step.kind >= steps.IS_NULL else 0 if step.kind == steps.COMPLEMENT else -1 for step in program]
@@ -123,19 +120,56 @@ def _reraise_cancel(failure: Exception) -> None:
         raise failure
 
 
-def explain(index: OpenIndex, condition: Condition, went_inside: bool) -> dict[str, list[str]]:
-    """Tells which clauses were answered inside, which were not, and which filter columns would take in more."""
-    record = index.record
-    found: dict[str, list[str]] = {"inside": [], "outside": [], "worth_adding": []}
-    query = f"SELECT FROM {record.table.name} WHERE {condition.expressions[0].text}"
-    types = condition.parameter_types()
-    if len(query) > MOST_CHARACTERS or not all(kind.is_known for kind in types):
-        return found | {"outside": [condition.expressions[0].text]}
+@contextmanager
+def _unless_it_fails() -> Iterator[None]:
+    """Leaves a block at an error that SELECT need not meet, as where a policy names a schema that the role may not."""
+    try:
+        yield
+    except (PgvecError, plpy.SPIError) as failure:
+        _reraise_cancel(failure)
+
+
+def _query(record: IndexRecord, condition: Condition, number: int) -> str:
+    return f"SELECT FROM {record.table.name} WHERE {condition.expressions[number].text}"
+
+
+def _clauses(query: str, condition: Condition) -> list[nodes.Node]:
     with guard.subtransaction():
-        oids = [kind.oid for kind in types]
-        translator = clauses.Translator(record.rel, filter_columns.read(record), oids)
-        for clause in clauses.conjuncts(nodes.query(query, oids)):
-            is_inside = went_inside and translator.steps(clause) is not None
-            found["inside" if is_inside else "outside"].append(clause.sql(record.rel))
-            found["worth_adding"] += [node.sql(record.rel) for node in translator.lacking(clause)]
+        return clauses.conjuncts(nodes.query(query, [kind.oid for kind in condition.parameter_types()]))
+
+
+def _translator(record: IndexRecord, condition: Condition, columns: list[FilterColumn]) -> clauses.Translator:
+    with guard.subtransaction():
+        return clauses.Translator(record.rel, columns, [kind.oid for kind in condition.parameter_types()])
+
+
+def _steps(translator: clauses.Translator, clause: nodes.Node) -> list[clauses.Step]:
+    """Returns the steps of a clause, or none if it has to go to PostgreSQL."""
+    with _unless_it_fails(), guard.subtransaction():
+        return translator.steps(clause) or []
+    return []
+
+
+def explain(index: OpenIndex, condition: Condition, params: Params, went_inside: bool) -> dict[str, list[str]]:
+    """Tells which clauses were answered inside, which were not, and which filter columns would take in more."""
+    query = _query(index.record, condition, 0)
+    with _unless_it_fails():
+        if len(query) <= MOST_CHARACTERS and condition.arguments(params) is not None:
+            answered = condition.insides[0].answered if went_inside and 0 in condition.insides else []
+            return _explain_clauses(index, condition, _clauses(query, condition), answered)
+    return {"inside": [], "outside": [condition.expressions[0].text], "worth_adding": []}
+
+
+def _explain_clauses(
+    index: OpenIndex, condition: Condition, parsed: list[nodes.Node], answered: list[bool]
+) -> dict[str, list[str]]:
+    rel = index.record.rel
+    found: dict[str, list[str]] = {"inside": [], "outside": [], "worth_adding": []}
+    translator = _translator(index.record, condition, filter_columns.read(index.record))
+    for clause, is_inside in zip(parsed, chain(answered, repeat(False)), strict=False):
+        with guard.subtransaction():
+            found["inside" if is_inside else "outside"].append(clause.sql(rel))
+        if not is_inside and not index.shards:  # whose own indexes answer the filter
+            with _unless_it_fails(), guard.subtransaction():
+                found["worth_adding"] += [node.sql(rel) for node in translator.lacking(clause)]
     return {name: [text for text in dict.fromkeys(texts) if text != "true"] for name, texts in found.items()}

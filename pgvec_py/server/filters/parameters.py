@@ -54,7 +54,7 @@ class ParameterType:
 
     def constant(self, text: str | None) -> str:
         """Spells the value as an SQL constant."""
-        return f"{plpy.quote_nullable(text)}::{self.name}"
+        return f"{spi.literal(text)}::{self.name}"
 
 
 def infer_types(statement: str, count: int) -> Sequence[ParameterType]:

@@ -18,6 +18,7 @@ from pgvec_py.server.session import remember
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import TypeVar
 
     from pgvec_py.runtime.segment import Selection
@@ -45,11 +46,17 @@ def merge(first: Hits, second: Hits, k: int) -> Hits:
     return [key for _, key in pairs], [distance for distance, _ in pairs]
 
 
+def portions(index: OpenIndex, block: bytes | None) -> Iterator[list[Selection]]:
+    """Yields the rows with the keys in `block`, or all rows, in portions that fit in memory."""
+    for layer in index.layers():
+        yield layer if block is None else restrict(layer, block, index.table.key_kind)
+
+
 def _in_layers(index: OpenIndex, block: bytes | None, k: int, run: Run) -> Hits:
     """Finds the best of the rows whose keys are in `block`, or of all rows, indexed or not."""
     hits: Hits = [], []
-    for layer in index.layers():
-        hits = merge(hits, run(layer if block is None else restrict(layer, block, index.table.key_kind), k), k)
+    for layer in portions(index, block):
+        hits = merge(hits, run(layer, k), k)
     return hits
 
 
@@ -92,14 +99,21 @@ def narrowed(
     return index.only(selections), None if inside.is_whole else condition
 
 
+def passing(index: Open, condition: Condition | None, params: Params) -> tuple[Open, bytes | None]:
+    """Returns all the rows that pass, as `portions` takes them."""
+    rest, left_over = narrowed(index, condition, params)
+    return rest, left_over.bind(params).matches() if left_over else None
+
+
 def nearest(index: OpenIndex, condition: Condition | None, params: Params, k: int, run: Run) -> tuple[Hits, str]:
     """Returns the k best rows that pass, and how the filter was applied, in the words of pgvec.explain."""
     rest, left_over = narrowed(index, condition, params)
     hits, how = _nearest_outside(rest, left_over, params, k, run)
-    return hits, _how(how, rest is not index)
+    return hits, way(how, rest is not index)
 
 
-def _how(outside: str, went_inside: bool) -> str:
+def way(outside: str, went_inside: bool) -> str:
+    """Returns the words of pgvec.explain for a filter of which PostgreSQL's part was applied as `outside` says."""
     if not went_inside:
         return outside
     return "inside" if outside == "none" else f"inside, then {outside}"
@@ -219,7 +233,7 @@ class StableSearch:
     def nearest(self, k: int) -> tuple[Hits, str]:
         """Returns the hits, and how the filter was applied."""
         hits, how = self._nearest_outside(k)
-        return hits, _how(how, self._went_inside)
+        return hits, way(how, self._went_inside)
 
     def _nearest_outside(self, k: int) -> tuple[Hits, str]:
         index = self._index

@@ -100,6 +100,11 @@ def standard_strings() -> bool:
     return _standard_strings.value
 
 
+def has_fixed_time_zone() -> bool:
+    """Tells whether the session's time zone has only ever had one offset from UTC."""
+    return bool(_pg.pg_get_timezone_offset(c_void_p.in_dll(_pg, "session_timezone"), byref(ctypes.c_long())) & 0xFF)
+
+
 def catalog_version() -> int:
     """Returns a number that rises whenever this backend learns of a committed change to the catalogs."""
     return _invalidations.value

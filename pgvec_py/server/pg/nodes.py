@@ -48,10 +48,18 @@ class Node:
 
     def descendants(self) -> list[Node]:
         """Returns this node and all below it, in the order of the text."""
-        return [
-            self,
-            *(node for field in self._fields for child in self.children(field) for node in child.descendants()),
-        ]
+        found = []
+        waiting = [self]
+        while waiting:
+            node = waiting.pop()
+            found.append(node)
+            waiting += [child for field in node._fields for child in node.children(field)][::-1]
+        return found
+
+    def functions(self) -> list[int]:
+        """Returns the oids of the functions that an expression calls, those of its operators too."""
+        fields = "funcid", "opfuncid"
+        return [*{node.number(field) for node in self.descendants() for field in fields if field in node._fields}]
 
     def pointer(self) -> int:
         """Returns the node as PostgreSQL's functions take it, which lasts only for the SQL function's call."""

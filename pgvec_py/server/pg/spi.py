@@ -8,11 +8,11 @@ import plpy
 
 from pgvec_py.native.kernels.offsets import PLAN_OF_OBJECT
 from pgvec_py.server import session
-from pgvec_py.server.pg.backend import as_extension
+from pgvec_py.server.pg.backend import IN_SQL_ASCII, IN_UTF8, as_extension
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Iterator, Sequence
     from typing import Any, Protocol
 
     from pgvec_py.server.pg.writing import Written
@@ -32,7 +32,21 @@ if TYPE_CHECKING:
         def cursor(self, arguments: Sequence[object]) -> Iterator[dict[str, Any]]: ...
 
 
-quote: Callable[[str], str] = plpy.quote_ident
+def quote(name: str) -> str:
+    """Spells a name as SQL. PL/Python's own quoting garbles all but ASCII in a database that is not in UTF-8."""
+    return str(plpy.quote_ident(name)) if name.isascii() else '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str | None) -> str:
+    """Spells a text, or NULL, as an SQL constant."""
+    if text is None or can_send(text):
+        return str(plpy.quote_nullable(text))
+    return "E'" + "".join(f"\\U{ord(letter):08x}" for letter in text) + "'"
+
+
+def can_send(sql: str) -> bool:
+    """Tells whether SQL reaches PostgreSQL as it is. PL/Python sends it as UTF-8, whatever the database's encoding."""
+    return IN_UTF8 or IN_SQL_ASCII or sql.isascii()
 
 
 def quote_qualified(schema: str, name: str) -> str:

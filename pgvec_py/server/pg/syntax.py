@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import plpy
 
-from pgvec_py.core.errors import OVER_LIMIT, SYNTAX_ERROR, PgvecError
+from pgvec_py.core.errors import NOT_SUPPORTED, OVER_LIMIT, SYNTAX_ERROR, PgvecError
+from pgvec_py.server.pg import spi
 from pgvec_py.server.pg.failures import sqlstate
 
 MAX_LENGTH = 10_000_000
@@ -18,6 +19,12 @@ def check_expression(text: str, name: str, kind: str = "expression") -> None:
     """
     if len(text) > MAX_LENGTH:
         raise PgvecError(OVER_LIMIT, f"{name} has {len(text)} characters; the limit is {MAX_LENGTH}")
+    if not spi.can_send(text):
+        raise PgvecError(
+            NOT_SUPPORTED,
+            f"{name} {text!r:.200} has letters beyond ASCII; expected none in a database that is not in UTF-8",
+            "Pass such values in params.",
+        )
     for opening, closing in (("ARRAY[", "]"), ("(", ")")):
         try:
             # The whole text is parsed before any of it is analysed, and analysis stops at the missing table.

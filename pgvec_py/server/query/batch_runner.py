@@ -15,6 +15,7 @@ from pgvec_py.runtime.workers import Workers
 from pgvec_py.server.filters import strategy
 from pgvec_py.server.filters.protocols import Hits
 from pgvec_py.server.pg import spi
+from pgvec_py.server.query.index import Index
 from pgvec_py.server.query.request import FIRST_IN_RADIUS, Request
 
 BLOCK_HITS = 131_072  # in one block of results: trades memory against the number of rounds
@@ -58,9 +59,10 @@ class Block(NamedTuple):
 class BatchRunner:
     """Runs the queries of one request, with a searcher for each thread."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, index: Index) -> None:
+        """`index` is the request's, or some of its rows."""
         self.request = request
-        self.index = request.index
+        self.index = index
         self.workers = Workers(spi.allow_cancel)
         spec = self.index.spec
         self.key_kind = self.index.table.key_kind
@@ -71,10 +73,9 @@ class BatchRunner:
         self._restricted: tuple[bytes | None, list[Selection]] = None, self.index.selections
 
     def layers(self, block: bytes | None) -> Iterator[list[Selection]]:
-        """Yields the rows with the keys in `block`, or all rows, in portions that fit in memory."""
+        """Is like `strategy.portions`, and keeps the rows of the last block."""
         if self.index.unindexed:
-            for layer in self.index.layers():
-                yield layer if block is None else strategy.restrict(layer, block, self.key_kind)
+            yield from strategy.portions(self.index, block)
             return
         if block is not self._restricted[0]:
             selections = self.index.selections

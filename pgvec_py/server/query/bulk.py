@@ -14,6 +14,7 @@ from pgvec_py.core.options import Spec
 from pgvec_py.runtime.library import library
 from pgvec_py.runtime.memory import allocate
 from pgvec_py.runtime.pending import FAULTY
+from pgvec_py.server.filters import strategy
 from pgvec_py.server.filters.condition import condition_for, prepare_condition
 from pgvec_py.server.query import results
 from pgvec_py.server.query.batch_runner import BatchRunner, NumberedHits
@@ -79,10 +80,10 @@ def numbered_hits(index: Index, datum: bytes | None, arguments: SearchArguments)
         only_shards = index.shards and not (index.selections or index.unindexed)
         if not numbers or not index.spec.dims or only_shards:
             return
-        block = condition.bind(arguments.params).matches() if condition else None
+        rest, block = strategy.passing(index, condition, arguments.params)
         picks = memoryview(array("i", range(len(numbers))))
         sources = memoryview(array("q", numbers))
-        for start, found in BatchRunner(request).search(block, queries, picks):
+        for start, found in BatchRunner(request, rest).search(block, queries, picks):
             yield NumberedHits(found.spread(sources[start:])[0], found.keys, found.distances)
 
     if index.shards and datum is not None and numbers:
@@ -132,12 +133,16 @@ def neighbors(
     check_params((filter, source_filter), params)
     if any(type(column) is not str for column in same or ()):
         raise PgvecError(NULL_NOT_ALLOWED, f"same is {same!r:.200}; expected a 1-D array of column names")
-    batch = BatchRunner(Request(index, SearchArguments(k, max_distance=max_distance, recall=recall, options=options)))
+    request = Request(index, SearchArguments(k, max_distance=max_distance, recall=recall, options=options))
+    condition = None if same else condition_for(index, filter, source_filter)
+    target_rows, targets_left = strategy.narrowed(index, condition, params, 0)
+    source_rows, sources_left = strategy.narrowed(index, condition, params, 1)
+    batch = BatchRunner(request, target_rows)
     groups: Iterable[Sequence[bytes | None]] = [(None, None)]
-    if same or condition_for(index, filter, source_filter):
+    if same or targets_left or sources_left:
         groups = prepare_condition(index, filter, source_filter).bind(params).groups(same or ())
     for targets, sources in groups:
-        for selection in chain.from_iterable(batch.layers(sources)):
+        for selection in chain.from_iterable(strategy.portions(source_rows, sources)):
             for own_keys, nodes in selection.blocks(SOURCE_ROWS):
                 index.count(len(nodes))
                 for start, found in batch.search(targets, selection.segment.arrays["vectors"], nodes, own_keys):

@@ -87,7 +87,7 @@ class Grouping:
     def members(self, keys: list[Key], condition: BoundCondition) -> list[bytes]:
         """Returns a block for each of these rows: the keys of the rows in its group that meet a condition."""
         table = self._table
-        array = f"ARRAY[{', '.join(plpy.quote_literal(str(key)) for key in keys)}]::pg_catalog.{table.key.array_type}"
+        array = f"ARRAY[{', '.join(spi.literal(str(key)) for key in keys)}]::pg_catalog.{table.key.array_type}"
         select = f'SELECT "pgvec place" AS place, {table.key.block(table.name)} AS block'
         passing = f'FROM "pgvec groups", {table.name} WHERE {condition.filters[0]}'
         # IS NULL would also hold for a row value whose fields are all NULL.
@@ -124,7 +124,7 @@ def grouping_for(index: Index, group_by: str, filter: str | None, params: Params
             raise PgvecError(
                 BAD_PARAMETER, f"params has {len(texts)} values; filter and group_by expect a 1-D array of {count}"
             )
-        parsed = _parsed(index, expression.filled(lambda number: plpy.quote_nullable(texts[number - 1])))
+        parsed = _parsed(index, expression.filled(lambda number: spi.literal(texts[number - 1])))
         params = texts[:of_filter]
     grouping = session.groupings.get(parsed)
     if grouping is None:

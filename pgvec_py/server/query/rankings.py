@@ -10,7 +10,7 @@ from pgvec_py.server.query.request import Request, SearchArguments
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import Protocol
 
     from pgvec_py.runtime.keys import KeyKind
@@ -61,21 +61,21 @@ class IndexRanking:
         self._find = find
         self._run = run
         self._run_exact = run_exact
-        self._matches: bytes | None = None
+        self._passing: tuple[Index, bytes | None] | None = None  # the arguments of `strategy.portions`
 
     def best(self, count: int) -> Ranked:
         return ranked(self._find(count))
 
     def best_outside(self, block: bytes, count: int) -> Ranked:
-        if self._matches is None and (condition := condition_for(self._index, self._filter)):
-            self._matches = condition.bind(self._params).matches()
+        self._passing = self._passing or strategy.passing(
+            self._index, condition_for(self._index, self._filter), self._params
+        )
         handles = self._key_kind.handles(block)
 
         def search_layer(layer: list[Selection]) -> Hits:
-            passing = layer if self._matches is None else strategy.restrict(layer, self._matches, self._key_kind)
-            return self._run([rows.without(handles) for rows in passing if rows.count], count, skips_nearest=True)
+            return self._run([rows.without(handles) for rows in layer if rows.count], count, skips_nearest=True)
 
-        return self._in_layers(search_layer, count)
+        return _best_of_layers(strategy.portions(*self._passing), search_layer, count)
 
     def best_of_each(self, blocks: list[bytes], count: int) -> list[Ranked]:
         sizes = [len(self._key_kind.handles(block)) for block in blocks]
@@ -93,16 +93,15 @@ class IndexRanking:
         ]
 
     def _best_of(self, block: bytes, count: int) -> Ranked:
-        return self._in_layers(
-            lambda layer: self._run_exact(strategy.restrict(layer, block, self._key_kind), count), count
-        )
+        return _best_of_layers(strategy.portions(self._index, block), lambda rows: self._run_exact(rows, count), count)
 
-    def _in_layers(self, search_layer: Callable[[list[Selection]], Hits], count: int) -> Ranked:
-        best: Ranked = []
-        for layer in self._index.layers():
-            best = sorted(best + ranked(search_layer(layer)))[:count]
-            spi.allow_cancel()
-        return best
+
+def _best_of_layers(layers: Iterable[list[Selection]], run: Callable[[list[Selection]], Hits], count: int) -> Ranked:
+    best: Ranked = []
+    for layer in layers:
+        best = sorted(best + ranked(run(layer)))[:count]
+        spi.allow_cancel()
+    return best
 
 
 def by_distance(name: str, index: Index, datum: bytes, given: SearchArguments) -> IndexRanking:

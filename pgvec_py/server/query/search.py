@@ -192,15 +192,15 @@ def explain(
     }
     if index.shards:
         details |= {"shards": len(index.shards), "exact": request.recall == 1}
-    return explanation(index, start, len(keys), details | clause_details(index, filter, how))
+    return explanation(index, start, len(keys), details | clause_details(index, filter, params, how))
 
 
-def clause_details(index: Index, filter: str | None, how: str) -> dict[str, object]:
+def clause_details(index: Index, filter: str | None, params: Params, how: str) -> dict[str, object]:
     """Tells which clauses of a filter were answered inside the index, and which columns would take in more."""
     from pgvec_py.server.filters import inside  # not at the top, where every first search would wait for it
 
     condition = condition_for(index, filter)
-    return {**inside.explain(index, condition, how.startswith("inside"))} if condition else {}
+    return {**inside.explain(index, condition, params, how.startswith("inside"))} if condition else {}
 
 
 def explanation(index: Index, start: float, rows: int, details: dict[str, object]) -> str:

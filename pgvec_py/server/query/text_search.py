@@ -10,7 +10,7 @@ from pgvec_py.runtime.postings import Ranker
 from pgvec_py.server.catalog import lookup
 from pgvec_py.server.catalog.text_columns import TextColumn, words_of
 from pgvec_py.server.filters import strategy
-from pgvec_py.server.filters.condition import condition_for, prepare_condition
+from pgvec_py.server.filters.condition import condition_for
 from pgvec_py.server.query import results
 from pgvec_py.server.query.opening import open_index
 from pgvec_py.server.query.request import check_key_type, check_params
@@ -40,19 +40,17 @@ class TextQuery:
         self._is_null = text is None
         if text is not None:
             self.datum = words_of(index.table.kind.config, text)
-            self._visible = prepare_condition(index, None).bind(None).matches() if index.guarded else None
+            self._allowed, self._visible = strategy.passing(index, condition_for(index, None), None)
             self._can_match = self.load()
 
     def load(self) -> bool:
         """Gives the ranker the query and its statistics. Returns whether any row can match."""
-        index = self.index
         ranker = self.ranker
-        visible = self._visible
         if not ranker.load(self.datum):
             return False
-        for layer in index.layers():
-            self.layer = layer if visible is None else strategy.restrict(layer, visible, index.table.key_kind)
-            ranker.gather(self.layer)
+        for layer in strategy.portions(self._allowed, self._visible):
+            self.layer = layer
+            ranker.gather(layer)
         ranker.loaded = self.datum
         return ranker.gathered
 
@@ -72,7 +70,8 @@ class TextQuery:
         if not self._can_match:
             return ([], []), "none"
         if filter is None and not self.index.unindexed:
-            return self.run(self.layer, k), "none"
+            by_columns = self._allowed is not self.index
+            return self.run(self.layer, k), strategy.way("none" if self._visible is None else "matches", by_columns)
         return strategy.nearest(self.index, condition, params, k, self.run)
 
     def count(self) -> None:
@@ -107,8 +106,8 @@ def explain(
     query = TextQuery(index, text)
     (keys, _), how = query.best(check_k(k), filter, params)
     query.count()
-    details = {"strategy": index.spec.method, "filter": how, "exact": True, **clause_details(index, filter, how)}
-    return explanation(index, start, len(keys), details)
+    details = {"strategy": index.spec.method, "filter": how, "exact": True}
+    return explanation(index, start, len(keys), details | clause_details(index, filter, params, how))
 
 
 def search_text(
