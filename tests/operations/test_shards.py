@@ -105,6 +105,7 @@ def test_searches_agree_with_select(db):
     db.execute("SET app.most = 300")
     for where in FILTERS:
         assert_exact(db, QUERY, k=30, where=where.replace("%", "%%"))
+        assert call(db, "explain", "idx", QUERY, filter=where)[0][0]["inside"] == []
         each = [search(db, query, filter=where, k=5) for query in ROWS[:3]]
         batch = call(db, "search_batch", "idx", ROWS[:3], filter=where, k=5)
         assert [row[:2] for row in batch] == [(n, key) for n, hits in enumerate(each, 1) for key in ids(hits)]

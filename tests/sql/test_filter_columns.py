@@ -360,6 +360,22 @@ def test_ddl(items):
     assert_nothing_stored(items)
 
 
+def test_a_function_that_is_replaced_or_dropped(db):
+    db.execute(f"{TABLE}; CREATE FUNCTION f(int) RETURNS int IMMUTABLE RETURN $1")
+    fill(db, 1, 20)
+    index(db, ["f(other)"])
+    db.execute("CREATE OR REPLACE FUNCTION f(int) RETURNS int IMMUTABLE RETURN 2 * $1")
+    assert ids(call(db, "check", "idx")) == ["wrong filter value"] * 10
+    call(db, "optimize", "idx", rebuild=True)
+    assert_as_select(db, "f(other) = 2")
+    db.execute("DROP FUNCTION f CASCADE")
+    fill(db, 21, 30)
+    assert status(db)["state"] == "stale"
+    assert_as_select(db, "other = 1", how="outside")
+    call(db, "drop_index", "idx")
+    assert_nothing_stored(db)
+
+
 def test_an_expression_that_fails_refuses_the_row(db):
     db.execute(TABLE)
     fill(db, 1, 20)
