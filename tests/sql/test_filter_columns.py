@@ -78,7 +78,7 @@ def assert_as_select(db, filter, *params, how="inside"):
         where = where.replace(f"${number}", Literal(text).as_string())
     expected = ids(db.execute(f"SELECT id FROM items WHERE v IS NOT NULL AND ({where}) ORDER BY id").fetchall())
     assert sorted(ids(search(db, "[0,0]", k=100_000, filter=filter, params=[*params]))) == expected, filter
-    for _ in range(2):  # the second takes the short way
+    for _ in range(5):  # a search that is repeated takes shorter ways
         found = ids(search(db, "[0,0]", k=10, filter=filter, params=[*params]))
         assert len(found) == min(10, len(expected)) and set(found) <= set(expected), filter
     if how:
