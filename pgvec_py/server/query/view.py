@@ -204,7 +204,11 @@ class View:
         if columns:
             if keys := table.key.parse([key for _, _, filter_only, key in changes if filter_only]):
                 values += table.fetch(keys, 0, columns.sql)
-            self._add_values(table, selections, columns, values)
+            try:
+                self._add_values(table, selections, columns, values)
+            except BaseException:  # earlier rows share the layer, which a cancel leaves out of order
+                self._forget_pending()
+                raise
         self.rows = Rows(selections, self._layers, self._changed)
         return ledger.resize(self)
 

@@ -117,7 +117,7 @@ def load(record: IndexRecord, known: Iterable[StoredSegment] = ()) -> list[Selec
 
 
 def unused_files(folder: str, in_use: Iterable[str], before: float = float("inf")) -> list[str]:
-    """Lists the files in an index's folder that were made `before` a time, but for those of the segments with these ids."""
+    """Lists the files in a folder that were made `before` a time, but for those of the segments with these ids."""
     kept = (".", *in_use)  # a dot is how NFS keeps a deleted file that is still open
     try:
         files = [file for file in os.scandir(folder) if not file.name.startswith(kept)]
