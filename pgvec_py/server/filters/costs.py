@@ -67,7 +67,7 @@ class FilterStats:
         self._per_match: float = similar._per_match if similar else MATCH_SECONDS
         self._by_candidates = 0.0  # the time of a whole search in each way; 0 until it is known
         self._by_matches = 0.0
-        self._since_retry = 0.0
+        self._since_retry: float = similar._since_retry if similar else 0.0
         self._snapshot: object = None
         self._in_snapshot = 0.0  # spent on candidates in that snapshot
 
@@ -103,11 +103,11 @@ class FilterStats:
         self._in_snapshot += seconds
         if finished:
             self._by_candidates = blend(self._by_candidates, seconds)
-            self._per_candidate = self._by_candidates / (k / self.pass_rate + FIXED_CANDIDATES)
+            self._per_candidate = blend(self._per_candidate, seconds / (k / self.pass_rate + FIXED_CANDIDATES))
 
     def record_matches(self, seconds: float, matches: int, rows: int) -> None:
         self._since_retry += seconds
         self._by_matches = blend(self._by_matches, seconds)
-        self._per_match = self._by_matches / (matches + FIXED_MATCHES)
+        self._per_match = blend(self._per_match, seconds / (matches + FIXED_MATCHES))
         if not self._by_candidates:
             self.pass_rate = (matches + 1) / (rows + 1)
