@@ -12,6 +12,7 @@ SECONDS_AFTER_FAILURE = 10  # until a worker that was ended or failed is replace
 LARGE_TRANSACTION = 1024  # logged rows, from which `server.maintenance.writers` decides whether the writer flushes
 LOCK_TIMEOUT = "20ms"  # far below deadlock_timeout, so that the worker is always the one to give up
 FUNCTION_INFO_BYTES = 128  # more than an FmgrInfo, whose first field is the function's address
+SEARCH_CALL_BYTES = at.FIRST_ARGUMENT + 11 * 16  # a FunctionCallInfo with the arguments of pgvec._search
 JUMP_BUFFER_BYTES = 512  # more than a sigjmp_buf
 # To truncate a table that is in constant use, a vacuum would try for five seconds, and cancel searches on standbys.
 VACUUM_SMALL_TABLES = "VACUUM (SKIP_LOCKED, TRUNCATE false) pgvec._changes, pgvec._segments, pgvec._indexes"
@@ -78,12 +79,12 @@ def search(call: int) -> int:
     if not load(_in_python(), 64) or load(_in_python() + 8, 64) != catalogs or c.GetTopTransactionIdIfAny():
         store(_in_python(), 64, c.DirectFunctionCall1Coll(c.regprocin(), 0, text("pgvec._search_in_python")))
         store(_in_python() + 8, 64, -1 if c.GetTopTransactionIdIfAny() else catalogs)
-    own = load(call, 64)
-    other = zeroed(FUNCTION_INFO_BYTES)
-    c.fmgr_info(load(_in_python(), 64), other)
-    store(call, 64, other)
-    hits: int = call_at(load(other, 64), call)
-    store(call, 64, own)
+    function = zeroed(FUNCTION_INFO_BYTES)
+    c.fmgr_info(load(_in_python(), 64), function)
+    same_arguments = zeroed(SEARCH_CALL_BYTES)
+    c.memmove(same_arguments, call, SEARCH_CALL_BYTES)
+    store(same_arguments, 64, function)
+    hits: int = call_at(load(function, 64), same_arguments)
     return hits
 
 
