@@ -13,12 +13,14 @@ from pgvec_py.deploy import host
 from pgvec_py.deploy.scripts import PACKAGE
 from pgvec_py.native.kernels import door, layers, log, offsets, steps, turns, values
 
-HEADERS = """pg_config.h pg_config_manual.h fmgr.h postgres.h nodes/pg_list.h nodes/parsenodes.h postmaster/bgworker.h
+HEADERS = """utils/snapshot.h
+    pg_config.h pg_config_manual.h fmgr.h postgres.h nodes/pg_list.h nodes/parsenodes.h postmaster/bgworker.h
     utils/elog.h executor/spi.h storage/lock.h storage/lockdefs.h storage/latch.h storage/waiteventset.h access/xact.h
     utils/guc.h utils/wait_event.h utils/wait_classes.h catalog/pg_authid_d.h access/skey.h access/stratnum.h
     utils/fmgroids.h catalog/pg_operator_d.h catalog/pg_am_d.h access/nbtree.h nodes/primnodes.h storage/relfilenode.h
     storage/relfilelocator.h lib/stringinfo.h utils/rel.h"""
 SCALARS = {
+    **dict.fromkeys(["SnapshotType", "TransactionId", "int32"], ctypes.c_int32),
     **dict.fromkeys(["char", "bool", "uint8"], ctypes.c_int8),
     **dict.fromkeys(["short", "uint16", "AttrNumber", "StrategyNumber"], ctypes.c_int16),
     **dict.fromkeys(["int", "uint32", "Oid", "NodeTag", "BgWorkerStartTime", "pid_t", "ParseLoc"], ctypes.c_int32),
@@ -72,6 +74,11 @@ def test_the_offsets_of_the_native_library(headers, installation):
         ("FunctionCallInfoBaseData", "args"): offsets.FIRST_ARGUMENT,
         ("FunctionCallInfoBaseData", "nargs"): offsets.ARGUMENT_COUNT,
         ("RelationData", "rd_att"): offsets.RELATION_DESCRIPTION,
+        ("SnapshotData", "xmax"): offsets.SNAPSHOT_XMAX,
+        ("SnapshotData", "xip"): offsets.SNAPSHOT_RUNNING,
+        ("SnapshotData", "xcnt"): offsets.SNAPSHOT_COUNT,
+        ("SnapshotData", "takenDuringRecovery"): offsets.SNAPSHOT_IN_RECOVERY,
+        ("ErrorData", "sqlerrcode"): offsets.ERROR_CODE,
         ("StringInfoData", "len"): values.WORD,
         ("List", "elements"): offsets.LIST_ELEMENTS,
         ("RawStmt", "stmt"): offsets.RAW_STATEMENT,
