@@ -29,6 +29,7 @@ def save(index_id: int, header: SegmentHeader, rows: int, live: Bits | None = No
 
 
 def facts(index_id: int) -> list[SegmentFacts]:
+    """Returns what upkeep decides by, for each of an index's segments, without opening any."""
     sql = """SELECT id::text, rows AS live, (header::json -> 'values' ->> 'rows')::int8 AS rows,
             date_part('epoch', erase_by) AS erase_by, date_part('epoch', tidy_after) AS tidy_after
         FROM pgvec._segments WHERE index_id = $1"""
@@ -39,7 +40,9 @@ def facts(index_id: int) -> list[SegmentFacts]:
 
 
 def segment_ids(index_id: int) -> list[str]:
-    return [segment.id for segment in facts(index_id)]
+    """Returns the ids of all of an index's segments, the empty ones too."""
+    sql = "SELECT id::text FROM pgvec._segments WHERE index_id = $1"
+    return [row["id"] for row in spi.read(sql, "int8", index_id)]
 
 
 def ids_in_use(index_id: int) -> list[str]:
